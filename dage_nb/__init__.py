@@ -1,0 +1,1 @@
+"""Graphs of AI agents, shell commands and Python, defined and watched in Jupyter."""

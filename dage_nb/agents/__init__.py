@@ -1,0 +1,1 @@
+"""One module for each back end, behind the protocol in `protocol`."""

@@ -1,0 +1,1 @@
+"""The verbs, shared with the line magic, and progress in a terminal."""

@@ -1,0 +1,1 @@
+"""The widget, the drawing and the saved snapshot, all built from events."""

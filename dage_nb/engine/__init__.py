@@ -1,0 +1,1 @@
+"""The pure scheduler, the asyncio runner around it, and the events of a run."""

@@ -1,0 +1,119 @@
+"""A run as it stands: its events, folded."""
+
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from dage_nb.engine import events as ev
+
+_Number = TypeVar("_Number", int, float)
+
+
+class NodeState(Struct):
+    info: ev.NodeInfo
+    status: ev.NodeStatus = "pending"
+    started: float | None = None
+    attempts: int = 0
+    tokens: int | None = None
+    cost_usd: float | None = None
+    change: ev.FilesChanged | None = None
+    question: ev.NodeWaiting | None = None  # while it waits
+    answer: ev.NodeAnswered | None = None
+    end: ev.NodeEnded | None = None
+
+    def report(self) -> dict[str, Any]:
+        end = self.end or ev.NodeEnded(self.info.name, self.status)
+        return {
+            "status": self.status,
+            "output": end.output,
+            "output_file": end.output_file,
+            "error": end.error,
+            "reason": end.reason,
+            "started": self.started,
+            "ended": self.end.time if self.end else None,
+            "attempts": self.attempts,
+            "reused": end.reused,
+            "replayed": end.replayed,
+            "changed_files": list(self.change.files) if self.change else None,
+            "cost_usd": self.cost_usd,
+            "tokens": self.tokens,
+        }
+
+
+class RunState:
+    """Streamed output is left to the views that show it, so this stays small."""
+
+    def __init__(self, events: Iterable[ev.AnyEvent] = ()) -> None:
+        self.start: ev.RunStarted | None = None
+        self.end: ev.RunEnded | None = None
+        self.nodes: dict[str, NodeState] = {}
+        self.warnings: list[ev.Warned] = []
+        self.tokens: int | None = None
+        self.cost_usd: float | None = None
+        for event in events:
+            self.apply(event)
+
+    @property
+    def status(self) -> ev.RunStatus:
+        return self.end.status if self.end else "running"
+
+    @property
+    def output(self) -> str:
+        final = self.nodes.get(self.end.final) if self.end and self.end.final else None
+        return final.end.output if final and final.end else ""
+
+    def apply(self, event: ev.AnyEvent) -> None:
+        match event:
+            case ev.NodeStarted():
+                node = self.nodes[event.node]
+                node.status = "running"
+                node.attempts += 1
+                node.started = node.started or event.time
+            case ev.NodeEnded():
+                node = self.nodes[event.node]
+                node.status, node.end, node.question = event.status, event, None
+            case ev.NodesAdded():
+                self.nodes.update((info.name, NodeState(info)) for info in event.nodes)
+            case ev.NodesRemoved():
+                for name in event.nodes:
+                    del self.nodes[name]
+            case ev.UsageReported():
+                for spender in (self, self.nodes[event.node]):
+                    spender.tokens = _plus(spender.tokens, event.tokens)
+                    spender.cost_usd = _plus(spender.cost_usd, event.cost_usd)
+            case ev.FilesChanged():
+                self.nodes[event.node].change = event
+            case ev.NodeWaiting():
+                node = self.nodes[event.node]
+                node.status, node.question = "waiting", event
+            case ev.NodeAnswered():
+                node = self.nodes[event.node]
+                node.status, node.question, node.answer = "running", None, event
+            case ev.Warned():
+                self.warnings.append(event)
+            case ev.RunStarted():
+                self.start = event
+            case ev.RunEnded():
+                self.end = event
+
+    def failures(self) -> list[NodeState]:
+        """The nodes that fail the run. A child's failure counts through its parent."""
+        return [
+            node
+            for node in self.nodes.values()
+            if node.status == "failed" and not node.info.optional and node.info.parent is None
+        ]
+
+    def report(self) -> dict[str, Any]:
+        return {
+            "id": self.start.id if self.start else None,
+            "status": self.status,
+            "output": self.output,
+            "nodes": {name: node.report() for name, node in self.nodes.items()},
+        }
+
+
+def _plus(total: _Number | None, more: _Number | None) -> _Number | None:
+    """Adds, and keeps unknown apart from zero."""
+    return total if more is None else more + (total or 0)

@@ -1,0 +1,1 @@
+"""The model: nodes, graph, references, conditions and validation. No I/O."""

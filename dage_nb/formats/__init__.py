@@ -1,0 +1,1 @@
+"""dage YAML, taskflow JSON and notebooks, to and from a flow document."""

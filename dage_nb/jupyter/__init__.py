@@ -1,0 +1,1 @@
+"""Magics, completion, and the kernel's loop and output routing."""

@@ -1,0 +1,1 @@
+"""How each type of node runs, and how nodes expand into children."""

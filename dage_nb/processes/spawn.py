@@ -1,0 +1,200 @@
+"""Starts child processes on the running loop, each in a session of its own.
+
+asyncio's own subprocesses cost a thread each on Python 3.11, and their `wait` hangs while a
+background child holds the pipes.
+"""
+
+import asyncio
+import contextlib
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+Sink = Callable[[bytes], None]
+
+_PIPE_BYTES = 1 << 16
+_LARGEST_PIPE_BYTES = 1 << 20
+
+
+class Processes:
+    """The processes of one run. None outlives `close`, or the death of this process."""
+
+    def __init__(self) -> None:
+        # Descendants inherit this variable, which finds those that left their session.
+        self._tag = f"DAGE_TREE_{os.urandom(6).hex().upper()}"
+        self._started = 0
+        self._watchdog: subprocess.Popen[bytes] | None = None
+        self._pipes: set[int] = set()
+
+    def start(
+        self,
+        argv: Sequence[str],
+        *,
+        cwd: Path | str,
+        env: Mapping[str, str],
+        stdout: Sink,
+        stderr: Sink,
+        stdin: bytes | int | None = None,
+    ) -> "Process":
+        """`stdin` is all of the input, or a descriptor to read from. Raises OSError.
+
+        Use the result with `async with`, which ends its tree if it is left before the exit.
+        """
+        self._tell_watchdog(b"")
+        self._started += 1
+        serial = str(self._started)
+        with contextlib.ExitStack() as stack:
+            if isinstance(stdin, bytes):
+                stdin = _file_holding(stdin, stack)
+            out, err = self._pipe(stack), self._pipe(stack)
+            try:
+                popen = subprocess.Popen(
+                    argv,
+                    cwd=cwd,
+                    env={**env, self._tag: serial},
+                    stdin=subprocess.DEVNULL if stdin is None else stdin,
+                    stdout=out[1],
+                    stderr=err[1],
+                    start_new_session=True,
+                )
+            except BaseException:
+                self._close_pipe(out[0])
+                self._close_pipe(err[0])
+                raise
+        self._tell_watchdog(b"%d\n" % popen.pid)
+        return Process(self, popen, serial, {out[0]: stdout, err[0]: stderr})
+
+    async def close(self) -> None:
+        """Ends whatever still runs, such as a server that a node left in the background."""
+        if self._watchdog:
+            self._tell_watchdog(b"0\n")
+            watchdog, self._watchdog = self._watchdog, None
+            await asyncio.to_thread(watchdog.communicate)
+        for pipe in list(self._pipes):
+            self._close_pipe(pipe)
+
+    def _tell_watchdog(self, line: bytes) -> None:
+        if self._watchdog is None:
+            script = str(Path(__file__).with_name("watchdog.py"))
+            self._watchdog = subprocess.Popen(
+                [sys.executable, "-P", script, self._tag, str(os.getpid())],
+                cwd="/",
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        if line and self._watchdog.stdin:
+            with contextlib.suppress(BrokenPipeError):
+                self._watchdog.stdin.write(line)
+
+    def _pipe(self, stack: contextlib.ExitStack) -> tuple[int, int]:
+        reader, writer = os.pipe()
+        stack.callback(os.close, writer)
+        os.set_blocking(reader, False)
+        self._pipes.add(reader)
+        return reader, writer
+
+    def _close_pipe(self, pipe: int) -> None:
+        self._pipes.discard(pipe)
+        asyncio.get_running_loop().remove_reader(pipe)
+        os.close(pipe)
+
+
+class Process:
+    """Its output goes to the sinks until it exits. What its orphans write later is dropped."""
+
+    def __init__(
+        self, owner: Processes, popen: subprocess.Popen[bytes], serial: str, sinks: dict[int, Sink]
+    ) -> None:
+        self.pid = popen.pid
+        self._owner, self._popen, self._serial, self._sinks = owner, popen, serial, sinks
+        self._loop = asyncio.get_running_loop()
+        self._exited = asyncio.Event()
+        self._finished = asyncio.Event()  # it exited, or a sink raised
+        self._fault: Exception | None = None
+        for pipe in sinks:
+            self._loop.add_reader(pipe, self._read, pipe)
+        self._watch_for_exit()
+
+    async def wait(self) -> int:
+        """The exit status, negative for a signal. Raises what a sink raised."""
+        await self._finished.wait()
+        if self._fault:
+            raise self._fault
+        return self._popen.returncode
+
+    async def end(self) -> None:
+        """Ends the process and all that it started, also after it has exited itself."""
+        from dage_nb.processes.watchdog import end_trees
+
+        sessions = () if self._exited.is_set() else (self.pid,)
+        await asyncio.to_thread(end_trees, sessions, self._owner._tag, self._serial)
+        await self._exited.wait()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
+    ) -> None:
+        if kind or not self._exited.is_set():
+            await self.end()
+
+    def _watch_for_exit(self) -> None:
+        try:
+            handle = os.pidfd_open(self.pid)
+        except (AttributeError, OSError):  # macOS, and kernels without it
+            threading.Thread(target=self._wait_in_thread, daemon=True).start()
+        else:
+            self._loop.add_reader(handle, self._on_exit, handle)
+
+    def _wait_in_thread(self) -> None:
+        self._popen.wait()
+        self._loop.call_soon_threadsafe(self._on_exit, None)
+
+    def _on_exit(self, handle: int | None) -> None:
+        if handle is not None:
+            self._loop.remove_reader(handle)
+            os.close(handle)
+        self._popen.wait()
+        for pipe in list(self._sinks):
+            # Bounded, because an orphan may go on writing for ever.
+            for _ in range(_LARGEST_PIPE_BYTES // _PIPE_BYTES):
+                if not self._read(pipe):
+                    break
+        self._sinks.clear()
+        self._exited.set()
+        self._finished.set()
+
+    def _read(self, pipe: int) -> bool:
+        try:
+            data = os.read(pipe, _PIPE_BYTES)
+        except BlockingIOError:
+            return False
+        if not data:
+            self._sinks.pop(pipe, None)
+            self._owner._close_pipe(pipe)
+        elif pipe in self._sinks and not self._fault:
+            try:
+                self._sinks[pipe](data)
+            except Exception as fault:
+                self._fault = fault
+                self._finished.set()
+        return bool(data)
+
+
+def _file_holding(data: bytes, stack: contextlib.ExitStack) -> int:
+    """A file, unlike a pipe, can't block us when the child doesn't read it."""
+    import tempfile
+
+    file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    file.write(data)
+    file.seek(0)
+    return file.fileno()

@@ -1,0 +1,1 @@
+"""The user's folder: snapshots, worktrees, merges and commits."""
