@@ -1,0 +1,60 @@
+"""What every back end says alike: to its model, and about tool calls and faults."""
+
+import json
+import re
+
+from dage_nb.agents.protocol import AgentError, Request
+
+_MAIN_ARGUMENTS = ("command", "file_path", "filePath", "pattern", "path", "url", "description")
+_STATUS = re.compile(r"(?:status(?:[ _]code)?|HTTP|API Error|\"code\")\W{1,3}([45]\d\d)\b", re.I)
+_PASSING = re.compile(
+    r"rate.?limit|too many requests|overloaded|high demand|internal server error|timed? ?out"
+    r"|unavailable|disconnected|connection (?:error|reset|closed|lost)|ECONNRESET",
+    re.I,
+)
+
+
+def instructions(request: Request, *, can_write_notes: bool = True) -> str:
+    """Goes with the back end's own system prompt."""
+    parts = [
+        request.system,
+        "You are one step of an automated workflow. Nobody can answer questions.",
+        "This step is read-only: change nothing in the workspace." if request.read_only else "",
+        "Your last message is passed to the later steps as your output, so make it complete.",
+    ]
+    if can_write_notes:
+        parts.append(
+            f"To pass on something else, write it to your notes file, {request.notes}. It then "
+            "replaces your last message, so it must hold any verdict or format that was asked for."
+        )
+    return "\n\n".join(filter(None, parts))
+
+
+def one_line(text: str, width: int = 400) -> str:
+    line = " ".join(text[: width * 10].split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def main_argument(arguments: object) -> str:
+    if isinstance(arguments, dict):
+        for key in _MAIN_ARGUMENTS:
+            if isinstance(arguments.get(key), str):
+                return one_line(arguments[key])
+    return one_line(json.dumps(arguments, ensure_ascii=False)) if arguments else ""
+
+
+def api_fault(who: str, message: str, status: int | None = None, *, key_fix: str) -> AgentError:
+    """Most programs give the HTTP status only in their message, and some not even there."""
+    if status is None and (found := _STATUS.search(message)):
+        status = int(found[1])
+    cause = one_line(message)
+    if status and str(status) not in cause:
+        cause = f"HTTP {status}: {cause}"
+    if status == 401:
+        cause = f"{cause.rstrip('.')}. {key_fix}"
+    passing = status in (408, 429) or status >= 500 if status else bool(_PASSING.search(message))
+    return AgentError(f"{who} failed: {cause}", passing=passing)
+
+
+def denied(who: str, action: str) -> AgentError:
+    return AgentError(f"{who} was denied a write: {one_line(action)}")
