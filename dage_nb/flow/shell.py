@@ -1,0 +1,476 @@
+"""Turn the references in a shell command into expansions of shell variables.
+
+A value never enters the script's source. This module follows bash's quoting, to write an expansion
+that works in each place; `shell_rules` knows the places where bash would evaluate it even so.
+"""
+
+import re
+from collections.abc import Generator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from dage_nb.flow.shell_rules import (
+    ARRAY,
+    AS_NAME,
+    HOLE,
+    NAME,
+    Rules,
+    UnsafeReference,
+    Word,
+    check_input,
+    is_assignment,
+    reads_script,
+    refuse,
+    split_variable,
+)
+
+__all__ = ["Script", "UnsafeReference", "compile_command", "variable_name"]
+
+# Here-documents and backticks are read once for each level, so their depth needs a limit.
+_MAX_DEPTH = 20
+
+_BLANKS = re.compile(r"(?:[ \t]|\\\n)*+(?:#[^\n]*)?")
+_REDIRECTION = re.compile(r"<<<|<<-?|[<>]&|&>>?|>[>|]|<>|[<>](?!\()")
+_OPERATOR = re.compile(r";;&?|;&|[\n;&|()]")
+_DESCRIPTOR = re.compile(r"\d+|\{.*\}")
+_PLAIN = re.compile(r"[^\0\\$`'\"\s;&|<>()\[\]{}]+|.", re.S)
+_PARAMETER = re.compile(r"[#!]?(?:[A-Za-z0-9_]+|[-@*#?$!])|")
+_SIMPLE_PARAMETER = re.compile(rf"{NAME.pattern}|[-@*#?$!0-9]|")
+_PARAMETER_OPERATOR = re.compile(r":?[-=+?]|[:#%/^,~]|")
+_SINGLE_QUOTED = re.compile(r"([^']*)'?")
+_ANSI_QUOTED = re.compile(r"((?:[^'\\]|\\.)*+)'?", re.S)
+_BACKTICKED = re.compile(r"((?:[^`\\]|\\.)*+)`?", re.S)
+_LINE = re.compile(r"([^\n]*)\n?")
+_CONTINUED_LINE = re.compile(r"((?:[^\n\\]|\\.?)*+)\n?", re.S)
+_ACTIVE_IN_HEREDOC = re.compile(r"[$`]|\\(?=[$`\\\n\0])")
+_BEFORE_A_COMMAND = frozenset(
+    {"!", "{", "coproc", "do", "elif", "else", "if", "then", "time", "until", "while"}
+    | {"}", "done", "esac", "fi"}
+)
+
+# A step yields the steps for what is nested in it, so that the call stack stays flat.
+_Step: TypeAlias = "Generator[_Step, None, None]"
+
+
+class Script(NamedTuple):
+    text: str
+    """Bash source, in which each hole expands the variable `variable_name(hole)`."""
+    integers: frozenset[int]
+    """Holes that bash evaluates: the script may run only if their values match `-?[0-9]+`."""
+
+
+def variable_name(hole: int) -> str:
+    return f"__dage_{hole}"
+
+
+def compile_command(parts: Sequence[str | int]) -> Script:
+    """Join literal text and numbered holes into a script, or raise `UnsafeReference`."""
+    source = "".join(part if isinstance(part, str) else f"\0{part}_" for part in parts)
+    holes = [part for part in parts if isinstance(part, int)]
+    if not holes:
+        return Script(source, frozenset())
+    if source.count("\0") != len(holes):
+        raise UnsafeReference(holes[0], "the command holds a NUL character. Remove it")
+
+    reader = _Reader(source, Rules())
+    steps = [reader.commands()]
+    while steps:
+        if nested := next(steps[-1], None):
+            steps.append(nested)
+        else:
+            steps.pop()
+
+    pieces, done = [], 0
+    for start, end, replacement in sorted(reader.edits, key=lambda edit: edit[:2]):
+        pieces += source[done:start], replacement
+        done = end
+    text = "".join(pieces) + source[done:]
+    text = HOLE.sub(lambda hole: f"${{{variable_name(int(hole[1]))}}}", text)
+    return Script(text, reader.rules.finish())
+
+
+class _Command:
+    def __init__(self) -> None:
+        self.words: list[Word] = []
+        self.here_strings = ""
+        self.reads_script = False
+
+
+class _Heredoc(NamedTuple):
+    command: _Command
+    delimiter: Word
+    written: str
+    strips_tabs: bool
+
+
+class _Reader:
+    """Reads bash source from left to right, and lists the edits that its holes need.
+
+    It is lenient: source that is not valid bash is left for bash to report.
+    """
+
+    def __init__(self, text: str, rules: Rules, depth: int = 0) -> None:
+        self.text = text
+        self.rules = rules
+        self.depth = depth
+        self.at = 0
+        self.edits: list[tuple[int, int, str]] = []
+        self.heredocs: list[_Heredoc] = []
+        self.tabs_stripped = False
+
+    def peek(self) -> str:
+        return self.text[self.at : self.at + 1]
+
+    def skip(self, literal: str) -> bool:
+        found = self.text.startswith(literal, self.at)
+        self.at += len(literal) * found
+        return found
+
+    def take(self, pattern: re.Pattern[str], group: int = 0) -> str:
+        if not (match := pattern.match(self.text, self.at)):
+            return ""
+        self.at = match.end()
+        return match[group]
+
+    def surround(self, start: int, end: int, before: str, after: str) -> None:
+        self.edits.append((start, end, before + self.text[start:end] + after))
+
+    # Commands
+
+    def commands(self, in_substitution: bool = False) -> _Step:
+        """A list of commands, to the end of the text or of the substitution."""
+        command, subshells, in_pattern = _Command(), 0, False
+        outer_heredocs = len(self.heredocs)
+        while True:
+            self.take(_BLANKS)
+            words = command.words
+            if not self.peek():
+                self.end_command(command)
+                return
+            if redirection := self.take(_REDIRECTION):
+                yield self.redirection(redirection, command)
+            elif not in_pattern and self.skip("(("):
+                yield self.double_parentheses()
+                subshells += not self.skip(")")
+                command = _Command()
+            elif operator := self.take(_OPERATOR):
+                if operator == "\n":
+                    yield self.heredoc_bodies(outer_heredocs, in_substitution)
+                    if len(words) == 2 and self.is_keyword(words[0], "case"):
+                        continue
+                if not in_pattern:
+                    self.end_command(command)
+                command = _Command()
+                if in_pattern:
+                    in_pattern = operator != ")"
+                elif operator in (";;", ";&", ";;&"):
+                    in_pattern = True
+                elif operator == "(":
+                    subshells += 1
+                elif operator == ")" and subshells:
+                    subshells -= 1
+                elif operator == ")" and in_substitution:
+                    return
+            elif not words and not in_pattern and self.skip("!("):
+                subshells += 1
+            else:
+                word = Word(self.at)
+                yield self.word(word, may_assign=not words and not in_pattern)
+                written = self.text[word.start : min(self.at, word.start + 9)]
+                if in_pattern:
+                    in_pattern = bool(words) or written != "esac"
+                    words += [word] * in_pattern
+                elif self.peek() in ("<", ">") and _DESCRIPTOR.fullmatch(word.text):
+                    self.rules.arithmetic(split_variable(word.text[1:])[1])
+                elif len(words) == 2 and written == "in" and self.is_keyword(words[0], "case"):
+                    command, in_pattern = _Command(), True
+                elif self.opens_body(words, written):
+                    command = _Command()
+                elif written == "[[" and (not words or self.opens_body(words, "{")):
+                    yield self.conditional(outer_heredocs)
+                elif not words and is_assignment(word.text):
+                    self.rules.assignment(word.text)
+                else:
+                    words.append(word)
+
+    def is_keyword(self, word: Word, *keywords: str) -> bool:
+        return word.text in keywords and self.text.startswith(word.text, word.start)
+
+    def opens_body(self, words: list[Word], written: str) -> bool:
+        """Whether a command starts after this word."""
+        if not words:
+            return written in _BEFORE_A_COMMAND or written == "-p"  # As in `time -p`.
+        if len(words) == 2 and self.is_keyword(words[0], "function", "for", "select"):
+            return written in _BEFORE_A_COMMAND
+        return False
+
+    def end_command(self, command: _Command) -> None:
+        self.rules.command(command.words)
+        command.reads_script = reads_script(command.words)
+        check_input(command.here_strings, command.reads_script)
+        for word in command.words:
+            if word.ends_options:
+                self.edits.append((word.start, word.start, "-- "))
+            if word.keep_whole:
+                for start, end in word.unquoted:
+                    self.surround(start, end, '"', '"')
+
+    def conditional(self, outer_heredocs: int) -> _Step:
+        words: list[Word] = []
+        while True:
+            self.take(_BLANKS)
+            is_regex = bool(words) and words[-1].text == "=~"
+            if self.skip("\n"):
+                yield self.heredoc_bodies(outer_heredocs, False)
+            elif not is_regex and self.take(_OPERATOR):
+                continue
+            else:
+                word = Word(self.at)
+                yield self.word(word, is_regex=is_regex)
+                if not self.peek() or self.is_keyword(word, "]]"):
+                    self.rules.conditional([*words, word])
+                    return
+                self.at += self.at == word.start  # A `<` or `>`.
+                words.append(word)
+
+    def redirection(self, operator: str, command: _Command) -> _Step:
+        self.take(_BLANKS)
+        word = Word(self.at)
+        yield self.word(word)
+        if operator in ("<<", "<<-"):
+            written = self.text[word.start : self.at]
+            refuse(written, "a here-document can't end at a reference. Use a fixed word, as EOF")
+            self.heredocs.append(_Heredoc(command, word, written, operator == "<<-"))
+        elif operator == "<<<":
+            command.here_strings = word.text
+        elif operator == ">&":
+            # Bash expands this word a second time unless it is a number.
+            self.rules.arithmetic(word.text)
+
+    # Text that bash cuts out first and reads afterwards
+
+    def heredoc_bodies(self, first: int, in_substitution: bool) -> _Step:
+        heredocs = self.heredocs[first:]
+        del self.heredocs[first:]
+        for heredoc in heredocs:
+            is_quoted = any(quote in heredoc.written.replace("\\\n", "") for quote in "'\"\\")
+            strips_tabs = heredoc.strips_tabs or self.tabs_stripped
+            delimiter = heredoc.delimiter.text
+            start = end = self.at
+            while self.peek():
+                line = self.take(_LINE if is_quoted else _CONTINUED_LINE, 1).replace("\\\n", "")
+                stripped = line.lstrip("\t") if strips_tabs else line
+                if delimiter in (line, stripped):
+                    break
+                if in_substitution and stripped.startswith(delimiter + ")"):
+                    self.at = end + len(line) - len(stripped) + len(delimiter)
+                    break
+                end = self.at
+            body = self.text[start:end]
+            check_input(body, heredoc.command.reads_script)
+            if "\0" not in body:
+                continue
+            if is_quoted:
+                self.unquote_heredoc(heredoc, start, end)
+            else:
+                inner = self.inner_reader(body)
+                inner.tabs_stripped = strips_tabs
+                yield inner.until("", Word(0), quoted=True)
+                self.edits += [(start + a, start + b, new) for a, b, new in inner.edits]
+
+    def unquote_heredoc(self, heredoc: _Heredoc, start: int, end: int) -> None:
+        """Let the holes expand, by escaping everything else that would."""
+        taken = set(re.findall(r"__dage_end(\d+)_", self.text[start:end]))
+        number = next(n for n in range(len(taken) + 1) if str(n) not in taken)
+        delimiter = f"__dage_end{number}_"
+        opening = heredoc.delimiter.start
+        self.edits.append((opening, opening + len(heredoc.written), delimiter))
+        for active in _ACTIVE_IN_HEREDOC.finditer(self.text, start, end):
+            self.surround(*active.span(), "\\", "")
+        if closing := self.text[end : self.at].removesuffix("\n") or end < self.at:
+            self.edits.append((end, end + (0 if closing is True else len(closing)), delimiter))
+
+    def backticks(self, in_double_quotes: bool) -> _Step:
+        start = self.at
+        body = self.take(_BACKTICKED, 1)
+        if "\0" not in body:
+            return
+        escape = r'\\\n|\\([$`\\"])|(.)' if in_double_quotes else r"\\\n|\\([$`\\])|(.)"
+        characters = [match for match in re.finditer(escape, body, re.S) if match.lastindex]
+        places = [start + match.start() for match in characters] + [start + len(body)]
+        inner = self.inner_reader("".join(match[1] or match[2] for match in characters))
+        yield inner.commands()
+        for a, b, new in inner.edits:
+            end = start + characters[b - 1].end() if b > a else places[a]
+            self.edits.append((places[a], end, re.sub(r"[`\\]", r"\\\g<0>", new)))
+
+    def inner_reader(self, text: str) -> "_Reader":
+        if self.depth == _MAX_DEPTH:
+            refuse(
+                text,
+                f"here-documents and backticks nest more than {_MAX_DEPTH} deep. "
+                "Move the inner ones to a script",
+            )
+        inner = _Reader(text, self.rules, self.depth + 1)
+        inner.tabs_stripped = self.tabs_stripped
+        return inner
+
+    # Words
+
+    def word(
+        self, word: Word, may_assign: bool = False, is_regex: bool = False, in_array: bool = False
+    ) -> _Step:
+        pieces = word.pieces
+        pieces.append(self.take(NAME))
+        if (in_array or (may_assign and pieces[0])) and self.skip("["):
+            pieces.append("[")
+            yield self.until("]", word, quoted=False)  # A subscript may hold blanks.
+            pieces.append("]")
+        while character := self.peek():
+            previous = self.text[self.at - 1] if self.at > word.start else " "
+            if self.skip("<(") or self.skip(">("):
+                pieces.append("$")
+                yield self.commands(in_substitution=True)
+            elif character == "(" and (is_regex or previous in "?*+@!"):
+                self.at += 1
+                yield self.until(")", word, quoted=False)
+            elif previous == "=" and self.skip("("):
+                yield self.array(word)
+            elif character in " \t\n;&<>()" or (character == "|" and not is_regex):
+                break
+            elif nested := self.piece(word, quoted=False):
+                yield nested
+        word.text = "".join(pieces)
+
+    def array(self, word: Word) -> _Step:
+        word.pieces.append(ARRAY)
+        while True:
+            self.take(_BLANKS)
+            if not self.peek() or self.skip(")"):
+                return
+            element = Word(self.at)
+            yield self.word(element, in_array=True)
+            self.at += self.at == element.start
+            name, subscript, value = split_variable(element.text)
+            if not name and value.startswith(("=", "+=")):
+                self.rules.arithmetic(subscript)
+            if ARRAY not in element.text:  # Arrays don't nest.
+                word.pieces.append(element.text)
+
+    def until(self, closer: str, word: Word, quoted: bool) -> _Step:
+        """Text and expansions up to a closing bracket or quote, or for "" to the end."""
+        opener = {")": "(", "]": "["}.get(closer)
+        depth = 0
+        while character := self.peek():
+            if character == closer and not depth:
+                self.at += 1
+                return
+            depth += (character == opener) - (character == closer)
+            if nested := self.piece(word, quoted, closer):
+                yield nested
+
+    def piece(self, word: Word, quoted: bool, closer: str = " ") -> "_Step | None":
+        """Read the next piece of a word, or return the step that will."""
+        start = self.at
+        has_quotes = closer not in ("", '"', "'")
+        if hole := self.take(HOLE):
+            word.pieces.append(hole)
+            if not quoted:
+                word.unquoted.append((start, self.at))
+        elif self.skip("\\"):
+            self.backslash(word, quoted)
+        elif self.skip("$"):
+            return self.dollar(word, quoted, has_quotes)
+        elif self.skip("`"):
+            word.pieces.append("$")
+            return self.backticks(in_double_quotes=closer == '"')
+        elif has_quotes and self.skip('"'):
+            return self.until('"', word, quoted=True)
+        elif has_quotes and self.skip("'"):
+            if quoted:  # As in "${x:-'…'}", where they pair up but stop no expansion.
+                return self.until("'", word, quoted=True)
+            self.single_quotes(word, _SINGLE_QUOTED, "'")
+        else:
+            word.pieces.append(self.take(_PLAIN))
+        return None
+
+    def backslash(self, word: Word, quoted: bool) -> None:
+        escaped = self.peek()
+        if escaped == "\0":
+            # As before a letter: it stays within quotes, and is dropped outside them.
+            self.edits.append((self.at - 1, self.at, "\\\\" if quoted else ""))
+            return
+        self.at += len(escaped)
+        if escaped != "\n":
+            word.pieces.append("\\" + escaped if quoted and escaped not in '$`"\\' else escaped)
+
+    def single_quotes(self, word: Word, pattern: re.Pattern[str], opener: str) -> None:
+        start = self.at
+        body = self.take(pattern, 1)
+        word.pieces.append(body)
+        escape = r"\\[^\0]|(\\?)" if opener == "$'" else "()"
+        for match in re.finditer(escape + HOLE.pattern, body):
+            if match[2]:
+                new = f'{match[1] * 2}\'"\0{match[2]}_"{opener}'
+                self.edits.append((start + match.start(), start + match.end(), new))
+
+    def dollar(self, word: Word, quoted: bool, has_quotes: bool) -> "_Step | None":
+        start = self.at - 1
+        while self.skip("\\\n"):
+            pass
+        if has_quotes and self.skip("'"):
+            self.single_quotes(word, _ANSI_QUOTED, "$'")
+            return None
+        if has_quotes and self.peek() == '"':
+            return None
+        word.pieces.append("$")
+        if self.skip("("):
+            return self.substitution()
+        if self.skip("["):
+            return self.arithmetic("]")
+        if self.skip("{"):
+            return self.parameter(word, quoted)
+        if self.text.startswith(("\0", "\\\0"), self.at):
+            self.surround(start, start + 1, "\\", "")
+        word.pieces.append(self.take(_SIMPLE_PARAMETER))
+        return None
+
+    def substitution(self) -> _Step:
+        if self.skip("("):
+            yield self.double_parentheses()
+            if self.skip(")"):
+                return
+        yield self.commands(in_substitution=True)
+
+    def double_parentheses(self) -> _Step:
+        """From after `((` to before the last `)`. Without that one, they were two subshells."""
+        inside = Word(self.at)
+        yield self.until(")", inside, quoted=True)
+        text = "".join(inside.pieces)
+        if self.peek() not in (")", ""):
+            refuse(text, "`((` can open arithmetic or two subshells. Write `( (` for subshells")
+        self.rules.arithmetic(text)
+
+    def arithmetic(self, closer: str) -> _Step:
+        inside = Word(self.at)
+        yield self.until(closer, inside, quoted=True)
+        self.rules.arithmetic("".join(inside.pieces))
+
+    def parameter(self, word: Word, quoted: bool) -> _Step:
+        """From after `${`."""
+        name = self.take(_PARAMETER)
+        word.pieces.append(name)
+        if self.skip("["):
+            yield self.arithmetic("]")
+        operator = self.take(_PARAMETER_OPERATOR)
+        if operator == ":":
+            yield self.arithmetic("}")
+        elif not operator:
+            rest = Word(self.at)
+            yield self.until("}", rest, quoted)
+            refuse("".join(rest.pieces), AS_NAME)
+        else:
+            first = len(word.pieces)
+            # In a pattern, quotes work as they do outside double quotes.
+            yield self.until("}", word, quoted and operator[-1] in "-=+")
+            if operator[-1] == "=":
+                self.rules.assign(name, "".join(word.pieces[first:]))
