@@ -25,8 +25,9 @@ from dage_nb.flow.shell_rules import (
 
 __all__ = ["Script", "UnsafeReference", "compile_command", "variable_name"]
 
-# Here-documents and backticks are read once for each level, so their depth needs a limit.
-_MAX_DEPTH = 20
+# Some text is read once for each level around it, so depth needs a limit for time to stay linear.
+_MAX_DEPTH = 100
+_STEPS_PER_LEVEL = 6
 
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)*+(?:#[^\n]*)?")
 _REDIRECTION = re.compile(r"<<<|<<-?|[<>]&|&>>?|>[>|]|<>|[<>](?!\()")
@@ -78,8 +79,11 @@ def compile_command(parts: Sequence[str | int]) -> Script:
             steps.append(nested)
         else:
             steps.pop()
+        if len(steps) > _MAX_DEPTH * _STEPS_PER_LEVEL:
+            refuse(source, f"the command nests more than {_MAX_DEPTH} deep. Move some to a script")
 
-    pieces, done = [], 0
+    pieces: list[str] = []
+    done = 0
     for start, end, replacement in sorted(reader.edits, key=lambda edit: edit[:2]):
         pieces += source[done:start], replacement
         done = end
@@ -108,14 +112,13 @@ class _Reader:
     It is lenient: source that is not valid bash is left for bash to report.
     """
 
-    def __init__(self, text: str, rules: Rules, depth: int = 0) -> None:
+    def __init__(self, text: str, rules: Rules, tabs_stripped: bool = False) -> None:
         self.text = text
         self.rules = rules
-        self.depth = depth
+        self.tabs_stripped = tabs_stripped  # By a `<<-` around this text.
         self.at = 0
         self.edits: list[tuple[int, int, str]] = []
         self.heredocs: list[_Heredoc] = []
-        self.tabs_stripped = False
 
     def peek(self) -> str:
         return self.text[self.at : self.at + 1]
@@ -138,7 +141,7 @@ class _Reader:
 
     def commands(self, in_substitution: bool = False) -> _Step:
         """A list of commands, to the end of the text or of the substitution."""
-        command, subshells, in_pattern = _Command(), 0, False
+        command, subshells, in_pattern, may_end_case = _Command(), 0, False, False
         outer_heredocs = len(self.heredocs)
         while True:
             self.take(_BLANKS)
@@ -153,13 +156,14 @@ class _Reader:
                 subshells += not self.skip(")")
                 command = _Command()
             elif operator := self.take(_OPERATOR):
+                awaits_in = len(words) == 2 and self.is_keyword(words[0], "case", "for", "select")
+                if not (awaits_in and operator == "\n"):
+                    self.end_command(command)
+                    command = _Command()
                 if operator == "\n":
                     yield self.heredoc_bodies(outer_heredocs, in_substitution)
-                    if len(words) == 2 and self.is_keyword(words[0], "case"):
-                        continue
-                if not in_pattern:
-                    self.end_command(command)
-                command = _Command()
+                    continue
+                may_end_case = operator.startswith(";")
                 if in_pattern:
                     in_pattern = operator != ")"
                 elif operator in (";;", ";&", ";;&"):
@@ -177,12 +181,11 @@ class _Reader:
                 yield self.word(word, may_assign=not words and not in_pattern)
                 written = self.text[word.start : min(self.at, word.start + 9)]
                 if in_pattern:
-                    in_pattern = bool(words) or written != "esac"
-                    words += [word] * in_pattern
+                    in_pattern = not (may_end_case and written == "esac")
                 elif self.peek() in ("<", ">") and _DESCRIPTOR.fullmatch(word.text):
                     self.rules.arithmetic(split_variable(word.text[1:])[1])
                 elif len(words) == 2 and written == "in" and self.is_keyword(words[0], "case"):
-                    command, in_pattern = _Command(), True
+                    command, in_pattern, may_end_case = _Command(), True, True
                 elif self.opens_body(words, written):
                     command = _Command()
                 elif written == "[[" and (not words or self.opens_body(words, "{")):
@@ -211,6 +214,11 @@ class _Reader:
             if word.ends_options:
                 self.edits.append((word.start, word.start, "-- "))
             if word.keep_whole:
+                refuse(
+                    "".join(word.always_split),
+                    "bash would split the value into words that can run commands. "
+                    "Put the `${…}` around the reference in double quotes",
+                )
                 for start, end in word.unquoted:
                     self.surround(start, end, '"', '"')
 
@@ -218,12 +226,13 @@ class _Reader:
         words: list[Word] = []
         while True:
             self.take(_BLANKS)
-            is_regex = bool(words) and words[-1].text == "=~"
+            previous = words[-1].text if words else ""
+            is_regex = previous == "=~"
             if self.skip("\n"):
                 yield self.heredoc_bodies(outer_heredocs, False)
-            elif not is_regex and self.take(_OPERATOR):
-                continue
-            else:
+            elif previous not in ("=~", "==", "=", "!=") and self.skip("!("):
+                continue  # A negation here, and no glob.
+            elif is_regex or not self.take(_OPERATOR):
                 word = Word(self.at)
                 yield self.word(word, is_regex=is_regex)
                 if not self.peek() or self.is_keyword(word, "]]"):
@@ -252,9 +261,10 @@ class _Reader:
         heredocs = self.heredocs[first:]
         del self.heredocs[first:]
         for heredoc in heredocs:
-            is_quoted = any(quote in heredoc.written.replace("\\\n", "") for quote in "'\"\\")
+            written = heredoc.written.replace("\\\n", "")
+            is_quoted = any(quote in written for quote in "'\"\\")
             strips_tabs = heredoc.strips_tabs or self.tabs_stripped
-            delimiter = heredoc.delimiter.text
+            delimiter = heredoc.delimiter.text if is_quoted else written
             start = end = self.at
             while self.peek():
                 line = self.take(_LINE if is_quoted else _CONTINUED_LINE, 1).replace("\\\n", "")
@@ -272,8 +282,7 @@ class _Reader:
             if is_quoted:
                 self.unquote_heredoc(heredoc, start, end)
             else:
-                inner = self.inner_reader(body)
-                inner.tabs_stripped = strips_tabs
+                inner = _Reader(body, self.rules, strips_tabs)
                 yield inner.until("", Word(0), quoted=True)
                 self.edits += [(start + a, start + b, new) for a, b, new in inner.edits]
 
@@ -286,8 +295,9 @@ class _Reader:
         self.edits.append((opening, opening + len(heredoc.written), delimiter))
         for active in _ACTIVE_IN_HEREDOC.finditer(self.text, start, end):
             self.surround(*active.span(), "\\", "")
-        if closing := self.text[end : self.at].removesuffix("\n") or end < self.at:
-            self.edits.append((end, end + (0 if closing is True else len(closing)), delimiter))
+        if end < self.at:
+            closing = self.text[end : self.at].removesuffix("\n")
+            self.edits.append((end, end + len(closing), delimiter))
 
     def backticks(self, in_double_quotes: bool) -> _Step:
         start = self.at
@@ -297,22 +307,12 @@ class _Reader:
         escape = r'\\\n|\\([$`\\"])|(.)' if in_double_quotes else r"\\\n|\\([$`\\])|(.)"
         characters = [match for match in re.finditer(escape, body, re.S) if match.lastindex]
         places = [start + match.start() for match in characters] + [start + len(body)]
-        inner = self.inner_reader("".join(match[1] or match[2] for match in characters))
+        unescaped = "".join(match[1] or match[2] for match in characters)
+        inner = _Reader(unescaped, self.rules, self.tabs_stripped)
         yield inner.commands()
         for a, b, new in inner.edits:
             end = start + characters[b - 1].end() if b > a else places[a]
             self.edits.append((places[a], end, re.sub(r"[`\\]", r"\\\g<0>", new)))
-
-    def inner_reader(self, text: str) -> "_Reader":
-        if self.depth == _MAX_DEPTH:
-            refuse(
-                text,
-                f"here-documents and backticks nest more than {_MAX_DEPTH} deep. "
-                "Move the inner ones to a script",
-            )
-        inner = _Reader(text, self.rules, self.depth + 1)
-        inner.tabs_stripped = self.tabs_stripped
-        return inner
 
     # Words
 
@@ -333,7 +333,7 @@ class _Reader:
             elif character == "(" and (is_regex or previous in "?*+@!"):
                 self.at += 1
                 yield self.until(")", word, quoted=False)
-            elif previous == "=" and self.skip("("):
+            elif previous == "=" and not in_array and self.skip("("):
                 yield self.array(word)
             elif character in " \t\n;&<>()" or (character == "|" and not is_regex):
                 break
@@ -342,10 +342,11 @@ class _Reader:
         word.text = "".join(pieces)
 
     def array(self, word: Word) -> _Step:
-        word.pieces.append(ARRAY)
         while True:
             self.take(_BLANKS)
             if not self.peek() or self.skip(")"):
+                if self.peek() in " \t\n;&|<>)":  # With more after it, it was only text.
+                    word.pieces.append(ARRAY)
                 return
             element = Word(self.at)
             yield self.word(element, in_array=True)
@@ -353,8 +354,7 @@ class _Reader:
             name, subscript, value = split_variable(element.text)
             if not name and value.startswith(("=", "+=")):
                 self.rules.arithmetic(subscript)
-            if ARRAY not in element.text:  # Arrays don't nest.
-                word.pieces.append(element.text)
+            word.pieces.append(element.text)
 
     def until(self, closer: str, word: Word, quoted: bool) -> _Step:
         """Text and expansions up to a closing bracket or quote, or for "" to the end."""
@@ -469,8 +469,19 @@ class _Reader:
             yield self.until("}", rest, quoted)
             refuse("".join(rest.pieces), AS_NAME)
         else:
-            first = len(word.pieces)
-            # In a pattern, quotes work as they do outside double quotes.
-            yield self.until("}", word, quoted and operator[-1] in "-=+")
-            if operator[-1] == "=":
-                self.rules.assign(name, "".join(word.pieces[first:]))
+            yield self.operand(name, operator[-1], word, quoted)
+
+    def operand(self, name: str, operator: str, word: Word, quoted: bool) -> _Step:
+        """What follows the operator in `${name:-…}`, `${name#…}` and their like."""
+        inside = Word(self.at)
+        # In a pattern, quotes work as they do outside double quotes.
+        yield self.until("}", inside, quoted and operator in "-=+")
+        holes = "".join(hole[0] for hole in HOLE.finditer("".join(inside.pieces)))
+        word.pieces.append(holes)
+        if operator == "=":
+            self.rules.assign(name, holes)
+        if not quoted and operator in "-+":
+            word.unquoted += inside.unquoted
+            word.always_split += inside.always_split
+        elif not quoted and operator in "=/":
+            word.always_split.append(holes)

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 # How a hole is written while a command is read. No command can hold a NUL of its own.
 HOLE = re.compile(r"\0(\d+)_")
-# Stands in a word's text for the parentheses of `name=(…)`.
+# Ends the text of a word that is `name=(…)`.
 ARRAY = "\0("
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -30,6 +30,7 @@ _DECLARERS = frozenset({"declare", "export", "local", "readonly", "typeset"})
 _CODE_VARIABLES = frozenset({"BASH_ENV", "PROMPT_COMMAND", "PS4"})
 _INTEGER_VARIABLES = frozenset({"BASHPID", "HISTCMD", "OPTIND", "RANDOM", "SECONDS", "SRANDOM"})
 _COMPARISONS = frozenset({"-eq", "-ne", "-lt", "-le", "-gt", "-ge"})
+_COULD_BE_DASH_V = re.compile(r"-?v?|-?\$.*", re.S)
 # Options that take an argument, for the builtins that fill variables.
 _READERS = {"read": "adinNptu", "mapfile": "CcdnOsu", "readarray": "CcdnOsu"}
 
@@ -50,6 +51,7 @@ class Word:
         self.pieces: list[str] = []
         self.text = ""  # Without its quotes. Any expansion is `$`, then the holes it can yield.
         self.unquoted: list[tuple[int, int]] = []  # The spans of holes that bash would split.
+        self.always_split: list[str] = []  # Holes that quotes of their own can't keep whole.
         self.keep_whole = False
         self.ends_options = False
 
@@ -127,6 +129,7 @@ class Rules:
 
     def command(self, words: list[Word]) -> None:
         """A simple command, without its leading assignments and its redirections."""
+        first = words[0].pieces[0] if words else ""
         if not (words := _unwrapped(words)):
             return
         program, arguments = words[0].text, words[1:]
@@ -147,10 +150,10 @@ class Rules:
         elif program in ("printf", "wait"):
             self._options(program, arguments)
         elif program in _DECLARERS:
-            self._declare(program, arguments)
+            self._declare(program, arguments, is_plain=first == program)
         elif program in _READERS:
             self._read(program, arguments)
-        elif program == "for" and arguments:
+        elif program in ("for", "select") and arguments:
             self.assign(arguments[0].text, "".join(word.text for word in arguments[1:]))
         elif program != "echo":
             for options, operand in _inner_shells(words):
@@ -172,7 +175,7 @@ class Rules:
         for left, right in pairwise(word.text for word in arguments):
             if left == "-v":
                 self._name(right)
-            elif "\0" in left and HOLE.sub("", left) in ("", "-", "v", "-v"):
+            elif "\0" in left and _COULD_BE_DASH_V.fullmatch(HOLE.sub("", left)):
                 refuse(
                     right,
                     "`test` could take the reference before this one as `-v`, and this one as a "
@@ -195,7 +198,7 @@ class Rules:
             self._name(name)
             refuse(word.text.partition(naming)[0], _AS_OPTION.format(f"`{program}`"))
 
-    def _declare(self, program: str, arguments: list[Word]) -> None:
+    def _declare(self, program: str, arguments: list[Word], is_plain: bool) -> None:
         attributes: set[str] = set()
         for word in arguments:
             if word.text.startswith("-"):
@@ -210,7 +213,8 @@ class Rules:
             self.assignment(word.text)
             self._declared.append((name, value))
             # After `command`, or with its name in quotes, an assignment is split like any word.
-            word.keep_whole = True
+            is_unquoted = word.pieces[0] == name and word.pieces[1].startswith(("=", "+="))
+            word.keep_whole = not (is_plain and is_unquoted)
 
     def _read(self, program: str, arguments: list[Word]) -> None:
         words = iter(arguments)
