@@ -1,1 +1,1 @@
-"""The widget, the drawing and the saved snapshot, all built from events."""
+"""The live dashboard, the drawing, and what a saved notebook keeps of them."""

@@ -1,0 +1,169 @@
+"""A run as a dashboard needs it: its state, with bounded output and indexes kept up to date."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from dage_nb.dashboard.drawing import group_of
+from dage_nb.dashboard.text import head
+from dage_nb.dashboard.transcript import Transcript
+from dage_nb.engine import events as ev
+from dage_nb.engine.state import RunState
+
+# Nodes past these are counted and not drawn, but for some that fail or wait.
+MOST_DRAWN, MOST_DRAWN_IN_GROUP, MOST_DRAWN_LATE = 5000, 200, 200
+# Once ended nodes hold this many characters, later ones keep only their last lines.
+_OUTPUT_BUDGET = 12_000_000
+_FULL_TEXT, _BRIEF_TEXT = 20_000, 600
+
+Group = str | None  # a map or sub-flow by name, or None for the flow itself
+
+
+class Board:
+    def __init__(self, events: Iterable[ev.AnyEvent] = ()) -> None:
+        self.state = RunState()
+        self.infos: dict[str, ev.NodeInfo] = {}
+        self.groups: dict[str, Group] = {}
+        self.counts: defaultdict[Group, Counter[ev.NodeStatus]] = defaultdict(Counter)
+        self.drawn: defaultdict[Group, dict[str, ev.NodeInfo]] = defaultdict(dict)
+        self.transcripts: defaultdict[str, Transcript] = defaultdict(Transcript)
+        self.resolved: dict[str, str] = {}
+        self.forecasts: dict[str, ev.ReuseForecast] = {}
+        self.blocked: defaultdict[str, list[str]] = defaultdict(list)
+        self.repairs: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        # Dicts serve as ordered sets.
+        self.having: dict[ev.NodeStatus, dict[str, None]] = {
+            "running": {},
+            "waiting": {},
+            "failed": {},
+        }
+        self.reused = 0
+        self.latest = 0.0
+        # What changed since a reader last emptied these.
+        self.touched: set[str] = set()
+        self.reshaped: set[Group] = set()
+        self._brief: set[str] = set()
+        self._drawn_count = self._drawn_late = self._output_size = 0
+        for event in events:
+            self.apply(event)
+
+    def is_drawn(self, name: str) -> bool:
+        return name in self.groups and name in self.drawn[self.groups[name]]
+
+    def text_limit(self, name: str) -> int:
+        return _BRIEF_TEXT if name in self._brief else _FULL_TEXT
+
+    def apply(self, event: ev.AnyEvent) -> None:
+        self.latest = event.time
+        if isinstance(event, ev.NodesAdded):
+            for info in event.nodes:
+                self._add(info)
+        elif isinstance(event, ev.NodesRemoved):
+            for removed in event.nodes:
+                self._remove(removed)
+        name = getattr(event, "node", None)
+        if name not in self.infos:
+            if name is None or isinstance(event, ev.Warned):
+                self.state.apply(event)
+            return
+        node = self.state.nodes[name]
+        before = node.status
+        self.state.apply(event)
+        self.touched.add(name)
+        if node.status != before:
+            self._tally(name, before, -1)
+            self._tally(name, node.status, +1)
+        self._record(name, event)
+
+    def _record(self, name: str, event: ev.AnyEvent) -> None:
+        match event:
+            case ev.NodeOutput():
+                if event.dropped:
+                    gap = f"{event.dropped:,} characters came too fast to show"
+                    self.transcripts[name].add("note", gap)
+                self.transcripts[name].add(event.stream, event.text)
+            case ev.NodeEnded():
+                self._settle(event)
+            case ev.NodeStarted() if (attempt := self.state.nodes[name].attempts) > 1:
+                self.transcripts[name].add("attempt", f"Attempt {attempt}")
+            case ev.NodeResolved():
+                self.resolved[name] = head(event.text, _FULL_TEXT)
+            case ev.ToolCalled():
+                self.transcripts[name].add("tool", head(event.detail, 1000), head(event.tool, 80))
+            case ev.NodeDisplayed():
+                self.transcripts[name].display(event.data)
+            case ev.AttemptFailed():
+                if not self.transcripts[name].last_attempt() and event.output:
+                    self.transcripts[name].add("stdout", event.output)
+                self.transcripts[name].add("note", head(event.reason, 500), "failed")
+            case ev.NodeAnswered():
+                verb = {"approve": "Approved", "reject": "Rejected", "edit": "Edited"}
+                self.transcripts[name].add("note", verb[event.decision])
+            case ev.Committed():
+                self.transcripts[name].add("note", f"Committed {event.commit[:8]} {event.subject}")
+            case ev.ReuseForecast():
+                self.forecasts[name] = event
+
+    def _add(self, info: ev.NodeInfo) -> None:
+        name = info.name
+        self._remove(name)
+        self.infos[name] = info
+        group = self.groups[name] = group_of(info, self.infos)
+        self._tally(name, "pending", +1)
+        if info.origin == "repair" and info.parent:
+            self.repairs[info.parent][name] = None
+        if (
+            self._drawn_count < MOST_DRAWN
+            and (group is None or len(self.drawn[group]) < MOST_DRAWN_IN_GROUP)
+            and (info.parent not in self.infos or self.is_drawn(info.parent))
+        ):
+            self._draw(name)
+
+    def _remove(self, name: str) -> None:
+        if name not in self.state.nodes:
+            return
+        self._tally(name, self.state.nodes[name].status, -1)
+        group = self.groups.pop(name)
+        self._drawn_count -= self.drawn[group].pop(name, None) is not None
+        self.repairs.get(self.infos.pop(name).parent or "", {}).pop(name, None)
+        self.reshaped.add(group)
+        self.touched.add(name)
+
+    def _draw(self, name: Group) -> None:
+        while name is not None and not self.is_drawn(name):
+            group = self.groups[name]
+            self.drawn[group][name] = self.infos[name]
+            self._drawn_count += 1
+            self.reshaped.add(group)
+            self.touched.add(name)
+            name = group
+
+    def _tally(self, name: str, status: ev.NodeStatus, change: int) -> None:
+        group = self.groups[name]
+        self.counts[group][status] += change
+        if group is not None:
+            self.touched.add(group)
+        if status not in self.having:
+            return
+        if change < 0:
+            del self.having[status][name]
+            return
+        self.having[status][name] = None
+        if status != "running" and not self.is_drawn(name) and self._drawn_late < MOST_DRAWN_LATE:
+            self._drawn_late += 1
+            self._draw(name)
+
+    def _settle(self, end: ev.NodeEnded) -> None:
+        name = end.node
+        self.reused += end.reused and self.groups[name] is None
+        if end.blocked_by:
+            self.blocked[end.blocked_by].append(name)
+        if not self.is_drawn(name):
+            self.transcripts.pop(name, None)
+            self.resolved.pop(name, None)
+            return
+        transcript = self.transcripts[name]
+        # Failures get as much room again, since they are what people come to read.
+        if self._output_size > _OUTPUT_BUDGET * (2 if end.status == "failed" else 1):
+            self._brief.add(name)
+            transcript.trim(_BRIEF_TEXT, displays=0)
+        self._output_size += transcript.size + min(len(end.output), _FULL_TEXT)

@@ -1,0 +1,59 @@
+"""What appears under a %%dage cell: where its node sits in the graph."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from dage_nb.dashboard.drawing import image_tag, standalone_svg
+from dage_nb.dashboard.look import COLOURS
+from dage_nb.dashboard.text import dotted, head, listed
+from dage_nb.engine.events import NodeInfo, NodeStatus
+
+_MOST_ON_A_SIDE = 3
+# Statuses lend their looks: "running" to the cell's own node, "skipped" to what isn't drawn.
+_STYLE = (
+    ".dage-icon{display:none}text{transform:translateX(-14px)}"
+    f"[data-status=running] .dage-box{{stroke:{COLOURS['running']};stroke-width:2}}"
+)
+
+
+def cell_preview(name: str, around: Sequence[NodeInfo], missing: Sequence[str]) -> dict[str, str]:
+    """A MIME bundle of the node between its direct dependencies and dependants."""
+    own = next(node for node in around if node.name == name)
+    wanted = {*own.deps, *own.soft_deps}
+    before = [NodeInfo(absent, "not defined yet") for absent in missing]
+    before += (node for node in around if node.name in wanted)
+    after = [
+        node
+        for node in around
+        if node.name not in wanted and (name in node.deps or name in node.soft_deps)
+    ]
+    description = dotted(
+        f"{head(name, 80)} ({own.type}{'' if own.role == 'produce' else ' ' + own.role})",
+        _naming("after", [node.name for node in before]),
+        _naming("before", [node.name for node in after]),
+        _naming("not defined yet:", missing),
+    )
+
+    left, right = _capped(before, "earlier"), _capped(after, "later")
+    hard = tuple(node.name for node in left if node.name not in own.soft_deps)
+    drawn = [replace(node, deps=(), soft_deps=()) for node in left]
+    drawn.append(replace(own, deps=hard))
+    for node in right:
+        soft = name in node.soft_deps
+        drawn.append(replace(node, deps=() if soft else (name,), soft_deps=(name,)))
+    defined = {node.name for node in around}
+    looks: dict[str, NodeStatus] = {n.name: "skipped" for n in drawn if n.name not in defined}
+    svg = standalone_svg(drawn, {**looks, name: "running"}, style=_STYLE)
+    return {"text/html": image_tag(svg, description), "text/plain": description}
+
+
+def _capped(side: list[NodeInfo], when: str) -> list[NodeInfo]:
+    if len(side) <= _MOST_ON_A_SIDE:
+        return side
+    kept = side[: _MOST_ON_A_SIDE - 1]
+    return [*kept, NodeInfo(f"{len(side) - len(kept):,} more {when}", "not drawn")]
+
+
+def _naming(relation: str, names: Sequence[str]) -> str:
+    return f"{relation} {listed(names, 5)}" if names else ""

@@ -1,0 +1,172 @@
+"""The graph as SVG: bare for the live view to style, or complete to stand alone."""
+
+import base64
+import unicodedata
+from collections.abc import Mapping, Sequence
+from html import escape
+
+from dage_nb.dashboard.layout import BOX_HEIGHT, Edge, lay_out, layered
+from dage_nb.dashboard.look import COLOURS, ICONS, outline
+from dage_nb.dashboard.text import dotted, head, markup
+from dage_nb.engine.events import NodeInfo, NodeStatus
+
+_TEXT_LEFT, _TEXT_RIGHT = 32, 14
+_NARROWEST, _WIDEST_LABEL = 128, 170
+
+# An image can't see the page's theme. Its boxes are opaque, so it reads on any background.
+_STANDALONE_STYLE = (
+    "svg{--paper:#fff;--ink:#1f2328;--soft:#656d76;"
+    "font:500 13px system-ui,-apple-system,'Segoe UI',Helvetica,Arial,sans-serif}"
+    "@media(prefers-color-scheme:dark){svg{--paper:#1b1d21;--ink:#e6e8eb;--soft:#9ba3ad}}"
+    "path{fill:none;stroke:#8b929c;stroke-linecap:round;stroke-linejoin:round}"
+    ".dage-box,.dage-stack{fill:#fff;fill:var(--paper)}"
+    ".dage-icon{stroke-width:1.8}text{fill:#1f2328;fill:var(--ink)}"
+    ".dage-caption{font-size:11px;font-weight:400;fill:var(--soft)}"
+    ".dage-soft,.dage-aside,[data-status=skipped] .dage-box{stroke-dasharray:3 3}"
+    "[data-status=skipped] text{fill:var(--soft)}[data-status=failed] .dage-box{stroke-width:2}"
+    + "".join(f"[data-status={status}] path{{stroke:{c}}}" for status, c in COLOURS.items())
+)
+
+
+def draw_svg(nodes: Sequence[NodeInfo], statuses: Mapping[str, NodeStatus] = {}) -> str:
+    """A standalone picture. The children of maps and sub-flows are folded into their parent."""
+    known = {node.name: node for node in nodes}
+    return standalone_svg([node for node in nodes if group_of(node, known) is None], statuses)
+
+
+def graphviz_problem() -> str | None:
+    try:
+        layered((100, 100), (Edge(0, 1, "dep"),))
+    except (ImportError, OSError, ValueError) as error:
+        return (
+            f"Graphviz can't lay out a graph ({error}). Run: pip install graphviz 'pygraphviz>=2'"
+        )
+    return None
+
+
+def group_of(node: NodeInfo, known: Mapping[str, NodeInfo]) -> str | None:
+    """The node that this one folds into. A repair doesn't fold: it stands beside its gate."""
+    while node.parent is not None and node.parent in known:
+        parent = known[node.parent]
+        if node.origin != "repair" and is_group(parent):
+            return parent.name
+        node = parent
+    return None
+
+
+def is_group(node: NodeInfo) -> bool:
+    return node.expands in ("map", "branches", "flow") or node.type == "flow"
+
+
+def kind_of(node: NodeInfo) -> str:
+    """One word for what a node is."""
+    return {"replan": "replanned"}.get(node.origin, node.origin) or node.expands or node.type
+
+
+def standalone_svg(
+    nodes: Sequence[NodeInfo],
+    statuses: Mapping[str, NodeStatus],
+    captions: Mapping[str, str] = {},
+    style: str = "",
+) -> str:
+    return bare_svg(nodes, statuses, captions, f"<style>{_STANDALONE_STYLE}{style}</style>")
+
+
+def bare_svg(
+    nodes: Sequence[NodeInfo],
+    statuses: Mapping[str, NodeStatus] = {},
+    captions: Mapping[str, str] = {},
+    preamble: str = "",
+) -> str:
+    labels = [_label(node) for node in nodes]
+    widths = tuple(
+        max(_NARROWEST, 2 * round((_TEXT_LEFT + _text_width(label) + _TEXT_RIGHT) / 2))
+        for label in labels
+    )
+    edges = _edges(nodes)
+    layout = lay_out(widths, edges)
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{layout.width}" height="{layout.height}"'
+        f' viewBox="0 0 {layout.width} {layout.height}">{preamble}'
+        f'<g stroke-opacity="{0.3 if layout.packed else 0.8}">'
+    ]
+    parts += (
+        f'<path class="dage-edge dage-{edge.kind}" data-ends="{edge.tail} {edge.head}" d="{path}"/>'
+        for edge, path in zip(edges, layout.paths, strict=True)
+    )
+    parts.append("</g>")
+    for node, label, width, (x, y) in zip(nodes, labels, widths, layout.corners, strict=True):
+        status = statuses.get(node.name, "pending")
+        shape = outline(node.role, width, BOX_HEIGHT)
+        stack = f'<path class="dage-stack" transform="translate(4 4)" d="{shape}"/>'
+        caption = captions.get(node.name) or dotted(kind_of(node), "gate" * (node.role == "gate"))
+        parts.append(
+            f'<g data-node="{markup(node.name)}" data-status="{status}"'
+            f' transform="translate({x} {y})"><title>{markup(head(node.name, 200))}</title>'
+            f'{stack if is_group(node) else ""}<path class="dage-box" d="{shape}"/>'
+            f'<path class="dage-icon" transform="translate(19 20)" d="{ICONS[status]}"/>'
+            f'<text x="{_TEXT_LEFT}" y="18">{markup(label)}</text>'
+            f'<text class="dage-caption" x="{_TEXT_LEFT}" y="32">{markup(caption)}</text></g>'
+        )
+    return "".join(parts) + "</svg>"
+
+
+def mosaic_svg(statuses: Sequence[NodeStatus]) -> str:
+    """A square for each node, for graphs too large to save with their names."""
+    across, step = 100, 8
+    squares: dict[NodeStatus, list[str]] = {}
+    for place, status in enumerate(statuses):
+        row, column = divmod(place, across)
+        squares.setdefault(status, []).append(f"M{column * step} {row * step + 3}h6")
+    width, height = across * step, -(-len(statuses) // across) * step
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}"'
+        f' viewBox="0 0 {width} {height}" stroke-width="6">'
+        + "".join(f'<path stroke="{COLOURS[s]}" d="{"".join(d)}"/>' for s, d in squares.items())
+        + "</svg>"
+    )
+
+
+def image_tag(svg: str, description: str) -> str:
+    """Jupyter strips inline SVG from an untrusted notebook, and keeps an image."""
+    data = base64.b64encode(svg.encode()).decode()
+    return (
+        f'<img alt="{escape(description)}" style="max-width:100%;margin:0"'
+        f' src="data:image/svg+xml;base64,{data}">'
+    )
+
+
+def _edges(nodes: Sequence[NodeInfo]) -> tuple[Edge, ...]:
+    places = {node.name: place for place, node in enumerate(nodes)}
+    edges: dict[tuple[int, int], Edge] = {}
+    for place, node in enumerate(nodes):
+        found = [Edge(places[name], place, "soft") for name in node.soft_deps if name in places]
+        found += (Edge(places[name], place, "dep") for name in node.deps if name in places)
+        if node.parent in places:
+            found = [Edge(places[node.parent], place, "aside")]
+        edges.update((edge[:2], edge) for edge in found if edge.tail != place)
+    return tuple(edges.values())
+
+
+def _label(node: NodeInfo) -> str:
+    """A long name loses its middle, since names in one flow tend to differ at the end."""
+    label = node.name.removeprefix(f"{node.parent}/") if node.parent else node.name
+    if len(label) < 60 and _text_width(label) <= _WIDEST_LABEL:
+        return label
+    keep = min(len(label) // 2, 14)
+    while _text_width(short := f"{label[:keep]}…{label[-keep:]}") > _WIDEST_LABEL:
+        keep -= 1
+    return short
+
+
+def _text_width(text: str) -> float:
+    """An estimate in pixels. The reader's fonts are unknown, so it errs on the wide side."""
+    return sum(map(_letter_width, text))
+
+
+def _letter_width(letter: str) -> float:
+    if letter in "mwMW@%…" or unicodedata.east_asian_width(letter) in "WF":
+        return 13
+    if letter in "fijlrtI.,:;'|![]() /-":
+        return 5
+    return 9.5 if letter.isupper() else 8

@@ -1,0 +1,186 @@
+"""Where boxes and edges go. Boxes are only numbers here, so no name ever reaches DOT source."""
+
+import math
+import subprocess
+import sys
+import threading
+from collections import Counter
+from functools import lru_cache
+from itertools import groupby
+from typing import Literal, NamedTuple
+
+BOX_HEIGHT = 40
+MARGIN = 10
+_ACROSS_GAP, _DOWN_GAP = 36, 14
+_POINTS = 72  # to the inch, Graphviz's unit
+
+# Past these, a layered drawing is a thin strip that nobody can read, and slow to make.
+_MOST_BOXES, _MOST_EDGES, _MOST_IN_LINE = 400, 1200, 30
+# pygraphviz holds the GIL and so would stall the runner. A layout that may take more than a few
+# milliseconds goes to a child process.
+_MOST_IN_PROCESS = 100
+_CHILD = (
+    "import sys, pygraphviz;"
+    "sys.stdout.buffer.write(pygraphviz.AGraph(string=sys.stdin.read()).draw(None, 'plain', 'dot'))"
+)
+_CHILD_SECONDS = 5
+_graphviz_lock = threading.Lock()  # Graphviz keeps global state
+
+
+class Edge(NamedTuple):
+    tail: int
+    head: int
+    kind: Literal["dep", "soft", "aside"]  # an aside is a repair, drawn next to its gate
+
+
+class Layout(NamedTuple):
+    width: int
+    height: int
+    corners: list[tuple[int, int]]  # the top left of each box
+    paths: list[str]  # SVG path data for each edge
+    packed: bool = False
+
+
+@lru_cache(maxsize=64)
+def lay_out(widths: tuple[int, ...], edges: tuple[Edge, ...]) -> Layout:
+    depths = _depths(len(widths), edges)
+    layers = Counter(depths)
+    if (
+        edges
+        and len(widths) <= _MOST_BOXES
+        and len(edges) <= _MOST_EDGES
+        and max(len(layers), *layers.values()) <= _MOST_IN_LINE
+    ):
+        try:
+            return layered(widths, edges)
+        except (ImportError, subprocess.SubprocessError):
+            pass  # A plainer picture beats none. `dage doctor` reports a broken Graphviz.
+    return _packed(widths, edges, depths)
+
+
+def layered(widths: tuple[int, ...], edges: tuple[Edge, ...]) -> Layout:
+    """Graphviz's layout, left to right."""
+    plain = _run_dot(_dot_source(widths, edges), small=len(widths) + len(edges) <= _MOST_IN_PROCESS)
+    rows = [line.split() for line in plain.replace("\\\n", "").splitlines()]
+    width, height = (float(inches) * _POINTS for inches in rows[0][2:4])
+
+    def point(x: str, y: str) -> tuple[int, int]:
+        return round(float(x) * _POINTS + MARGIN), round(height - float(y) * _POINTS + MARGIN)
+
+    centres = {int(row[1]): point(*row[2:4]) for row in rows if row[0] == "node"}
+    corners = [
+        (centres[box][0] - size // 2, centres[box][1] - BOX_HEIGHT // 2)
+        for box, size in enumerate(widths)
+    ]
+    # Every third point of a spline lies on it. Those between its ends steer around other boxes.
+    bends = {
+        (int(row[1]), int(row[2])): [
+            point(*row[4 + 2 * i : 6 + 2 * i]) for i in range(3, int(row[3]) - 1, 3)
+        ]
+        for row in rows
+        if row[0] == "edge"
+    }
+    paths = [_path(edge, corners, widths, bends.get(edge[:2], [])) for edge in edges]
+    return Layout(round(width) + 2 * MARGIN, round(height) + 2 * MARGIN, corners, paths)
+
+
+def _dot_source(widths: tuple[int, ...], edges: tuple[Edge, ...]) -> str:
+    import graphviz
+
+    def inches(points: int) -> str:
+        return f"{points / _POINTS:.4f}"
+
+    graph = graphviz.Digraph(
+        graph_attr={"rankdir": "LR", "ranksep": inches(_ACROSS_GAP), "nodesep": inches(_DOWN_GAP)},
+        node_attr={"shape": "box", "label": "", "fixedsize": "true", "height": inches(BOX_HEIGHT)},
+        edge_attr={"dir": "none"},
+    )
+    for box, width in enumerate(widths):
+        graph.node(str(box), width=inches(width))
+    for tail, head, kind in edges:
+        graph.edge(str(tail), str(head), weight="1" if kind == "dep" else "0")
+        if kind == "aside":
+            with graph.subgraph(graph_attr={"rank": "same"}) as pair:
+                pair.node(str(tail))
+                pair.node(str(head))
+    return str(graph.source)
+
+
+def _run_dot(source: str, small: bool) -> str:
+    if not small:
+        return subprocess.run(
+            [sys.executable, "-P", "-c", _CHILD],
+            input=source,
+            capture_output=True,
+            text=True,
+            check=True,
+            timeout=_CHILD_SECONDS,
+            start_new_session=True,  # out of reach of the kernel's Interrupt
+        ).stdout
+    import pygraphviz
+
+    with _graphviz_lock, pygraphviz.AGraph(string=source) as graph:
+        return str(graph.draw(format="plain", prog="dot").decode())
+
+
+def _depths(count: int, edges: tuple[Edge, ...]) -> list[int]:
+    heads: list[list[int]] = [[] for _ in range(count)]
+    waiting, depths = [0] * count, [0] * count
+    for tail, head, kind in edges:
+        if kind != "soft":
+            heads[tail].append(head)
+            waiting[head] += 1
+    ready = [box for box in range(count) if not waiting[box]]
+    for tail in ready:
+        for head in heads[tail]:
+            depths[head] = max(depths[head], depths[tail] + 1)
+            waiting[head] -= 1
+            if not waiting[head]:
+                ready.append(head)
+    return depths
+
+
+def _packed(widths: tuple[int, ...], edges: tuple[Edge, ...], depths: list[int]) -> Layout:
+    """Layers cut into columns, and columns wrapped like words, to fill a landscape page."""
+    down = math.ceil(math.sqrt(len(widths))) if len(widths) > 5 else 1
+    across = max(5, math.ceil(1.2 * down))
+    columns: list[list[int]] = []
+    in_order = sorted(range(len(widths)), key=depths.__getitem__)
+    for _, boxes in groupby(in_order, key=depths.__getitem__):
+        layer = list(boxes)
+        columns += (layer[start : start + down] for start in range(0, len(layer), down))
+
+    corners = [(0, 0)] * len(widths)
+    top = right = MARGIN
+    gap = _ACROSS_GAP if edges else _DOWN_GAP
+    for start in range(0, len(columns), across):
+        band, left = columns[start : start + across], MARGIN
+        for column in band:
+            for row, box in enumerate(column):
+                corners[box] = (left, top + row * (BOX_HEIGHT + _DOWN_GAP))
+            left += max(widths[box] for box in column) + gap
+        right = max(right, left - gap)
+        top += max(map(len, band)) * (BOX_HEIGHT + _DOWN_GAP)
+    paths = [_path(edge, corners, widths, []) for edge in edges]
+    return Layout(right + MARGIN, max(top - _DOWN_GAP, 0) + MARGIN, corners, paths, packed=True)
+
+
+def _path(
+    edge: Edge,
+    corners: list[tuple[int, int]],
+    widths: tuple[int, ...],
+    bends: list[tuple[int, int]],
+) -> str:
+    """Leaves the tail's right side and meets the head's left, level at both ends."""
+    (x, y), (head_x, head_y) = corners[edge.tail], corners[edge.head]
+    x += widths[edge.tail]
+    if edge.kind == "aside" and head_x < x:
+        upper, lower = sorted((y, head_y))
+        return f"M{x - widths[edge.tail] // 2} {upper + BOX_HEIGHT}V{lower}"
+    y, end = y + BOX_HEIGHT // 2, (head_x - 1, head_y + BOX_HEIGHT // 2)
+    path = f"M{x} {y}"
+    for next_x, next_y in [*(bend for bend in bends if x < bend[0] < end[0]), end]:
+        pull = (next_x - x) * 3 // 5 if next_x > x else _ACROSS_GAP
+        path += f"C{x + pull} {y} {next_x - pull} {next_y} {next_x} {next_y}"
+        x, y = next_x, next_y
+    return path + "m-4-3.5l4 3.5l-4 3.5"

@@ -1,0 +1,157 @@
+"""What a notebook keeps of a run. It has to survive Jupyter's sanitiser, which allows an image
+and a few inline styles, and no script, style sheet or theme variable."""
+
+from collections.abc import Iterator
+
+from dage_nb.dashboard.board import Board
+from dage_nb.dashboard.drawing import image_tag, kind_of, mosaic_svg, standalone_svg
+from dage_nb.dashboard.look import COLOURS, GLYPHS
+from dage_nb.dashboard.summary import Failure, Summary, caption, facts, summarise
+from dage_nb.dashboard.text import as_on_screen, counted, dotted, duration, head, listed, markup
+from dage_nb.engine.state import NodeState
+
+_MOST_BOXES, _MOST_ROWS = 200, 50
+_MOST_DIFFS, _DIFF_LINES, _DIFF_SIZE = 8, 120, 5000
+_SHADE = "rgba(128,128,128,0.1)"
+_DIFF_SHADES = {"+": "rgba(46,158,91,0.18)", "-": "rgba(229,72,77,0.18)"}
+_SOFT = "color:#7d858f"
+_BY_URGENCY = ("failed", "waiting", "running", "cancelled", "success", "skipped", "pending")
+
+
+def saved_form(board: Board, marker: str) -> dict[str, str]:
+    """A MIME bundle. While the kernel lives, the live view finds `marker` and takes its place."""
+    run = summarise(board)
+    body = "".join(_sections(board, run))
+    html = (
+        f'<div class="dage-saved {marker} tex2jax_ignore mathjax_ignore">'
+        f'<div style="font-size:13px;line-height:1.5">{body}</div></div>'
+    )
+    return {"text/html": html, "text/plain": "\n".join(_plain_lines(run))}
+
+
+def _figures(run: Summary) -> str:
+    took = duration(run.ended - run.started) if run.started and run.ended else ""
+    return dotted(run.subtitle, run.progress, took, run.spend)
+
+
+def _sections(board: Board, run: Summary) -> Iterator[str]:
+    colour = next(colour for status, colour in COLOURS.items() if status == run.look)
+    yield f'<div><b style="color:{colour}">{run.title}</b> {markup(_figures(run))}'
+    yield f' <span style="{_SOFT}">{markup(dotted(run.description, run.id or ""))}</span></div>'
+    if run.status == "running":
+        yield _box("Saved while the run was going. <code>%dage status</code> tells how it ended.")
+    if run.banner:
+        yield _box(markup(run.banner), COLOURS["running"])
+    for warning in run.warnings:
+        yield _box(markup(warning), COLOURS["waiting"])
+    yield f'<div style="margin:8px 0">{_picture(board, run)}</div>'
+    for failure in run.failures:
+        yield _box("".join(_card(failure)), COLOURS["failed"])
+    if run.other_failures:
+        yield _box(f"Also failed: {markup(run.other_failures)}", COLOURS["failed"])
+    if run.resume:
+        yield f'<div style="margin:8px 0">To go on: <code>{markup(run.resume)}</code></div>'
+    nodes = [board.state.nodes[name] for group in board.drawn.values() for name in group]
+    if nodes:
+        yield _details(counted(len(board.infos), "node"), _table(board, nodes), bool(run.stale))
+    yield from _diffs(nodes)
+
+
+def _picture(board: Board, run: Summary) -> str:
+    nodes = [board.state.nodes[name] for name in board.drawn[None]]
+    if len(nodes) > _MOST_BOXES:
+        svg = mosaic_svg([node.status for node in nodes])
+    else:
+        svg = standalone_svg(
+            [node.info for node in nodes],
+            {node.info.name: node.status for node in nodes},
+            {node.info.name: caption(board, node) for node in nodes},
+        )
+    return image_tag(svg, "The graph: " + ", ".join(f"{n} {s}" for s, n in run.counts.items()))
+
+
+def _card(failure: Failure) -> Iterator[str]:
+    yield f"<div><b>{failure.title}: {markup(head(failure.node, 200))}</b> "
+    yield f'<span style="{_SOFT}">{markup(failure.facts)}</span></div>'
+    yield f"<div>{markup(failure.reason)}</div>"
+    for text in filter(None, (failure.command, failure.output)):
+        yield _block(markup(as_on_screen(text)))
+    for repair in failure.repairs:
+        tried = dotted(repair.files, as_on_screen(repair.said)) or repair.status
+        yield f"<div><b>Repair</b> {markup(tried)}</div>"
+    if failure.blocked:
+        yield f"<div><b>Blocked</b> {markup(_blocked(failure))}</div>"
+
+
+def _blocked(failure: Failure) -> str:
+    return listed(failure.blocked, len(failure.blocked), failure.blocked_count)
+
+
+def _table(board: Board, nodes: list[NodeState]) -> str:
+    if len(nodes) > _MOST_ROWS:
+        nodes = sorted(nodes, key=lambda node: _BY_URGENCY.index(node.status))[:_MOST_ROWS]
+    rows = []
+    for node in nodes:
+        name, end = node.info.name, node.end
+        forecast = None if board.state.start else board.forecasts.get(name)
+        if end:
+            mark = "reused" if end.reused else "replayed" if end.replayed else ""
+            note = dotted(mark, end.reason or as_on_screen(end.output[:200]))
+        else:
+            note = ("reusable" if forecast.reusable else forecast.cause) if forecast else ""
+        status = f'<span style="color:{COLOURS[node.status]}">{GLYPHS[node.status]}</span>'
+        texts = (head(name, 80), kind_of(node.info), facts(node), head(note, 120))
+        cells = (f"{status} {node.status}", *map(markup, texts))
+        rows.append("".join(f'<td style="text-align:left">{cell}</td>' for cell in cells))
+    table = "".join(f"<tr>{row}</tr>" for row in rows)
+    rest = len(board.infos) - len(nodes)
+    more = f'<div style="{_SOFT}">and {rest:,} more</div>' if rest else ""
+    return f'<table style="margin:4px 0">{table}</table>{more}'
+
+
+def _diffs(nodes: list[NodeState]) -> Iterator[str]:
+    changes = [node.change for node in nodes if node.change and node.change.files]
+    for change in changes[:_MOST_DIFFS]:
+        lines = as_on_screen(change.diff[:_DIFF_SIZE]).splitlines()
+        shown = "\n".join(map(_diff_line, lines[:_DIFF_LINES]))
+        if len(lines) > _DIFF_LINES or len(change.diff) > _DIFF_SIZE:
+            shown += "\n… the rest is in the stored run"
+        title = f"{head(change.node, 80)} changed {listed(change.files, 4)}"
+        yield _details(markup(title), _block(shown))
+    if others := [change.node for change in changes[_MOST_DIFFS:]]:
+        yield f'<div style="{_SOFT}">Files were also changed by {markup(listed(others, 8))}</div>'
+
+
+def _diff_line(line: str) -> str:
+    shade = None if line.startswith(("+++ ", "--- ")) else _DIFF_SHADES.get(line[:1])
+    return (
+        f'<span style="background-color:{shade}">{markup(line)}</span>' if shade else markup(line)
+    )
+
+
+def _box(inner: str, colour: str = COLOURS["pending"]) -> str:
+    return (
+        f'<div style="margin:8px 0;padding:2px 10px;border-left:3px solid {colour}">{inner}</div>'
+    )
+
+
+def _block(inner: str) -> str:
+    style = f"margin:6px 0;padding:6px 8px;font-size:12px;background-color:{_SHADE}"
+    return f'<pre style="{style};white-space:pre-wrap">{inner}</pre>'
+
+
+def _details(title: str, inner: str, unfolded: bool = False) -> str:
+    return f"<details{' open' * unfolded}><summary>{title}</summary>{inner}</details>"
+
+
+def _plain_lines(run: Summary) -> Iterator[str]:
+    yield f"{run.title}: {_figures(run)}"
+    yield from filter(None, (run.banner, *(f"Warning: {text}" for text in run.warnings)))
+    yield from (f"{name} will run: {cause}" for name, cause in run.stale)
+    for failure in run.failures:
+        yield f"{failure.title}: {dotted(head(failure.node, 200), failure.reason)}"
+        yield as_on_screen(failure.output)
+        if failure.blocked:
+            yield f"Blocked: {_blocked(failure)}"
+    if run.resume:
+        yield f"To go on: {run.resume}"

@@ -1,0 +1,241 @@
+"""What a glance should tell: how the run stands, what failed and why, and what to do next."""
+
+from itertools import islice
+
+from msgspec import Struct
+
+from dage_nb.dashboard.board import Board
+from dage_nb.dashboard.drawing import kind_of
+from dage_nb.dashboard.look import COLOURS
+from dage_nb.dashboard.text import counted, dollars, dotted, duration, head, listed, tail
+from dage_nb.engine.events import NodeStatus
+from dage_nb.engine.state import NodeState
+
+_MOST_CARDS, _MOST_NAMES, _MOST_NOTICES = 5, 12, 20
+_REPLAY = "Replay: the agents' answers come from a recording. Shell, Python and gates really run."
+_RUN_LOOKS: dict[str, NodeStatus] = {"plan": "pending", "interrupted": "cancelled"}
+
+
+class Repair(Struct):
+    node: str
+    status: NodeStatus
+    said: str
+    files: str
+
+
+class Failure(Struct):
+    node: str
+    title: str
+    reason: str
+    facts: str
+    command: str
+    output: str
+    repairs: list[Repair]
+    blocked: list[str]
+    blocked_count: int
+
+
+class Question(Struct):
+    node: str
+    text: str
+    proposal: str
+    asked: float
+
+
+class Summary(Struct):
+    id: str | None
+    status: str  # the run's, or "plan" when there is no run
+    look: str  # the node status whose colour and icon it borrows
+    title: str
+    subtitle: str
+    description: str
+    progress: str
+    counts: dict[NodeStatus, int]
+    started: float | None
+    ended: float | None
+    spend: str
+    budget_used: float | None
+    banner: str
+    warnings: list[str]
+    questions: list[Question]
+    failures: list[Failure]
+    other_failures: str
+    stale: list[tuple[str, str]]
+    resume: str
+
+
+def summarise(board: Board) -> Summary:
+    state, start = board.state, board.state.start
+    status: str = state.status if start else "plan"
+    asking = [] if state.end else [state.nodes[name].question for name in board.having["waiting"]]
+    questions = [
+        Question(q.node, head(q.question, 20_000), q.proposal, q.time) for q in asking if q
+    ]
+    failed = _worth_a_card(board)
+    title, subtitle = _headline(board, status, failed)
+    spend, budget_used = _spend(board)
+    warnings = [
+        head(f"{warning.node}: {warning.message}" if warning.node else warning.message, 500)
+        for warning in state.warnings[:_MOST_NOTICES]
+    ]
+    if len(state.warnings) > _MOST_NOTICES:
+        warnings.append(f"… and {len(state.warnings) - _MOST_NOTICES:,} more warnings")
+    stale = (f for f in board.forecasts.values() if not f.reusable and f.cause)
+    can_resume = start and start.command and state.end and status != "success"
+    return Summary(
+        id=start.id if start else None,
+        status=status,
+        look="waiting" if questions else _RUN_LOOKS.get(status, status),
+        title=title,
+        subtitle=head(subtitle, 300),
+        description=head(start.description, 300) if start else "",
+        progress=_progress(board) if start else "",
+        counts=counts_of(board, None),
+        started=start.time if start else None,
+        ended=state.end.time if state.end else None,
+        spend=spend,
+        budget_used=budget_used,
+        banner=_REPLAY if start and start.replay_of else "",
+        warnings=warnings,
+        questions=questions[:_MOST_CARDS],
+        failures=[_card(board, node) for node in failed[:_MOST_CARDS]],
+        other_failures=listed([node.info.name for node in failed[_MOST_CARDS:]], _MOST_NAMES),
+        stale=[] if start else [(f.node, head(f.cause, 200)) for f in islice(stale, _MOST_NOTICES)],
+        resume=f"{start.command} --resume" if start and can_resume else "",
+    )
+
+
+def counts_of(board: Board, group: str | None) -> dict[NodeStatus, int]:
+    counts = board.counts.get(group)
+    return {status: counts[status] for status in COLOURS if counts[status]} if counts else {}
+
+
+def caption(board: Board, node: NodeState) -> str:
+    """The few words under a node's name."""
+    name, end = node.info.name, node.end
+    kind = kind_of(node.info)
+    if counts := counts_of(board, name):
+        total = sum(counts.values())
+        if "failed" in counts:
+            return f"{counts['failed']:,}/{total:,} failed"
+        return f"{counts.get('success', 0):,}/{total:,} done"
+    if node.status == "waiting":
+        return "needs you"
+    if end is None:
+        if board.state.start is None and (forecast := board.forecasts.get(name)):
+            return dotted(kind, "reusable" if forecast.reusable else "will run")
+        return kind
+    if end.reused or end.replayed:
+        return dotted(kind, "reused" if end.reused else "replayed")
+    if node.status in ("skipped", "cancelled"):
+        return "blocked" if end.blocked_by else node.status
+    return dotted(kind, time_taken(node))
+
+
+def time_taken(node: NodeState) -> str:
+    return duration(node.end.time - node.started) if node.end and node.started else ""
+
+
+def facts(node: NodeState) -> str:
+    code = node.end.exit_code if node.end else None
+    return dotted(
+        f"exit status {code}" if code else "",
+        counted(node.attempts, "attempt") if node.attempts > 1 else "",
+        time_taken(node),
+        counted(node.tokens, "token") if node.tokens else "",
+        dollars(node.cost_usd) if node.cost_usd else "",
+    )
+
+
+def _headline(board: Board, status: str, failed: list[NodeState]) -> tuple[str, str]:
+    end = board.state.end
+    if status == "plan":
+        total = board.counts[None].total()
+        reusable = sum(forecast.reusable for forecast in board.forecasts.values())
+        size = counted(total, "node") if total else "No nodes yet. Add one in a %%dage cell."
+        return "Plan", dotted(size, f"{reusable:,} reusable" if reusable else "")
+    if end is None:
+        if board.having["waiting"]:
+            return "Waiting for you", listed(list(board.having["waiting"]), 3)
+        running = [name for name in board.having["running"] if board.groups[name] is None]
+        return "Running", listed(running, 3)
+    if status == "failed" and failed:
+        return "Failed", dotted("at " + listed([node.info.name for node in failed], 3), end.reason)
+    return "Succeeded" if status == "success" else status.capitalize(), end.reason
+
+
+def _progress(board: Board) -> str:
+    counts = board.counts[None]
+    return dotted(
+        f"{counts['success']:,} of {counts.total():,} done",
+        f"{board.reused:,} reused" if board.reused else "",
+    )
+
+
+def _spend(board: Board) -> tuple[str, float | None]:
+    state, start = board.state, board.state.start
+    cost, tokens = state.cost_usd or 0.0, state.tokens or 0
+    money, words = dollars(cost) if cost else "", counted(tokens, "token") if tokens else ""
+    shares = []
+    if start and start.budget_usd:
+        money = f"{dollars(cost)} of {dollars(start.budget_usd)}"
+        shares.append(cost / start.budget_usd)
+    if start and start.budget_tokens:
+        words = f"{tokens:,} of {counted(start.budget_tokens, 'token')}"
+        shares.append(tokens / start.budget_tokens)
+    return dotted(money, words), max(shares, default=None)
+
+
+def _worth_a_card(board: Board) -> list[NodeState]:
+    """Failures at their root, gates first: the first failed item stands for its whole map."""
+    nodes = board.state.nodes
+    found: dict[str, NodeState] = {}
+    for name in board.having["failed"]:
+        node, group = nodes[name], board.groups[name]
+        in_subflow = group is None or nodes[group].info.expands not in ("map", "branches")
+        key = name if in_subflow or group is None else group
+        if key in found or node.info.origin == "repair" or "failed" in counts_of(board, name):
+            continue
+        if not any(n.info.optional or n.status == "success" for n in _lineage(board, name)):
+            found[key] = node
+    return sorted(found.values(), key=lambda node: node.info.role != "gate")
+
+
+def _lineage(board: Board, name: str | None) -> list[NodeState]:
+    """A node, and the groups that hold it."""
+    lineage = []
+    while name is not None:
+        lineage.append(board.state.nodes[name])
+        name = board.groups[name]
+    return lineage
+
+
+def _card(board: Board, node: NodeState) -> Failure:
+    info, end = node.info, node.end
+    assert end is not None
+    written = board.transcripts[info.name].last_attempt() or end.output
+    if end.error.strip()[-200:] not in written:
+        written = f"{written.rstrip()}\n{end.error}".lstrip("\n")
+    blocked = [
+        name
+        for holder in _lineage(board, info.name)
+        for name in board.blocked.get(holder.info.name, ())
+    ]
+    return Failure(
+        node=info.name,
+        title="Gate failed" if info.role == "gate" else "Failed",
+        reason=head(end.reason, 500),
+        facts=facts(node),
+        command=head(board.resolved.get(info.name, info.source).strip(), 600),
+        output=tail(written, 3000, lines=30),
+        repairs=[_repair(board.state.nodes[name]) for name in board.repairs[info.name]][-3:],
+        blocked=blocked[:_MOST_NAMES],
+        blocked_count=len(blocked),
+    )
+
+
+def _repair(node: NodeState) -> Repair:
+    said = (node.end.reason or node.end.output) if node.end else ""
+    files = node.change.files if node.change else ()
+    changed = f"changed {listed(files, 5)}" if files else "changed no files" if node.change else ""
+    return Repair(node.info.name, node.status, head(said.strip(), 400), changed)

@@ -1,0 +1,65 @@
+"""Short, plain text for people to read."""
+
+import re
+from collections.abc import Sequence
+from html import escape
+
+_TERMINAL_CODES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)|\([A-Z])")
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def markup(text: str) -> str:
+    """Text that stays text in HTML and in SVG."""
+    return escape(_NOT_IN_XML.sub("\ufffd", text))
+
+
+def as_on_screen(text: str) -> str:
+    """Drops colour codes, and whatever a carriage return wrote over."""
+    lines = _TERMINAL_CODES.sub("", text).split("\n")
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
+
+
+def head(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[:limit] + "…"
+
+
+def tail(text: str, limit: int, lines: int) -> str:
+    text = text.rstrip()
+    kept = "\n".join(text[-limit:].split("\n")[-lines:])
+    return kept if len(kept) == len(text) else "…\n" + kept
+
+
+def both_ends(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]}\n… {len(text) - 2 * half:,} characters not shown …\n{text[-half:]}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes} min {rest} s"
+    return f"{minutes // 60} h {minutes % 60} min"
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:.4f}" if 0 < amount < 0.01 else f"${amount:,.2f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int, total: int | None = None) -> str:
+    rest = (total or len(names)) - len(names[:most])
+    shown = ", ".join(head(name, 80) for name in names[:most])
+    return f"{shown} and {rest:,} more" if rest else shown
+
+
+def dotted(*parts: str) -> str:
+    return " · ".join(filter(None, parts))
