@@ -11,12 +11,12 @@ from typing import NamedTuple, TypeAlias
 from dage_nb.flow.shell_rules import (
     ARRAY,
     AS_NAME,
+    AS_SCRIPT,
     HOLE,
     NAME,
     Rules,
     UnsafeReference,
     Word,
-    check_input,
     is_assignment,
     reads_script,
     refuse,
@@ -95,7 +95,7 @@ def compile_command(parts: Sequence[str | int]) -> Script:
 class _Command:
     def __init__(self) -> None:
         self.words: list[Word] = []
-        self.here_strings = ""
+        self.here_string = ""
         self.reads_script = False
 
 
@@ -117,6 +117,7 @@ class _Reader:
         self.rules = rules
         self.tabs_stripped = tabs_stripped  # By a `<<-` around this text.
         self.at = 0
+        self.in_heredoc_text = False
         self.edits: list[tuple[int, int, str]] = []
         self.heredocs: list[_Heredoc] = []
 
@@ -209,7 +210,8 @@ class _Reader:
     def end_command(self, command: _Command) -> None:
         self.rules.command(command.words)
         command.reads_script = reads_script(command.words)
-        check_input(command.here_strings, command.reads_script)
+        if command.reads_script:
+            refuse(command.here_string, AS_SCRIPT)
         for word in command.words:
             if word.ends_options:
                 self.edits.append((word.start, word.start, "-- "))
@@ -250,7 +252,7 @@ class _Reader:
             refuse(written, "a here-document can't end at a reference. Use a fixed word, as EOF")
             self.heredocs.append(_Heredoc(command, word, written, operator == "<<-"))
         elif operator == "<<<":
-            command.here_strings = word.text
+            command.here_string = word.text
         elif operator == ">&":
             # Bash expands this word a second time unless it is a number.
             self.rules.arithmetic(word.text)
@@ -276,13 +278,15 @@ class _Reader:
                     break
                 end = self.at
             body = self.text[start:end]
-            check_input(body, heredoc.command.reads_script)
+            if heredoc.command.reads_script:
+                refuse(body, AS_SCRIPT)
             if "\0" not in body:
                 continue
             if is_quoted:
                 self.unquote_heredoc(heredoc, start, end)
             else:
                 inner = _Reader(body, self.rules, strips_tabs)
+                inner.in_heredoc_text = True
                 yield inner.until("", Word(0), quoted=True)
                 self.edits += [(start + a, start + b, new) for a, b, new in inner.edits]
 
@@ -292,7 +296,8 @@ class _Reader:
         number = next(n for n in range(len(taken) + 1) if str(n) not in taken)
         delimiter = f"__dage_end{number}_"
         opening = heredoc.delimiter.start
-        self.edits.append((opening, opening + len(heredoc.written), delimiter))
+        continuations = "\\\n" * heredoc.written.count("\n")
+        self.edits.append((opening, opening + len(heredoc.written), delimiter + continuations))
         for active in _ACTIVE_IN_HEREDOC.finditer(self.text, start, end):
             self.surround(*active.span(), "\\", "")
         if end < self.at:
@@ -417,7 +422,7 @@ class _Reader:
         start = self.at - 1
         while self.skip("\\\n"):
             pass
-        if has_quotes and self.skip("'"):
+        if has_quotes and not (quoted and self.in_heredoc_text) and self.skip("'"):
             self.single_quotes(word, _ANSI_QUOTED, "$'")
             return None
         if has_quotes and self.peek() == '"':
@@ -439,7 +444,9 @@ class _Reader:
             yield self.double_parentheses()
             if self.skip(")"):
                 return
+        outside, self.in_heredoc_text = self.in_heredoc_text, False
         yield self.commands(in_substitution=True)
+        self.in_heredoc_text = outside
 
     def double_parentheses(self) -> _Step:
         """From after `((` to before the last `)`. Without that one, they were two subshells."""

@@ -18,7 +18,7 @@ AS_NAME = (
     "Write the name out, and use the reference as its value"
 )
 _AS_CODE = '{} would run the value as code. Pass it by `env:`, and write "$NAME" in single quotes'
-_AS_SCRIPT = (
+AS_SCRIPT = (
     "the inner shell would run the value as code. Pass it by `env:`, or as a positional "
     """argument: bash -c 'echo "$1"' bash "REFERENCE\""""
 )
@@ -158,7 +158,7 @@ class Rules:
         elif program != "echo":
             for options, operand in _inner_shells(words):
                 if "c" in options and operand:
-                    refuse(operand.text, _AS_SCRIPT)
+                    refuse(operand.text, AS_SCRIPT)
 
     def _mark(self, name: str, attributes: str) -> None:
         self._attributes.setdefault(name, set()).update(attributes)
@@ -239,12 +239,6 @@ class Rules:
                 refuse(argument, _AS_CODE.format(f"`{program} -C`"))
 
 
-def check_input(text: str, is_script: bool) -> None:
-    """A here-document or here-string, which `reads_script` may have found to be code."""
-    if is_script:
-        refuse(text, _AS_SCRIPT)
-
-
 def reads_script(words: list[Word]) -> bool:
     """Whether the command is a shell that runs its standard input."""
     words = _unwrapped(words)
@@ -275,9 +269,9 @@ def _inner_shells(command: list[Word]) -> Iterator[tuple[set[str], Word | None]]
             continue
         options: set[str] = set()
         for word in words:
+            if word.text in _SHELLS and not options:  # As in `docker run bash bash -c`.
+                continue
             if not word.text.startswith(("-", "+")) or "\0" in word.text:
-                if _is_shell(word):  # As in `docker run bash bash -c`.
-                    continue
                 yield options, word
                 break
             letters = "" if word.text.startswith("--") else word.text

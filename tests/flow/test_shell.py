@@ -51,6 +51,12 @@ def bash(tmp_path):
     return run
 
 
+def skip_if_bash_misreads(bash, command, printed):
+    """Each version has faults of its own, such as `case` within `$(…)` in 3.2."""
+    if bash(command.replace("§", "%").replace("¶", "other"), "") != printed.replace("§", "%"):
+        pytest.skip("this bash misreads the command even without references")
+
+
 @pytest.mark.parametrize(
     ("command", "printed"),
     [
@@ -87,13 +93,15 @@ def bash(tmp_path):
         ("printf -v x %s '§'; printf %s \"$x\"", "§"),
         ("bash -c 'printf %s \"$1\"' bash '§'", "§"),
         ("echo eval let bash -c '§'", "eval let bash -c §\n"),
-        ("cat <<'E' >/dev/null\n§\nE\necho $LINENO", None),
+        ("cat <<'E'\\\n -\n§\nE", "§\n"),
+        ("cat <<E\n${x:-$'§'} $(printf %s \"${x:-$'§'}\")\nE", "$'§' §\n"),
+        ("printf %s \"$(cat <<'E'\n§\nE)\" '§'", "§§"),
     ],
 )
 def test_a_reference_expands_to_its_value(bash, command, printed):
     script = compiled(command)
-    expected = printed.replace("§", EVERYTHING) if printed else bash(command, "")
-    assert bash(script.text, EVERYTHING) == expected
+    skip_if_bash_misreads(bash, command, printed)
+    assert bash(script.text, EVERYTHING) == printed.replace("§", EVERYTHING)
     assert script.text.count("\n") == command.count("\n")
     assert not script.integers
 
@@ -170,6 +178,7 @@ def test_an_integer_works_in_arithmetic(bash):
         ("bash -euo pipefail -c -- §", "positional"),
         ("find . -exec sh -c 'echo §' \\;", "positional"),
         ('"$SHELL" -c §', "positional"),
+        ("docker run bash bash -c 'cp § /bin/sh'", "positional"),
         ("bash <<'E'\necho §\nE", "positional"),
         ("sudo sh -s a <<< §", "positional"),
         ("cat <<§\na", "fixed word"),
@@ -311,6 +320,7 @@ def test_a_value_stays_text_in_any_nesting(bash, seed):
     script = compiled(command)
     assert not script.integers
     assert script.text.count("\n") == command.count("\n")
+    skip_if_bash_misreads(bash, command, printed)
     for value in (EVERYTHING, generator.choose(HOSTILE), generator.choose(HOSTILE)):
         assert bash(script.text, value) == printed.replace("§", value), command
 
