@@ -6,7 +6,19 @@ from importlib.resources import files
 
 from dage_nb.dashboard.look import COLOURS, ICONS, ROLES, outline
 
-_SCRIPTS = ("dom", "ansi", "store", "viewport", "graph", "timeline", "log", "panel", "cards", "app")
+_SCRIPTS = (
+    "dom",
+    "ansi",
+    "store",
+    "viewport",
+    "graph",
+    "timeline",
+    "log",
+    "panel",
+    "cards",
+    "header",
+    "app",
+)
 _STYLES = ("base", "graph", "panel")
 
 

@@ -1,1 +1,116 @@
-export default { render() {} };
+// The widget: feeds a Store from the kernel, and keeps a dashboard wherever the cell's output is.
+// That is first the widget's own view, and then the saved form, which the dashboard stands in for.
+
+class Link {
+  store = new Store();
+  runs = [];
+  #model;
+  #serial = null;
+  #views = new Set();
+  #mounted = new Map(); // host element -> {app, displaced}
+  #spare = null; // an app whose host has gone, waiting for the next with its selection intact
+  #scrolled = new Map();
+  #observer = new MutationObserver(() => this.#mount());
+
+  constructor(model) {
+    this.#model = model;
+    this.controls = model.get("controls");
+    model.on("msg:custom", (_, [data]) => this.#receive(JSON.parse(new TextDecoder().decode(data))));
+    // The kernel has restarted, or the connection has come back. An answer tells which.
+    model.on("comm_live_update", () => {
+      this.store.connected = false;
+      this.store.announce();
+      this.send({ kind: "hello" });
+    });
+    this.#observer.observe(document.body, { childList: true, subtree: true });
+    this.send({ kind: "hello" });
+  }
+
+  send(message) {
+    try {
+      this.#model.send(message);
+    } catch {
+      this.store.connected = false; // There is no kernel to hear it.
+    }
+  }
+
+  addView(element) {
+    this.#views.add(element);
+    this.#mount();
+    return () => this.#views.delete(element);
+  }
+
+  close() {
+    this.#observer.disconnect();
+    for (const [host, { displaced }] of this.#mounted) host.append(...displaced);
+    for (const app of this.#apps) app.dispose();
+  }
+
+  get #apps() {
+    return present([[...this.#mounted.values()].map(({ app }) => app), this.#spare]);
+  }
+
+  #receive(message) {
+    if (message.kind === "update") {
+      // After a gap, wait for the whole state, which the kernel repeats until it is greeted.
+      if (!message.whole && message.serial - 1 !== this.#serial) return;
+      this.#serial = message.serial;
+      this.store.connected = true;
+      this.store.apply(message);
+      this.#mount();
+    } else if (message.kind === "runs") {
+      this.runs = message.runs;
+      this.store.announce();
+    } else if (message.kind === "stored") {
+      const stored = new Store();
+      stored.apply(message);
+      for (const app of this.#apps) app.showRun(stored);
+    } else {
+      for (const app of this.#apps) app.report(message.text);
+    }
+  }
+
+  #mount() {
+    if (!this.store.run) return;
+    const saved = document.getElementsByClassName(this.#model.get("marker"));
+    const hosts = [...this.#views, ...saved].filter((host) => host.isConnected);
+    const fresh = hosts.filter((host) => !this.#mounted.has(host));
+    if (!fresh.length) return;
+    for (const [host, { app, displaced }] of this.#mounted) {
+      if (hosts.includes(host)) continue;
+      host.replaceChildren(...displaced);
+      this.#mounted.delete(host);
+      this.#spare?.dispose();
+      this.#spare = app;
+    }
+    for (const host of fresh) {
+      const app = this.#spare ?? this.#newApp();
+      this.#spare = null;
+      this.#mounted.set(host, { app, displaced: [...host.childNodes] });
+      host.replaceChildren(app.element);
+      for (const [element, top] of this.#scrolled) element.scrollTop = top;
+      app.redraw();
+      // Where the saved form can be overlaid, it may as well be what an autosave keeps.
+      if (this.#views.has(host) && host.closest(".jp-OutputArea")) this.send({ kind: "overlay" });
+    }
+  }
+
+  #newApp() {
+    const app = new App(this);
+    // An element forgets how far it was scrolled when it moves to another host.
+    const remember = ({ target }) => this.#scrolled.set(target, target.scrollTop);
+    app.element.addEventListener("scroll", remember, true);
+    return app;
+  }
+}
+
+export default () => {
+  let link;
+  return {
+    initialize({ model }) {
+      link = new Link(model);
+      return () => link.close();
+    },
+    render: ({ el }) => link.addView(el.appendChild(h(""))),
+  };
+};
