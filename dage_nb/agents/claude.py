@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from dage_nb.agents.program import Program, missing_program
@@ -14,12 +15,12 @@ _INSTALL = "Install it with `npm install -g @anthropic-ai/claude-code`, or choos
 _KEY_FIX = "Check ANTHROPIC_API_KEY, or run `claude auth login`."
 _WRITING_TOOLS = ("Write", "Edit", "MultiEdit", "NotebookEdit")
 _SUBAGENT_TOOLS = ("Agent", "Task")  # these wait on a model, so they can stall
-_TOKEN_KINDS = (
-    "input_tokens",
-    "output_tokens",
-    "cache_creation_input_tokens",
-    "cache_read_input_tokens",
-)
+_TOKEN_KINDS = {  # as a message names them, and as the result does
+    "input_tokens": "inputTokens",
+    "output_tokens": "outputTokens",
+    "cache_creation_input_tokens": "cacheCreationInputTokens",
+    "cache_read_input_tokens": "cacheReadInputTokens",
+}
 
 
 class Claude:
@@ -30,11 +31,14 @@ class Claude:
         return missing_program("claude", env, _INSTALL)
 
     async def run(self, request: Request) -> str:
+        # Work in the background would go on after the result, which is the end of the node.
+        request = replace(request, env={**request.env, "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1"})
+        preface = instructions(request, can_write_notes=not request.read_only)
         watch = StallWatch(request.env)
         session = _Session(request, watch)
         # A file, because skills can be longer than an argument may be.
         with tempfile.NamedTemporaryFile(prefix="dage-system-") as system:
-            system.write(instructions(request).encode(errors="replace"))
+            system.write(preface.encode(errors="replace"))
             system.flush()
             argv = ["claude", "-p", "--output-format=stream-json", "--verbose"]
             argv += ["--include-partial-messages", "--no-session-persistence"]
@@ -52,30 +56,29 @@ def _is_command(prompt: str) -> bool:
 
 
 def _permissions(request: Request) -> list[str]:
-    notes = request.notes.parent
     if request.read_only:
+        # No Write, not even for notes: an allow rule in the user's settings would widen it.
         return [
             "--permission-mode=dontAsk",
-            "--tools=Read,Glob,Grep,Write",
-            f"--allowedTools=Edit(/{notes}/**)",
+            "--tools=Read,Glob,Grep",
             "--strict-mcp-config",
-            "--setting-sources=user",  # the repository's hooks could write
+            "--setting-sources=user",  # they may hold the login; the repository's can run commands
             '--settings={"disableAllHooks": true}',
         ]
     if request.bypass_permissions:
         return ["--permission-mode=bypassPermissions"]
+    notes = request.notes.parent
     return ["--permission-mode=acceptEdits", "--allowedTools=Bash", f"--add-dir={notes}"]
 
 
 class _Session:
     def __init__(self, request: Request, watch: StallWatch) -> None:
         self._request, self._reporter, self._watch = request, request.reporter, watch
-        self._result: dict[str, Any] = {}
+        self._result: dict[Any, Any] = {}
         self._streaming = ""  # the id of the message that is arriving
         self._streamed: set[str] = set()
         self._counts: dict[tuple[str, str], int] = {}
-        self._tokens = 0
-        self._cost = 0.0
+        self._tokens, self._cost = 0, 0.0
 
     def take(self, event: object) -> bool:
         match event:
@@ -88,14 +91,14 @@ class _Session:
             case {"type": "user", "message": {"content": list(blocks)}}:
                 for block in blocks:
                     self._take_block(block, streamed=True)
-            case {"type": "system", "subtype": "api_retry", "attempt": int(attempt)}:
-                fault = _fault(str(event.get("error")), event.get("error_status"))
+            case {"subtype": "api_retry", "attempt": int(attempt), **retry}:
+                fault = _fault(str(retry.get("error")), retry.get("error_status"))
                 # One more try may renew a login. The other nine would only wait.
-                if event.get("error_status") == 401 and attempt > 1:
+                if retry.get("error_status") == 401 and attempt > 1:
                     raise fault
                 self._reporter.log(f"{fault}; it is trying again\n")
-            case {"type": "result"}:
-                self._result = dict(event)
+            case {"type": "result", **result}:
+                self._result = result
                 self._settle_usage()
                 return True
         return False
@@ -106,11 +109,13 @@ class _Session:
         if result.get("is_error") or result.get("subtype") != "success":
             cause = text or str(result.get("errors") or result.get("subtype"))
             raise _fault(cause, result.get("api_error_status"))
-        if not self._request.read_only:
-            for denial in result.get("permission_denials") or ():
-                match denial:
-                    case {"tool_name": tool, "tool_input": arguments} if tool in _WRITING_TOOLS:
-                        raise denied(_WHO, f"{tool} {main_argument(arguments)}")
+        for denial in result.get("permission_denials") or ():
+            match denial:
+                case {"tool_name": tool, "tool_input": arguments}:
+                    action = f"{tool} {main_argument(arguments)}"
+                    if tool in _WRITING_TOOLS and not self._request.read_only:
+                        raise denied(_WHO, action)
+                    self._reporter.log(f"{_WHO} was denied {action}\n")
         return text
 
     def _take_piece(self, piece: object) -> None:
@@ -145,14 +150,24 @@ class _Session:
             if isinstance(count, int) and count > before:
                 self._counts[message, kind] = count
                 added += count - before
-        if added:
-            self._tokens += added
-            self._reporter.usage(added, None)
+        self._spend(added)
+
+    def _spend(self, tokens: int) -> None:
+        if tokens > 0:
+            self._tokens += tokens
+            self._reporter.usage(tokens, None)
 
     def _settle_usage(self) -> None:
-        """Cost comes only with the result."""
-        match self._result.get("total_cost_usd"):
-            case int(cost) | float(cost):
+        """Only the result has the cost, and the tokens of requests that weren't streamed."""
+        match self._result:
+            case {"modelUsage": dict(models)}:
+                counts = (
+                    usage.get(kind) for usage in models.values() for kind in _TOKEN_KINDS.values()
+                )
+                total = sum(count for count in counts if isinstance(count, int))
+                self._spend(total - self._tokens)
+        match self._result:
+            case {"total_cost_usd": int(cost) | float(cost)}:
                 self._reporter.usage(None, cost - self._cost)
                 self._cost = cost
 

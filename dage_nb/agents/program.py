@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 import contextlib
+import importlib.util
 import json
 import os
 import shlex
@@ -24,6 +25,12 @@ def missing_program(program: str, env: Mapping[str, str], fix: str) -> str | Non
         return None
     fault = "is not an executable file" if os.sep in program else "is not on PATH"
     return f'the agent program "{program}" {fault}. {fix}'
+
+
+def missing_extra(extra: str, *modules: str) -> str | None:
+    if all(map(importlib.util.find_spec, modules)):
+        return None
+    return f'this agent needs the "{extra}" extra. Run `pip install "dage-nb[{extra}]"`.'
 
 
 def split_command(backend: str, line: str) -> list[str]:

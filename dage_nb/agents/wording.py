@@ -7,6 +7,9 @@ from dage_nb.agents.protocol import AgentError, Request
 
 _MAIN_ARGUMENTS = ("command", "file_path", "filePath", "pattern", "path", "url", "description")
 _STATUS = re.compile(r"(?:status(?:[ _]code)?|HTTP|API Error|\"code\")\W{1,3}([45]\d\d)\b", re.I)
+_BAD_KEY = re.compile(
+    r"(?:invalid|incorrect|missing).{1,4}api.key|not logged in|unauthorized", re.I
+)
 _PASSING = re.compile(
     r"rate.?limit|too many requests|overloaded|high demand|internal server error|timed? ?out"
     r"|unavailable|disconnected|connection (?:error|reset|closed|lost)|ECONNRESET",
@@ -50,8 +53,8 @@ def api_fault(who: str, message: str, status: int | None = None, *, key_fix: str
     cause = one_line(message)
     if status and str(status) not in cause:
         cause = f"HTTP {status}: {cause}"
-    if status == 401:
-        cause = f"{cause.rstrip('.')}. {key_fix}"
+    if status == 401 or _BAD_KEY.search(message):
+        return AgentError(f"{who} failed: {cause.rstrip('.')}. {key_fix}")
     passing = status in (408, 429) or status >= 500 if status else bool(_PASSING.search(message))
     return AgentError(f"{who} failed: {cause}", passing=passing)
 

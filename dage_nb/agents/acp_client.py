@@ -1,0 +1,226 @@
+"""One prompt turn with an ACP agent. Needs the `acp` extra."""
+
+import asyncio
+import contextlib
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, BinaryIO, cast
+
+import acp
+from acp import schema
+from acp.client.connection import ClientSideConnection
+from pydantic import ValidationError
+
+from dage_nb.agents.confinement import OutOfBoundsError, confine
+from dage_nb.agents.program import JsonLines, Program
+from dage_nb.agents.protocol import AgentError, Request
+from dage_nb.agents.stall import StallWatch
+from dage_nb.agents.wording import api_fault, denied, instructions, main_argument, one_line
+
+_AUTHENTICATION_REQUIRED = -32000
+_READING_KINDS = ("read", "search", "think")
+_WRITING_KINDS = ("edit", "delete", "move")
+
+
+async def converse(argv: Sequence[str], request: Request) -> str:
+    who = Path(argv[0]).name
+    watch = StallWatch(request.env)
+    program, client = Program(who, request), _Client(who, request, watch)
+    pipes = _Pipes(watch)
+    lines = JsonLines(pipes.deliver, request.reporter.log)
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(pipes.close)
+        with await pipes.open() as stdin:
+            process = program.start(argv, stdin=stdin.fileno(), stdout=lines.feed)
+        await stack.enter_async_context(process)
+        exited = asyncio.create_task(process.wait())
+        exited.add_done_callback(lambda _: pipes.hang_up())
+        stack.callback(exited.cancel)
+        agent = acp.connect_to_agent(cast(acp.Client, client), pipes)
+        stack.push_async_callback(agent.close)
+        try:
+            async with watch.watching(who):
+                response = await _prompt(agent, who, request)
+        except ConnectionError:
+            raise program.exit_error(await exited, "before giving a result") from None
+        except acp.RequestError as error:
+            raise _fault(who, error) from None
+        except ValidationError as error:
+            raise AgentError(f"{who} broke the protocol: {one_line(str(error))}") from None
+    return client.answer(response)
+
+
+async def _prompt(agent: ClientSideConnection, who: str, request: Request) -> schema.PromptResponse:
+    await agent.initialize(protocol_version=acp.PROTOCOL_VERSION)
+    session = await agent.new_session(cwd=str(request.cwd))
+    if request.model:
+        choices = [each.id for each in session.config_options or () if each.category == "model"]
+        if not choices:
+            raise AgentError(
+                f"{who} offers no choice of model. Drop `model`, and name it in the acp: command."
+            )
+        await agent.set_config_option(choices[0], session.session_id, request.model)
+    text = f"{instructions(request)}\n\n{request.prompt}".encode(errors="replace").decode()
+    return await agent.prompt(
+        session_id=session.session_id, prompt=[schema.TextContentBlock(type="text", text=text)]
+    )
+
+
+def _fault(who: str, error: acp.RequestError) -> AgentError:
+    message = f"{error} {json.dumps(error.data)}" if error.data else str(error)
+    status = 401 if error.code == _AUTHENTICATION_REQUIRED else None
+    if isinstance(error.code, int) and 400 <= error.code < 600:
+        status = error.code
+    return api_fault(who, message, status, key_fix=f"Check its API key, or sign in to {who}.")
+
+
+class _Pipes:
+    """The SDK's transport, over a process that the run owns."""
+
+    def __init__(self, watch: StallWatch) -> None:
+        self._watch = watch
+        self._inbox: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
+        self._writer: asyncio.WriteTransport | None = None
+
+    async def open(self) -> BinaryIO:
+        """Returns the file that is to be the agent's stdin."""
+        theirs, ours = os.pipe()
+        self._writer, _ = await asyncio.get_running_loop().connect_write_pipe(
+            asyncio.Protocol, os.fdopen(ours, "wb")
+        )
+        return os.fdopen(theirs, "rb")
+
+    def deliver(self, message: object) -> None:
+        self._watch.heard()
+        if isinstance(message, dict):
+            self._inbox.put_nowait(message)
+
+    def hang_up(self) -> None:
+        self._inbox.put_nowait(None)
+
+    async def send(self, message: dict[str, Any]) -> None:
+        if self._writer and not self._writer.is_closing():
+            self._writer.write(f"{json.dumps(message)}\n".encode())
+
+    async def receive(self) -> dict[str, Any] | None:
+        return await self._inbox.get()
+
+    async def close(self) -> None:
+        if self._writer and not self._writer.is_closing():
+            self._writer.abort()
+
+
+class _Client:
+    """Takes the agent's updates, and answers its questions in a person's place."""
+
+    def __init__(self, who: str, request: Request, watch: StallWatch) -> None:
+        self._who, self._request, self._watch = who, request, watch
+        self._reporter = request.reporter
+        self._pieces: list[str] = []
+        self._message_over = False
+        self._calls: dict[str, schema.ToolCallStart] = {}  # those under way
+        self._unreported: set[str] = set()
+        self._cost = 0.0
+        self._denied_write: str | None = None
+        self._unanswered_refusal: str | None = None
+
+    def answer(self, response: schema.PromptResponse) -> str:
+        self._end_message()
+        if response.usage:
+            self._reporter.usage(response.usage.total_tokens, None)
+        if self._denied_write:
+            raise denied(self._who, self._denied_write)
+        if self._unanswered_refusal:  # some end their turn there, as if the work were done
+            raise AgentError(f"{self._who} gave up when refused: {self._unanswered_refusal}")
+        if response.stop_reason != "end_turn":
+            raise AgentError(f"{self._who} stopped early: {response.stop_reason}")
+        return "".join(self._pieces)
+
+    async def session_update(self, session_id: str, update: object, **_: object) -> None:
+        match update:
+            case schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)):
+                if self._message_over:
+                    self._pieces, self._message_over = [], False
+                self._pieces.append(text)
+                self._unanswered_refusal = None
+                self._reporter.say(text)
+            case schema.ToolCallStart():
+                self._end_message()
+                self._calls[update.tool_call_id] = update
+                self._unreported.add(update.tool_call_id)
+                self._take_call(update)
+            case schema.ToolCallProgress():
+                self._take_call(update)
+            case schema.UsageUpdate(cost=schema.Cost(amount=amount, currency="USD")):
+                self._reporter.usage(None, amount - self._cost)
+                self._cost = amount
+
+    async def request_permission(
+        self,
+        session_id: str,
+        tool_call: schema.ToolCallUpdate,
+        options: list[schema.PermissionOption],
+        **_: object,
+    ) -> schema.RequestPermissionResponse:
+        kind = tool_call.kind
+        if kind in (None, "other") and (start := self._calls.get(tool_call.tool_call_id)):
+            kind = start.kind
+        refusal = self._unanswered_refusal = self._refusal(kind, tool_call)
+        if refusal:
+            self._reporter.log(f"refused {self._who}: {refusal}\n")
+            if kind in _WRITING_KINDS and not self._request.read_only:
+                self._denied_write = refusal
+        else:
+            self._watch.tool_started(tool_call.tool_call_id)
+        # Never "always", which would change the user's own settings.
+        wanted = "reject_once" if refusal else "allow_once"
+        for option in options:
+            if option.kind == wanted:
+                chosen = schema.AllowedOutcome(outcome="selected", option_id=option.option_id)
+                return schema.RequestPermissionResponse(outcome=chosen)
+        return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
+
+    def _refusal(self, kind: str | None, call: schema.ToolCallUpdate) -> str | None:
+        request = self._request
+        if request.bypass_permissions and not request.read_only:
+            return None
+        paths = [location.path for location in call.locations or ()]
+        paths += [
+            part.path
+            for part in call.content or ()
+            if isinstance(part, schema.FileEditToolCallContent)
+        ]
+        try:
+            for path in paths:
+                confine(request, path, writing=kind not in _READING_KINDS)
+        except OutOfBoundsError as error:
+            return str(error)
+        if kind in _READING_KINDS or (kind in _WRITING_KINDS and paths):
+            return None
+        title = one_line(call.title or "a tool")
+        if request.read_only:
+            return f'"{title}" is not allowed, since this step is read-only'
+        return None if kind == "execute" else f'"{title}" needs `permissions: bypass`'
+
+    def _take_call(self, update: schema.ToolCallStart | schema.ToolCallProgress) -> None:
+        call = update.tool_call_id
+        start = self._calls.get(call)
+        ended = update.status in ("completed", "failed")
+        # A call may be announced before its arguments have arrived.
+        if start and call in self._unreported and (ended or update.status == "in_progress"):
+            self._unreported.remove(call)
+            detail = main_argument(update.raw_input or start.raw_input)
+            detail = detail or one_line(update.title or start.title)
+            self._reporter.tool(start.name or start.kind or "tool", detail)
+        if ended:
+            self._calls.pop(call, None)
+            self._watch.tool_ended(call)
+        elif update.status == "in_progress":
+            self._watch.tool_started(call)
+
+    def _end_message(self) -> None:
+        if self._pieces and not self._message_over:
+            self._reporter.say("\n")
+        self._message_over = True

@@ -1,0 +1,141 @@
+"""The tools of the built-in loop. The model reads their docstrings."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from dage_nb.agents.confinement import OutOfBoundsError, confine
+from dage_nb.agents.protocol import Request
+
+_LONGEST_RESULT_CHARACTERS = 50_000
+_LARGEST_FILE_BYTES = 16 << 20
+_UNSEARCHED = {".dage", ".git", ".venv", "__pycache__", "node_modules"}
+
+
+class Toolbox:
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self.denied_write = ""
+
+    def tools(self) -> list[Callable[..., Any]]:
+        request = self._request
+        for_files = (self.list_files, self.read_file, self.search, self.write_file, self.edit_file)
+        tools: list[Callable[..., Any]] = [_telling_errors(tool) for tool in for_files]
+        # A shell can't be confined.
+        if request.bypass_permissions and not request.read_only:
+            tools.append(self.run_command)
+        return tools
+
+    def list_files(self, path: str = ".") -> str:
+        """Lists one folder of the workspace. The names of folders end with a slash."""
+        folder = confine(self._request, path, writing=False)
+        names = sorted(f"{each.name}{'/' if each.is_dir() else ''}\n" for each in folder.iterdir())
+        return _clipped(names) or "The folder is empty."
+
+    def read_file(self, path: str, offset: int = 0) -> str:
+        """Reads a text file, from the character at `offset`."""
+        text = _read(confine(self._request, path, writing=False), "replace")
+        end = max(offset, 0) + _LONGEST_RESULT_CHARACTERS
+        more = f"\n[There is more, from offset {end}.]" if end < len(text) else ""
+        return text[end - _LONGEST_RESULT_CHARACTERS : end] + more
+
+    def search(self, text: str, path: str = ".") -> str:
+        """Finds the lines that contain this exact text, in a file or all through a folder."""
+        start = confine(self._request, path, writing=False)
+        return _clipped(self._matches(text, start)) or "Nothing was found."
+
+    def write_file(self, path: str, content: str) -> str:
+        """Creates or replaces a file, and the folders that lead to it."""
+        file, data = self._writable(path), content.encode()
+        if file.exists() and not file.is_file():
+            raise ValueError(f"{path} is not a regular file")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(data)
+        return "Written."
+
+    def edit_file(self, path: str, old: str, new: str) -> str:
+        """Replaces `old`, which must occur exactly once in the file, with `new`."""
+        file = self._writable(path)
+        text = _read(file, "surrogateescape")
+        if (count := text.count(old)) != 1:
+            raise ValueError(f"`old` occurs {count} times in {path}")
+        file.write_bytes(text.replace(old, new).encode(errors="surrogateescape"))
+        return "Edited."
+
+    async def run_command(self, command: str) -> str:
+        """Runs a bash command in the workspace. Gives its exit status and the end of its output."""
+        request, tail = self._request, bytearray()
+
+        def keep(data: bytes) -> None:
+            tail.extend(data)
+            del tail[:-_LONGEST_RESULT_CHARACTERS]
+
+        try:
+            process = request.processes.start(
+                ["bash", "-c", command], cwd=request.cwd, env=request.env, stdout=keep, stderr=keep
+            )
+        except (OSError, ValueError) as error:
+            return f"Error: {error}"
+        async with process:
+            status = await process.wait()
+        return f"Exit status {status}.\n{tail.decode(errors='replace')}"
+
+    def _writable(self, path: str) -> Path:
+        try:
+            return confine(self._request, path, writing=True)
+        except OutOfBoundsError as error:
+            self.denied_write = str(error)
+            raise
+
+    def _matches(self, text: str, start: Path) -> Iterator[str]:
+        workspace = self._request.cwd.resolve()
+        for file in self._files(start):
+            try:
+                content = _read(confine(self._request, str(file), writing=False), "replace")
+            except (OSError, OutOfBoundsError, ValueError):
+                continue
+            if text in content and "\0" not in content:
+                name = os.path.relpath(file, workspace)
+                for number, line in enumerate(content.split("\n"), 1):
+                    if text in line:
+                        yield f"{name}:{number}: {line[:300]}\n"
+
+    def _files(self, start: Path) -> Iterator[Path]:
+        if start.is_file():
+            yield start
+        for folder, folders, names in os.walk(start):
+            folders[:] = sorted(set(folders) - _UNSEARCHED)
+            yield from (Path(folder, name) for name in sorted(names))
+
+
+def _telling_errors(tool: Callable[..., str]) -> Callable[..., str]:
+    """A mistake goes back to the model, which can mend it."""
+
+    @functools.wraps(tool)
+    def call(*args: object, **kwargs: object) -> str:
+        try:
+            return tool(*args, **kwargs).encode(errors="replace").decode()
+        except (OSError, OutOfBoundsError, ValueError) as error:
+            return f"Error: {error}"
+
+    return call
+
+
+def _read(file: Path, errors: str) -> str:
+    size = file.stat().st_size
+    if not file.is_file():  # a named pipe would block for ever
+        raise ValueError(f"{file} is not a regular file")
+    if size > _LARGEST_FILE_BYTES:
+        raise ValueError(f"{file} is over {_LARGEST_FILE_BYTES >> 20} MB")
+    return file.read_bytes().decode(errors=errors)
+
+
+def _clipped(lines: Iterable[str]) -> str:
+    text = ""
+    for line in lines:
+        if len(text) + len(line) > _LONGEST_RESULT_CHARACTERS:
+            return f"{text}[The rest is left out.]"
+        text += line
+    return text

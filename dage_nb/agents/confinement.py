@@ -1,0 +1,32 @@
+"""Which paths an agent may use, for the back ends in which that is ours to decide."""
+
+import os
+from pathlib import Path
+
+from dage_nb.agents.protocol import Request
+
+
+class OutOfBoundsError(Exception):
+    """The message says why, in words for the model and the user alike."""
+
+
+def confine(request: Request, path: str, *, writing: bool) -> Path:
+    """The real path, with every link followed. Raises OutOfBoundsError."""
+    try:
+        real = Path(os.path.realpath(request.cwd / path))
+    except ValueError as error:
+        raise OutOfBoundsError(f"{path!r} is not a path") from error
+    if real.is_relative_to(request.notes.parent.resolve()):
+        return real
+    workspace = request.cwd.resolve()
+    if not real.is_relative_to(workspace):
+        raise OutOfBoundsError(f"{path} is outside the workspace")
+    # Case is folded because macOS folds it.
+    parts = [part.casefold() for part in real.relative_to(workspace).parts]
+    if ".git" in parts:
+        raise OutOfBoundsError(f"{path} belongs to git")
+    if writing and ".dage" in parts:
+        raise OutOfBoundsError(f"{path} belongs to dage")
+    if writing and request.read_only:
+        raise OutOfBoundsError(f"{path} can't be changed, since this step is read-only")
+    return real
