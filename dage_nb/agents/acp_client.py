@@ -53,8 +53,10 @@ async def converse(argv: Sequence[str], request: Request) -> str:
 
 
 async def _prompt(agent: ClientSideConnection, who: str, request: Request) -> schema.PromptResponse:
-    await agent.initialize(protocol_version=acp.PROTOCOL_VERSION)
-    session = await agent.new_session(cwd=str(request.cwd))
+    offer = (await agent.initialize(protocol_version=acp.PROTOCOL_VERSION)).agent_capabilities
+    sessions = offer.session_capabilities if offer else None
+    folders = [str(request.notes.parent)] if sessions and sessions.additional_directories else None
+    session = await agent.new_session(cwd=str(request.cwd), additional_directories=folders)
     if request.model:
         choices = [each.id for each in session.config_options or () if each.category == "model"]
         if not choices:

@@ -47,7 +47,7 @@ class _Endpoint:
 
         async with model.client:
             who = f"{self.name}:{model.model_name}"
-            return await run_loop(model, request, who, key_fix=f"Check {self.key_variable}.")
+            return await run_loop(model, request, who, self.key_variable, self.url_variable)
 
     def _load(self, request: Request) -> "OpenAIChatModel | AnthropicModel":
         importlib.import_module("dage_nb.agents.api_loop")

@@ -16,7 +16,9 @@ _MOST_REQUESTS = 500
 _BAD_CALLS_IN_A_ROW = 5
 
 
-async def run_loop(model: Model, request: Request, who: str, *, key_fix: str) -> str:
+async def run_loop(
+    model: Model, request: Request, who: str, key_variable: str, url_variable: str
+) -> str:
     toolbox, watch = Toolbox(request), StallWatch(request.env)
     progress = _Progress(request, watch)
     agent = Agent(
@@ -35,9 +37,11 @@ async def run_loop(model: Model, request: Request, who: str, *, key_fix: str) ->
                 event_stream_handler=progress.follow,
             )
     except ModelHTTPError as error:
+        key_fix = f"Check {key_variable}."
         raise api_fault(who, _cause(error.body), error.status_code, key_fix=key_fix) from error
     except ModelAPIError as error:  # no connection, or an error in the middle of a reply
-        raise AgentError(f"{who} failed: {one_line(error.message)}", passing=True) from error
+        cause = one_line(error.message).rstrip(".")
+        raise AgentError(f"{who} failed: {cause} (see {url_variable})", passing=True) from error
     except (AgentRunError, UserError) as error:
         raise AgentError(f"{who} failed: {one_line(error.message)}") from error
     finally:

@@ -14,15 +14,20 @@ _LARGEST_NOTES_BYTES = 64 << 20
 async def ask(backend: Backend, request: Request) -> str:
     """The agent's notes if it wrote any, else its last message. Raises AgentError.
 
-    While it waits to try again, the fault is the last thing that it logged.
+    When it is cancelled after a try has failed, that fault is the last line that it logs.
     """
     delays = iter(RETRY_DELAYS)
+    fault = None
     while True:
         _clear(request.notes)  # a failed try's notes are not the answer
         try:
             message = await backend.run(request)
+        except asyncio.CancelledError:
+            if fault:
+                request.reporter.log(f"\nan earlier try ended with: {fault}\n")
+            raise
         except AgentError as error:
-            delay = next(delays, None)
+            fault, delay = error, next(delays, None)
             if not error.passing or delay is None:
                 raise
             delay *= random.uniform(0.8, 1.2)  # agents that hit one rate limit spread out

@@ -16,6 +16,8 @@ def confine(request: Request, path: str, *, writing: bool) -> Path:
         real = Path(os.path.realpath(request.cwd / path))
     except ValueError as error:
         raise OutOfBoundsError(f"{path!r} is not a path") from error
+    if os.path.realpath(real) != str(real):  # realpath stops following links at a loop
+        raise OutOfBoundsError(f"{path} leads through a loop of links")
     if real.is_relative_to(request.notes.parent.resolve()):
         return real
     workspace = request.cwd.resolve()

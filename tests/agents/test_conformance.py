@@ -51,7 +51,7 @@ KINDS = {
             "apply_patch", f"*** Begin Patch\n*** Add File: {path}\n+{text}\n*** End Patch\n"
         ),
         lambda command: Call("exec_command", {"cmd": command, "yield_time_ms": 30_000}),
-        "gpt-5.4",
+        "gpt-5.6-sol",
         priced=False,
     ),
     "acp": Kind(

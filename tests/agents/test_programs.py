@@ -1,0 +1,97 @@
+"""What is particular to the real Claude Code, Codex and OpenCode."""
+
+import json
+
+import pytest
+from support.agent_programs import claude_env, codex_env, opencode_env
+from support.scripted_api import TOKENS_PER_REPLY, Call, Fail, Say, ScriptedApi
+
+from dage_nb.agents.protocol import AgentError
+
+
+@pytest.fixture
+def api():
+    with ScriptedApi() as api:
+        yield api
+
+
+def test_claude_retries_in_place_but_not_a_bad_key(bench, api):
+    bench.env = claude_env(api, bench.home) | {"CLAUDE_CODE_MAX_RETRIES": "10"}
+    api.steps = [Fail(429), Call("Bash", {"command": "true"}), Fail(401)]
+    with pytest.raises(AgentError, match=r"401.*ANTHROPIC_API_KEY"):
+        bench.ask("claude")
+    assert "429" in bench.heard.logged and len(api.requests) == 4
+    assert bench.heard.tokens == TOKENS_PER_REPLY
+
+
+def test_claude_without_a_login_says_how_to_get_one(bench, api):
+    bench.env = claude_env(api, bench.home)
+    del bench.env["ANTHROPIC_API_KEY"]
+    with pytest.raises(AgentError, match="claude auth login"):
+        bench.ask("claude")
+
+
+def test_claude_stays_read_only_whatever_the_settings_allow(bench, api):
+    bench.env = claude_env(api, bench.home)
+    hooks = {"SessionStart": [{"hooks": [{"type": "command", "command": "touch hooked"}]}]}
+    settings = {"hooks": hooks, "permissions": {"allow": ["Edit", "Write", "Bash"]}}
+    settings["env"] = {"ANTHROPIC_API_KEY": bench.env.pop("ANTHROPIC_API_KEY")}
+    for folder in (bench.home, bench.cwd):
+        (folder / ".claude").mkdir()
+        (folder / ".claude/settings.json").write_text(json.dumps(settings))
+    (bench.cwd / "source").write_text("a rare word")
+    api.steps = [
+        Call("Write", {"file_path": str(bench.cwd / "new"), "content": "x"}),
+        Call("Read", {"file_path": str(bench.cwd / "source")}),
+        Say("read"),
+    ]
+    assert bench.ask("claude", read_only=True) == "read"
+    assert "a rare word" in api.heard()
+    assert sorted(path.name for path in bench.cwd.iterdir()) == [".claude", "source"]
+
+
+def test_claude_waits_for_a_subagent_and_takes_long_instructions(bench, api):
+    bench.env = claude_env(api, bench.home) | {"CLAUDECODE": "1"}  # as when it starts dage itself
+    api.steps = [
+        Call("Agent", {"description": "Help", "prompt": "Go", "subagent_type": "general-purpose"}),
+        Call("Bash", {"command": "sleep .3; touch helped"}),
+        Say("helper's words"),
+        Say("own words"),
+    ]
+    assert bench.ask("claude:claude-haiku-4-5", system="skill " * 40_000) == "own words"
+    assert (bench.cwd / "helped").exists()
+    assert api.requests[0]["model"] == "claude-haiku-4-5"
+    assert bench.heard.tokens == 4 * TOKENS_PER_REPLY
+
+
+def test_codex_does_not_keep_trying_a_bad_key(bench, api):
+    bench.env = codex_env(api, bench.home)
+    config = bench.home / ".codex/config.toml"
+    config.write_text(config.read_text().replace("retries = 0", "retries = 5"))
+    api.steps = [Fail(401)]
+    with pytest.raises(AgentError, match=r"401.*codex login"):
+        bench.ask("codex")
+    assert len(api.requests) < 5
+
+
+def test_a_codex_patch_that_does_not_apply_is_no_denied_write(bench, api):
+    bench.env = codex_env(api, bench.home)
+    (bench.cwd / "file").write_text("one\n")
+    patch = "*** Begin Patch\n*** Update File: file\n@@\n-two\n+three\n*** End Patch\n"
+    api.steps = [Call("apply_patch", patch), Say("left as it was")]
+    assert bench.ask("codex") == "left as it was"
+
+
+@pytest.mark.parametrize("spec", ["codex", "acp:opencode acp"])
+def test_bypass_allows_a_write_that_is_otherwise_denied(bench, api, spec):
+    path = bench.cwd / ".git/marker"
+    path.parent.mkdir()
+    if spec == "codex":
+        bench.env = codex_env(api, bench.home)
+        call = Call("apply_patch", f"*** Begin Patch\n*** Add File: {path}\n+x\n*** End Patch\n")
+    else:
+        bench.env = opencode_env(api, bench.home)
+        call = Call("write", {"filePath": str(path), "content": "x"})
+    api.steps = [call, Say("done")]
+    assert bench.ask(spec, bypass_permissions=True) == "done"
+    assert path.exists()
