@@ -3,15 +3,17 @@
 import base64
 import unicodedata
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from html import escape
 
-from dage_nb.dashboard.layout import BOX_HEIGHT, Edge, lay_out, layered
+from dage_nb.dashboard.layout import Edge, lay_out, layered
 from dage_nb.dashboard.look import COLOURS, ICONS, outline
+from dage_nb.dashboard.routes import BOX_HEIGHT
 from dage_nb.dashboard.text import dotted, head, markup
 from dage_nb.engine.events import NodeInfo, NodeStatus
 
-_TEXT_LEFT, _TEXT_RIGHT = 32, 14
-_NARROWEST, _WIDEST_LABEL = 128, 170
+_TEXT_LEFT, _TEXT_RIGHT = 32, 12
+_WIDEST_LABEL = 180
 
 # An image can't see the page's theme. Its boxes are opaque, so it reads on any background.
 _STANDALONE_STYLE = (
@@ -79,10 +81,7 @@ def bare_svg(
     preamble: str = "",
 ) -> str:
     labels = [_label(node) for node in nodes]
-    widths = tuple(
-        max(_NARROWEST, 2 * round((_TEXT_LEFT + _text_width(label) + _TEXT_RIGHT) / 2))
-        for label in labels
-    )
+    widths = tuple(map(_box_width, nodes, labels))
     edges = _edges(nodes)
     layout = lay_out(widths, edges)
     parts = [
@@ -95,9 +94,10 @@ def bare_svg(
         for edge, path in zip(edges, layout.paths, strict=True)
     )
     parts.append("</g>")
-    for node, label, width, (x, y) in zip(nodes, labels, widths, layout.corners, strict=True):
+    for node, label, box in zip(nodes, labels, layout.boxes, strict=True):
+        x, y = box.left, box.y - BOX_HEIGHT // 2
         status = statuses.get(node.name, "pending")
-        shape = outline(node.role, width, BOX_HEIGHT)
+        shape = outline(node.role, box.width, BOX_HEIGHT)
         stack = f'<path class="dage-stack" transform="translate(4 4)" d="{shape}"/>'
         caption = captions.get(node.name) or dotted(kind_of(node), "gate" * (node.role == "gate"))
         parts.append(
@@ -159,6 +159,14 @@ def _label(node: NodeInfo) -> str:
     return short
 
 
+def _box_width(node: NodeInfo, label: str) -> int:
+    """Even, and with room for the captions to come, so that a box never changes size."""
+    caption = "000/000 · 00m 00s" if is_group(node) else f"{kind_of(node)} · 0m 00s"
+    text = max(_text_width(label), 0.82 * _text_width(caption))
+    return 2 * round((_TEXT_LEFT + text + _TEXT_RIGHT) / 2)
+
+
+@lru_cache(maxsize=256)
 def _text_width(text: str) -> float:
     """An estimate in pixels. The reader's fonts are unknown, so it errs on the wide side."""
     return sum(map(_letter_width, text))
@@ -167,6 +175,6 @@ def _text_width(text: str) -> float:
 def _letter_width(letter: str) -> float:
     if letter in "mwMW@%…" or unicodedata.east_asian_width(letter) in "WF":
         return 13
-    if letter in "fijlrtI.,:;'|![]() /-":
+    if letter in "fijlrtI.,:;'|![]() /-·":
         return 5
     return 9.5 if letter.isupper() else 8

@@ -88,18 +88,15 @@ class Feed:
                 "branch": change.branch,
             }
         if end:
-            written = board.transcripts[name].last_attempt()
+            streamed = board.transcripts[name].ends_with
+            output = "" if streamed(end.output, "stdout", "message") else end.output
+            error = "" if streamed(end.error, "stderr") else end.error
             record |= {
                 "ended": end.time,
                 "reason": head(end.reason, 1000),
                 "blockedBy": end.blocked_by,
                 "mark": "reused" if end.reused else "replayed" if end.replayed else "",
-                "output": _unless_in(written, end.output, limit),
-                "error": _unless_in(written, end.error, limit),
+                "output": both_ends(output, limit),
+                "error": both_ends(error, limit),
             }
         return {key: value for key, value in record.items() if value}
-
-
-def _unless_in(written: str, text: str, limit: int) -> str:
-    """A result that only repeats what was streamed isn't shown twice."""
-    return "" if text[-500:].strip() in written else both_ends(text, limit)

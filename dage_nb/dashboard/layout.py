@@ -9,9 +9,10 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-BOX_HEIGHT = 40
-MARGIN = 10
-_ACROSS_GAP, _DOWN_GAP = 36, 14
+from dage_nb.dashboard.routes import BOX_HEIGHT, Box, Columns, direct, tie
+
+MARGIN = 12
+_ACROSS_GAP, _DOWN_GAP = 40, 16
 _POINTS = 72  # to the inch, Graphviz's unit
 
 # Past these, a layered drawing is a thin strip that nobody can read, and slow to make.
@@ -36,7 +37,7 @@ class Edge(NamedTuple):
 class Layout(NamedTuple):
     width: int
     height: int
-    corners: list[tuple[int, int]]  # the top left of each box
+    boxes: list[Box]
     paths: list[str]  # SVG path data for each edge
     packed: bool = False
 
@@ -68,20 +69,23 @@ def layered(widths: tuple[int, ...], edges: tuple[Edge, ...]) -> Layout:
         return round(float(x) * _POINTS + MARGIN), round(height - float(y) * _POINTS + MARGIN)
 
     centres = {int(row[1]): point(*row[2:4]) for row in rows if row[0] == "node"}
-    corners = [
-        (centres[box][0] - size // 2, centres[box][1] - BOX_HEIGHT // 2)
-        for box, size in enumerate(widths)
-    ]
-    # Every third point of a spline lies on it. Those between its ends steer around other boxes.
-    bends = {
+    boxes = [Box(*centres[box], size) for box, size in enumerate(widths)]
+    # Every third point of a spline lies on it.
+    guides = {
         (int(row[1]), int(row[2])): [
-            point(*row[4 + 2 * i : 6 + 2 * i]) for i in range(3, int(row[3]) - 1, 3)
+            point(*row[4 + 2 * i : 6 + 2 * i]) for i in range(0, int(row[3]), 3)
         ]
         for row in rows
         if row[0] == "edge"
     }
-    paths = [_path(edge, corners, widths, bends.get(edge[:2], [])) for edge in edges]
-    return Layout(round(width) + 2 * MARGIN, round(height) + 2 * MARGIN, corners, paths)
+    columns = Columns(boxes)
+    paths = [
+        tie(boxes[tail], boxes[head])
+        if kind == "aside"
+        else columns.route(boxes[tail], boxes[head], guides[tail, head])
+        for tail, head, kind in edges
+    ]
+    return Layout(round(width) + 2 * MARGIN, round(height) + 2 * MARGIN, boxes, paths)
 
 
 def _dot_source(widths: tuple[int, ...], edges: tuple[Edge, ...]) -> str:
@@ -143,44 +147,25 @@ def _depths(count: int, edges: tuple[Edge, ...]) -> list[int]:
 def _packed(widths: tuple[int, ...], edges: tuple[Edge, ...], depths: list[int]) -> Layout:
     """Layers cut into columns, and columns wrapped like words, to fill a landscape page."""
     down = math.ceil(math.sqrt(len(widths))) if len(widths) > 5 else 1
-    across = max(5, math.ceil(1.2 * down))
+    across = max(5, down + 1)
     columns: list[list[int]] = []
     in_order = sorted(range(len(widths)), key=depths.__getitem__)
-    for _, boxes in groupby(in_order, key=depths.__getitem__):
-        layer = list(boxes)
-        columns += (layer[start : start + down] for start in range(0, len(layer), down))
+    for _, members in groupby(in_order, key=depths.__getitem__):
+        layer = list(members)
+        count = math.ceil(len(layer) / down)
+        columns += (layer[start::count] for start in range(count))
 
-    corners = [(0, 0)] * len(widths)
+    boxes = [Box(0, 0, 0)] * len(widths)
     top = right = MARGIN
-    gap = _ACROSS_GAP if edges else _DOWN_GAP
+    gap, step = _ACROSS_GAP if edges else _DOWN_GAP, BOX_HEIGHT + _DOWN_GAP
     for start in range(0, len(columns), across):
         band, left = columns[start : start + across], MARGIN
         for column in band:
+            width = max(widths[box] for box in column)
             for row, box in enumerate(column):
-                corners[box] = (left, top + row * (BOX_HEIGHT + _DOWN_GAP))
-            left += max(widths[box] for box in column) + gap
+                boxes[box] = Box(left + width // 2, top + row * step + BOX_HEIGHT // 2, width)
+            left += width + gap
         right = max(right, left - gap)
-        top += max(map(len, band)) * (BOX_HEIGHT + _DOWN_GAP)
-    paths = [_path(edge, corners, widths, []) for edge in edges]
-    return Layout(right + MARGIN, max(top - _DOWN_GAP, 0) + MARGIN, corners, paths, packed=True)
-
-
-def _path(
-    edge: Edge,
-    corners: list[tuple[int, int]],
-    widths: tuple[int, ...],
-    bends: list[tuple[int, int]],
-) -> str:
-    """Leaves the tail's right side and meets the head's left, level at both ends."""
-    (x, y), (head_x, head_y) = corners[edge.tail], corners[edge.head]
-    x += widths[edge.tail]
-    if edge.kind == "aside" and head_x < x:
-        upper, lower = sorted((y, head_y))
-        return f"M{x - widths[edge.tail] // 2} {upper + BOX_HEIGHT}V{lower}"
-    y, end = y + BOX_HEIGHT // 2, (head_x - 1, head_y + BOX_HEIGHT // 2)
-    path = f"M{x} {y}"
-    for next_x, next_y in [*(bend for bend in bends if x < bend[0] < end[0]), end]:
-        pull = (next_x - x) * 3 // 5 if next_x > x else _ACROSS_GAP
-        path += f"C{x + pull} {y} {next_x - pull} {next_y} {next_x} {next_y}"
-        x, y = next_x, next_y
-    return path + "m-4-3.5l4 3.5l-4 3.5"
+        top += max(map(len, band)) * step
+    paths = [direct(boxes[tail], boxes[head]) for tail, head, _ in edges]
+    return Layout(right + MARGIN, max(top - _DOWN_GAP, 0) + MARGIN, boxes, paths, packed=True)

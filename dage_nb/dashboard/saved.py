@@ -7,7 +7,7 @@ from dage_nb.dashboard.board import Board
 from dage_nb.dashboard.drawing import image_tag, kind_of, mosaic_svg, standalone_svg
 from dage_nb.dashboard.look import COLOURS, GLYPHS
 from dage_nb.dashboard.summary import Failure, Summary, caption, facts, summarise
-from dage_nb.dashboard.text import as_on_screen, counted, dotted, duration, head, listed, markup
+from dage_nb.dashboard.text import as_on_screen, dotted, duration, head, listed, markup
 from dage_nb.engine.state import NodeState
 
 _MOST_BOXES, _MOST_ROWS = 200, 50
@@ -53,7 +53,7 @@ def _sections(board: Board, run: Summary) -> Iterator[str]:
         yield f'<div style="margin:8px 0">To go on: <code>{markup(run.resume)}</code></div>'
     nodes = [board.state.nodes[name] for group in board.drawn.values() for name in group]
     if nodes:
-        yield _details(counted(len(board.infos), "node"), _table(board, nodes), bool(run.stale))
+        yield _details("Nodes", _table(board, nodes), bool(run.stale))
     yield from _diffs(nodes)
 
 
@@ -88,6 +88,7 @@ def _blocked(failure: Failure) -> str:
 
 
 def _table(board: Board, nodes: list[NodeState]) -> str:
+    nodes = [n for n in nodes if board.groups[n.info.name] is None or n.status == "failed"]
     if len(nodes) > _MOST_ROWS:
         nodes = sorted(nodes, key=lambda node: _BY_URGENCY.index(node.status))[:_MOST_ROWS]
     rows = []
@@ -104,7 +105,7 @@ def _table(board: Board, nodes: list[NodeState]) -> str:
         cells = (f"{status} {node.status}", *map(markup, texts))
         rows.append("".join(f'<td style="text-align:left">{cell}</td>' for cell in cells))
     table = "".join(f"<tr>{row}</tr>" for row in rows)
-    rest = len(board.infos) - len(nodes)
+    rest = board.counts[None].total() - sum(board.groups[n.info.name] is None for n in nodes)
     more = f'<div style="{_SOFT}">and {rest:,} more</div>' if rest else ""
     return f'<table style="margin:4px 0">{table}</table>{more}'
 

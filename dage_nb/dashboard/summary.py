@@ -115,10 +115,15 @@ def caption(board: Board, node: NodeState) -> str:
     name, end = node.info.name, node.end
     kind = kind_of(node.info)
     if counts := counts_of(board, name):
-        total = sum(counts.values())
+        total, done = sum(counts.values()), counts.get("success", 0)
         if "failed" in counts:
-            return f"{counts['failed']:,}/{total:,} failed"
-        return f"{counts.get('success', 0):,}/{total:,} done"
+            return (
+                f"{counts['failed']:,} failed"
+                if total > 999
+                else f"{counts['failed']}/{total} failed"
+            )
+        share = f"{100 * done // total}%" if total > 999 else f"{done}/{total}"
+        return share if end is None else f"{done:,} done" if done == total else f"{share} done"
     if node.status == "waiting":
         return "needs you"
     if end is None:
@@ -137,7 +142,8 @@ def time_taken(node: NodeState) -> str:
 
 
 def facts(node: NodeState) -> str:
-    code = node.end.exit_code if node.end else None
+    end = node.end
+    code = end.exit_code if end and f"status {end.exit_code}" not in end.reason else None
     return dotted(
         f"exit status {code}" if code else "",
         counted(node.attempts, "attempt") if node.attempts > 1 else "",
@@ -213,8 +219,9 @@ def _lineage(board: Board, name: str | None) -> list[NodeState]:
 def _card(board: Board, node: NodeState) -> Failure:
     info, end = node.info, node.end
     assert end is not None
-    written = board.transcripts[info.name].last_attempt() or end.output
-    if end.error.strip()[-200:] not in written:
+    transcript = board.transcripts[info.name]
+    written = transcript.last_attempt() or end.output
+    if not transcript.ends_with(end.error, "stderr"):
         written = f"{written.rstrip()}\n{end.error}".lstrip("\n")
     blocked = [
         name

@@ -38,13 +38,13 @@ def both_ends(text: str, limit: int) -> str:
 
 def duration(seconds: float) -> str:
     if seconds < 0.9995:
-        return f"{seconds * 1000:.0f} ms"
+        return f"{seconds * 1000:.0f}ms"
     if seconds < 59.95:
-        return f"{seconds:.1f} s"
+        return f"{seconds:.1f}s"
     minutes, rest = divmod(round(seconds), 60)
     if minutes < 60:
-        return f"{minutes} min {rest} s"
-    return f"{minutes // 60} h {minutes % 60} min"
+        return f"{minutes}m {rest}s"
+    return f"{minutes // 60}h {minutes % 60}m"
 
 
 def dollars(amount: float) -> str:

@@ -1,6 +1,7 @@
 """The latest of what one node printed, said, called and displayed, in order."""
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
@@ -64,10 +65,17 @@ class Transcript:
             else:
                 self._account(self._entries.popleft(), -1)
 
-    def last_attempt(self) -> str:
-        """What the node wrote on any stream since its latest start."""
+    def last_attempt(self, streams: Sequence[str] = STREAMS) -> str:
+        """What the node wrote since its latest start."""
         latest = takewhile(lambda entry: entry.kind != "attempt", reversed(self._entries))
-        return "".join(reversed([entry.text for entry in latest if entry.kind in STREAMS]))
+        return "".join(reversed([entry.text for entry in latest if entry.kind in streams]))
+
+    def ends_with(self, text: str, *streams: str) -> bool:
+        """Whether a result only repeats what was streamed. A short one must fill its line."""
+        ending = text.strip()[-200:]
+        written = self.last_attempt(streams).strip()
+        whole_line = written.removesuffix(ending).rstrip(" ")[-1:] in ("", "\n")
+        return not ending or (written.endswith(ending) and (whole_line or len(ending) > 20))
 
     def report(self, whole: bool = False) -> dict[str, Any]:
         """The entries not reported yet. A reader drops those numbered below `first`."""

@@ -77,7 +77,7 @@ class App {
   }
 
   rerun(name) {
-    this.send({ kind: "rerun", node: this.store.lineage(this.#repaired(name)).at(-1) });
+    this.send({ kind: "rerun", node: this.store.outermost(name) });
   }
 
   /** Asks for a stored run, or with "" goes back to the cell's own. */
@@ -135,10 +135,6 @@ class App {
     this.redraw();
   };
 
-  #repaired(name) {
-    return this.store.nodes.get(name)?.parent ?? name;
-  }
-
   #selectNextMatch() {
     const matches = this.matches ?? [];
     if (matches.length) this.select(matches[(matches.indexOf(this.selected) + 1) % matches.length]);
@@ -166,7 +162,7 @@ class App {
     this.#renderPicture();
     renderActivity(this.#activity, this);
     this.#panel.render();
-    const failureKey = (failure) => [failure, canRerun];
+    const failureKey = (failure) => [failure, canRerun, failure.node === this.selected];
     refillEach(this.#failures, run.failures, failureKey, (each) => failureCard(this, each));
     refill(this.#next, [run.other_failures, run.stale, run.resume], () => nextSteps(this, run));
 

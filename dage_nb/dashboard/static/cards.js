@@ -17,7 +17,7 @@ function failureCard(app, failure) {
     ),
     reason && labelled("Reason", reason),
     command && labelled(source, h(".text.command", {}, command)),
-    written && labelled("Output", written),
+    written && app.selected !== node && labelled("Output", written), // else the panel has it
     repairs.map((repair) => labelled("Repair", repairLines(app, repair))),
     blocked.length && chipRow(app, "Blocked", blocked, failure.blocked_count),
   );

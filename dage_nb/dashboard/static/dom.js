@@ -68,16 +68,16 @@ function chip(app, name) {
 }
 
 function duration(seconds) {
-  if (seconds < 0.9995) return `${Math.round(Math.max(seconds, 0) * 1000)} ms`;
-  return seconds < 59.95 ? `${seconds.toFixed(1)} s` : stopwatch(Math.round(seconds));
+  if (seconds < 0.9995) return `${Math.round(Math.max(seconds, 0) * 1000)}ms`;
+  return seconds < 59.95 ? `${seconds.toFixed(1)}s` : stopwatch(Math.round(seconds));
 }
 
 /** Whole seconds, for a time that is still counting. */
 function stopwatch(seconds) {
   const minutes = Math.floor(seconds / 60);
-  if (minutes < 1) return `${Math.floor(Math.max(seconds, 0))} s`;
-  if (minutes < 60) return `${minutes} min ${Math.floor(seconds % 60)} s`;
-  return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+  if (minutes < 1) return `${Math.floor(Math.max(seconds, 0))}s`;
+  if (minutes < 60) return `${minutes}m ${Math.floor(seconds % 60)}s`;
+  return `${Math.floor(minutes / 60)}h ${minutes % 60}m`;
 }
 
 function dotted(...parts) {

@@ -117,7 +117,8 @@ class Graph {
       classList.toggle("dage-faded", found ? !found.has(name) : blocked.size > 0 && !onPath(name));
     }
     for (const { path, ends } of this.#edges) {
-      path.classList.toggle("dage-selected", ends.includes(selected));
+      path.classList.toggle("dage-faded", Boolean(found || blocked.size) && !ends.every(onPath));
+      path.classList.toggle("dage-selected", !blocked.size && ends.includes(selected));
       path.classList.toggle("dage-blocked", ends.every(onPath));
     }
   }

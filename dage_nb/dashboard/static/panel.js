@@ -42,11 +42,14 @@ class Panel {
     const optional = node.optional && "optional";
     setText(this.#facts, dotted(kind, optional, status, node.mark, elapsed, node.facts));
     const canUnfold = store.drawings.has(name);
-    refill(this.#actions, [name, canUnfold, app.canRerun], () => [
+    const hasCard = store.run.failures.some((failure) => failure.node === name);
+    const canRerun = app.canRerun && !hasCard;
+    refill(this.#actions, [name, canUnfold, canRerun], () => [
       canUnfold && button(".button", "Unfold", () => app.unfold(name)),
-      app.canRerun && button(".button", "Re-run from here", () => app.rerun(name)),
+      canRerun && button(".button", "Re-run from here", () => app.rerun(name)),
       button(".quiet", "×", () => app.select(null), { "aria-label": "Close", title: "Close" }),
     ]);
+    this.#cause.hidden = hasCard;
     const blocked = store.blockedBy(name);
     refill(this.#cause, [name, node.reason, node.blockedBy, blocked], () => [
       node.reason && h("div", {}, node.reason),

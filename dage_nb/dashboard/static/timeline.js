@@ -56,7 +56,7 @@ class Timeline {
     });
     refill(this.#axis, [span, ran.length], () =>
       ticks(ran.length ? span : 0).map((at) => {
-        const label = at < 1 && at ? duration(at) : stopwatch(at).replace(/ 0 \w+$/, "");
+        const label = at < 1 && at ? duration(at) : stopwatch(at).replace(/ 0\w$/, "");
         return h("span", { style: `left:${percent(at)}` }, label);
       }),
     );

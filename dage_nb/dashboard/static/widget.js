@@ -9,7 +9,7 @@ class Link {
   #views = new Set();
   #mounted = new Map(); // host element -> {app, displaced}
   #spare = null; // an app whose host has gone, waiting for the next with its selection intact
-  #scrolled = new Map();
+  #scrolled = new WeakMap();
   #observer = new MutationObserver(() => this.#mount());
 
   constructor(model) {
@@ -88,7 +88,9 @@ class Link {
       this.#spare = null;
       this.#mounted.set(host, { app, displaced: [...host.childNodes] });
       host.replaceChildren(app.element);
-      for (const [element, top] of this.#scrolled) element.scrollTop = top;
+      for (const element of app.element.querySelectorAll(".dage-body, .dage-well, .dage-bars")) {
+        element.scrollTop = this.#scrolled.get(element) ?? 0;
+      }
       app.redraw();
       // Where the saved form can be overlaid, it may as well be what an autosave keeps.
       if (this.#views.has(host) && host.closest(".jp-OutputArea")) this.send({ kind: "overlay" });
