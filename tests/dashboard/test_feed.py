@@ -1,0 +1,105 @@
+import json
+
+from support.dashboard_events import begin, failed_gate, mapped, node, ran
+
+from dage_nb.dashboard.board import Board
+from dage_nb.dashboard.feed import Feed
+from dage_nb.engine import events as ev
+
+
+def whole(events):
+    message = Feed(Board(events)).whole()
+    return message | {key: dict(message[key]) for key in ("nodes", "logs", "drawings")}
+
+
+def test_a_failed_gate_gets_a_card_with_its_last_attempt():
+    run = whole(failed_gate())["run"]
+    [card] = run["failures"]
+    assert (card["title"], card["node"], card["command"]) == ("Gate failed", "tests", "pytest -q")
+    assert card["output"] == "10%\r100%\n\x1b[31mbroken\x1b[0m-42"
+    assert card["facts"] == "exit status 3 · 2 attempts · 3.0s"
+    assert [(r["said"], r["files"]) for r in card["repairs"]] == [
+        ("Renamed a thing.", "changed q.py")
+    ]
+    assert card["blocked"] == ["ship", "tell"]
+    assert run["resume"] == "%dage run --resume"
+    assert (run["spend"], run["budget_used"]) == ("$0.50 of $2.00 · 1,234 tokens", 0.25)
+
+
+def test_a_failure_that_does_not_fail_the_run_gets_no_card():
+    events = begin(node("maybe", optional=True), node("race", expands="branches"))
+    events += [ev.NodesAdded((node("race[0]", parent="race"),)), *ran("race[0]", "failed")]
+    run = whole([*events, *ran("maybe", "failed"), *ran("race"), ev.RunEnded("success")])["run"]
+    assert (run["title"], run["failures"], run["resume"]) == ("Succeeded", [], "")
+
+
+def test_a_huge_map_is_counted_and_its_late_failures_can_be_read():
+    message = whole(mapped(10_000, failing={9_000, 9_999}))
+    assert message["nodes"]["each"]["counts"] == {"success": 9_998, "failed": 2}
+    assert message["nodes"]["each[9999]"]["output"] == "item 9999"
+    [card] = message["run"]["failures"]
+    assert (card["node"], card["blocked"]) == ("each[9000]", ["sum"])
+    assert len(json.dumps(message)) < 250_000
+
+
+def test_a_flood_of_output_keeps_its_end():
+    lines = (ev.NodeOutput("a", ("stdout", "stderr")[i % 2], f"{i}\n") for i in range(100_000))
+    log = whole([*begin(node("a")), *lines])["logs"]["a"]
+    assert log["cut"] and log["entries"][-1][2] == "99999\n"
+    assert len(json.dumps(log)) < 100_000
+
+
+def test_many_talkative_nodes_stay_within_a_budget_and_a_failure_keeps_its_output():
+    names = [f"n{i}" for i in range(1000)]
+    events = begin(*map(node, names))
+    for name in names:
+        events.append(ev.NodeOutput(name, "stdout", "line\n" * 10_000))
+        events += ran(name, "failed" if name == "n999" else "success")
+    sizes = [
+        sum(len(e[2]) for e in log["entries"]) for _, log in sorted(whole(events)["logs"].items())
+    ]
+    assert sum(sizes) < 13_000_000 and min(sizes) > 0 and sizes[-1] == 50_000
+
+
+def test_an_update_holds_only_what_changed():
+    feed = Feed(Board([*begin(node("a"), node("b")), ev.NodeOutput("a", "stdout", "one\n")]))
+    feed.whole()
+    feed.board.apply(ev.NodeStarted("a", time=5))
+    feed.board.apply(ev.NodeOutput("a", "stdout", "two\n"))
+    update = feed.changes()
+    assert update["nodes"] == [("a", {"status": "running", "started": 5})]
+    assert [entry[2] for entry in dict(update["logs"])["a"]["entries"]] == ["two\n"]
+    assert update["drawings"] == []
+
+
+def test_a_replan_redraws_the_graph():
+    feed = Feed(Board(begin(node("a"), node("b", "a"))))
+    feed.whole()
+    feed.board.apply(ev.NodesRemoved(("b",)))
+    feed.board.apply(ev.NodesAdded((node("c", "a", origin="replan"),)))
+    update = feed.changes()
+    nodes, svg = dict(update["nodes"]), dict(update["drawings"])[None]
+    assert nodes["b"] is None and nodes["c"]["caption"] == "replanned"
+    assert 'data-node="c"' in svg and 'data-node="b"' not in svg
+    assert update["run"]["counts"] == {"pending": 2}
+
+
+def test_a_result_is_shown_unless_it_repeats_what_was_streamed():
+    events = begin(node("same"), node("other"))
+    events += [ev.NodeOutput("same", "stdout", "a\n1\n"), *ran("same", output="a\n1")]
+    events += [ev.NodeOutput("other", "stdout", "11\n"), *ran("other", output="1")]
+    nodes = whole(events)["nodes"]
+    assert "output" not in nodes["same"] and nodes["other"]["output"] == "1"
+
+
+def test_before_a_run_the_plan_says_what_would_be_reused_and_why_not():
+    message = whole(
+        [
+            ev.NodesAdded((node("a", type="agent"), node("b", "a", type="agent"))),
+            ev.ReuseForecast("a", True),
+            ev.ReuseForecast("b", False, "its prompt changed"),
+        ]
+    )
+    assert (message["run"]["title"], message["run"]["subtitle"]) == ("Plan", "2 nodes · 1 reusable")
+    assert message["nodes"]["a"]["caption"] == "agent · reusable"
+    assert message["run"]["stale"] == [("b", "its prompt changed")]
