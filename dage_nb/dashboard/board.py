@@ -67,6 +67,8 @@ class Board:
             return
         node = self.state.nodes[name]
         before = node.status
+        if node.end and isinstance(event, ev.NodeEnded):  # a later repair broke a gate that passed
+            self.transcripts[name].add("attempt", "Checked again")
         self.state.apply(event)
         self.touched.add(name)
         if node.status != before:

@@ -13,6 +13,8 @@ from dage_nb.engine.state import NodeState
 
 _MOST_CARDS, _MOST_NAMES, _MOST_NOTICES = 5, 12, 20
 _REPLAY = "Replay: the agents' answers come from a recording. Shell, Python and gates really run."
+_ALIKE = ("map", "branches")
+_HELPERS = ("repair", "recheck", "annotate")  # their gate's card speaks for them
 _RUN_LOOKS: dict[str, NodeStatus] = {"plan": "pending", "interrupted": "cancelled"}
 
 
@@ -194,17 +196,16 @@ def _spend(board: Board) -> tuple[str, float | None]:
 
 def _worth_a_card(board: Board) -> list[NodeState]:
     """Failures at their root, gates first: the first failed item stands for its whole map."""
-    nodes = board.state.nodes
-    found: dict[str, NodeState] = {}
+    found = []
+    explained: set[str] = set()  # groups with a card for something inside them, which ends first
     for name in board.having["failed"]:
-        node, group = nodes[name], board.groups[name]
-        in_subflow = group is None or nodes[group].info.expands not in ("map", "branches")
-        key = name if in_subflow or group is None else group
-        if key in found or node.info.origin == "repair" or "failed" in counts_of(board, name):
-            continue
-        if not any(n.info.optional or n.status == "success" for n in _lineage(board, name)):
-            found[key] = node
-    return sorted(found.values(), key=lambda node: node.info.role != "gate")
+        node, *holders = lineage = _lineage(board, name)
+        harmless = any(each.info.optional or each.status == "success" for each in lineage)
+        repeats = any(h.info.name in explained and h.info.expands in _ALIKE for h in holders)
+        if not (harmless or repeats or name in explained or node.info.origin in _HELPERS):
+            found.append(node)
+            explained.update(holder.info.name for holder in holders)
+    return sorted(found, key=lambda node: node.info.role != "gate")
 
 
 def _lineage(board: Board, name: str | None) -> list[NodeState]:

@@ -33,6 +33,14 @@ def test_a_failure_that_does_not_fail_the_run_gets_no_card():
     assert (run["title"], run["failures"], run["resume"]) == ("Succeeded", [], "")
 
 
+def test_a_gate_that_a_later_repair_broke_shows_the_new_failure():
+    events = [*begin(node("lint", role="gate")), ev.NodeOutput("lint", "stdout", "all is well\n")]
+    events += [*ran("lint"), ev.NodeEnded("lint", "failed", "2 errors")]
+    run = whole(events)["run"]
+    assert [card["output"] for card in run["failures"]] == ["2 errors"]
+    assert run["counts"] == {"failed": 1}
+
+
 def test_a_huge_map_is_counted_and_its_late_failures_can_be_read():
     message = whole(mapped(10_000, failing={9_000, 9_999}))
     assert message["nodes"]["each"]["counts"] == {"success": 9_998, "failed": 2}

@@ -117,6 +117,7 @@ def _wait_for_address(server, runtime, log):
 class Lab:
     def __init__(self, browser, url, token, root, log):
         self.browser, self.url, self.token, self.root, self.log = browser, url, token, root, log
+        self.home = root.parent / "home"
         self._numbers = count()
 
     def notebook(self, *cells, **options):
@@ -227,6 +228,10 @@ class Notebook:
     def save(self):
         self.page.evaluate(f"{_CURRENT}.context.save()")
         return nbformat.read(self.path, 4)
+
+    def is_trusted(self):
+        cells = f"[...{_CURRENT}.model.cells]"
+        return self.page.evaluate(f"{cells}.every(cell => cell.trusted || !cell.outputs?.length)")
 
     def reload(self):
         """Loads the page again. The kernel lives on."""
