@@ -19,7 +19,7 @@ _SCRIPTS = (
     "header",
     "app",
 )
-_STYLES = ("base", "graph", "panel")
+_STYLES = ("base", "cards", "graph", "panel")
 
 
 def _read(name: str) -> str:

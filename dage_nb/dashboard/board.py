@@ -39,7 +39,7 @@ class Board:
         self.reused = 0
         self.latest = 0.0
         # What changed since a reader last emptied these.
-        self.touched: set[str] = set()
+        self.touched: dict[str, None] = {}
         self.reshaped: set[Group] = set()
         self._brief: set[str] = set()
         self._drawn_count = self._drawn_late = self._output_size = 0
@@ -70,7 +70,7 @@ class Board:
         if node.end and isinstance(event, ev.NodeEnded):  # a later repair broke a gate that passed
             self.transcripts[name].add("attempt", "Checked again")
         self.state.apply(event)
-        self.touched.add(name)
+        self.touched[name] = None
         if node.status != before:
             self._tally(name, before, -1)
             self._tally(name, node.status, +1)
@@ -128,7 +128,7 @@ class Board:
         self._drawn_count -= self.drawn[group].pop(name, None) is not None
         self.repairs.get(self.infos.pop(name).parent or "", {}).pop(name, None)
         self.reshaped.add(group)
-        self.touched.add(name)
+        self.touched[name] = None
 
     def _draw(self, name: Group) -> None:
         while name is not None and not self.is_drawn(name):
@@ -136,14 +136,14 @@ class Board:
             self.drawn[group][name] = self.infos[name]
             self._drawn_count += 1
             self.reshaped.add(group)
-            self.touched.add(name)
+            self.touched[name] = None
             name = group
 
     def _tally(self, name: str, status: ev.NodeStatus, change: int) -> None:
         group = self.groups[name]
         self.counts[group][status] += change
         if group is not None:
-            self.touched.add(group)
+            self.touched[group] = None
         if status not in self.having:
             return
         if change < 0:

@@ -161,7 +161,7 @@ def _label(node: NodeInfo) -> str:
 
 def _box_width(node: NodeInfo, label: str) -> int:
     """Even, and with room for the captions to come, so that a box never changes size."""
-    caption = "000/000 · 00m 00s" if is_group(node) else f"{kind_of(node)} · 0m 00s"
+    caption = "000/000 · 00m 00s" if is_group(node) else f"{kind_of(node)} · reusable"
     text = max(_text_width(label), 0.82 * _text_width(caption))
     return 2 * round((_TEXT_LEFT + text + _TEXT_RIGHT) / 2)
 

@@ -79,7 +79,7 @@ class Feed:
             "resolved": head(board.resolved.get(name, ""), limit),
         }
         if (forecast := board.forecasts.get(name)) and board.state.start is None:
-            record["reason"] = forecast.cause
+            record |= {"reason": forecast.cause, "mark": "reusable" if forecast.reusable else ""}
         if change:
             record |= {
                 "files": list(change.files[:_MOST_FILES]),

@@ -65,8 +65,14 @@ def layered(widths: tuple[int, ...], edges: tuple[Edge, ...]) -> Layout:
     rows = [line.split() for line in plain.replace("\\\n", "").splitlines()]
     width, height = (float(inches) * _POINTS for inches in rows[0][2:4])
 
+    # Graphviz stacks unconnected parts from the bottom up. What was declared first goes on top.
+    heads = {edge.head for edge in edges}
+    roots = [float(row[3]) for row in rows if row[0] == "node" and int(row[1]) not in heads]
+    upright = not roots or roots[0] >= roots[-1]
+
     def point(x: str, y: str) -> tuple[int, int]:
-        return round(float(x) * _POINTS + MARGIN), round(height - float(y) * _POINTS + MARGIN)
+        down = height - float(y) * _POINTS if upright else float(y) * _POINTS
+        return round(float(x) * _POINTS + MARGIN), round(down + MARGIN)
 
     centres = {int(row[1]): point(*row[2:4]) for row in rows if row[0] == "node"}
     boxes = [Box(*centres[box], size) for box, size in enumerate(widths)]

@@ -81,6 +81,11 @@ def test_edges_run_left_to_right_and_through_no_box(seed):
                 assert end <= box.left or start >= box.right or abs(y - box.y) > BOX_HEIGHT / 2
 
 
+def test_what_was_declared_first_is_on_top():
+    boxes = lay_out((130,) * 6, tuple(Edge(i, i + 3, "dep") for i in range(3))).boxes
+    assert boxes[0].y < boxes[1].y < boxes[2].y
+
+
 def test_a_long_chain_wraps_into_a_page():
     placed = lay_out((130,) * 200, tuple(Edge(i, i + 1, "dep") for i in range(199)))
     assert placed.width < 5 * placed.height

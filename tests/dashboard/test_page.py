@@ -122,6 +122,8 @@ def test_a_map_is_folded_with_counts_and_unfolds(show):
     page = show(mapped(12, failing={7}))
     assert names(page.locator("[data-node]")) == ["each", "sum"]
     expect(shape(page, "each")).to_contain_text("1/12 failed")
+    shape(page, "each").click()
+    assert names(panel(page).locator(".dage-body .dage-chip")) == [f"each[{i}]" for i in range(12)]
     shape(page, "each").dblclick()
     expect(page.locator("[data-node]")).to_have_count(12)
     shape(page, "each[3]").click()

@@ -3,7 +3,14 @@
 const TERMINAL_CODE = /\x1b(?:\[([0-?]*)[ -/]*([@-~])|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([A-Z])/g;
 // Black and white are greys, so that neither vanishes in one of the themes.
 const TERMINAL_COLOURS = [
-  "#7d858f", "#e5484d", "#2e9e5b", "#c98a06", "#2f81f7", "#b65fd6", "#1a9fad", "#8b929c",
+  "#7d858f",
+  "#e5484d",
+  "#2e9e5b",
+  "#c98a06",
+  "#2f81f7",
+  "#b65fd6",
+  "#1a9fad",
+  "#8b929c",
 ];
 const STYLE_CODES = {
   1: { fontWeight: "bold" },

@@ -34,7 +34,10 @@ class App {
   #zoom = h(
     ".zoom",
     {},
-    button(".quiet", "−", () => this.#graph.zoom(-1), { "aria-label": "Zoom out", title: "Zoom out" }),
+    button(".quiet", "−", () => this.#graph.zoom(-1), {
+      "aria-label": "Zoom out",
+      title: "Zoom out",
+    }),
     button(".quiet", "+", () => this.#graph.zoom(1), { "aria-label": "Zoom in", title: "Zoom in" }),
     button(".quiet", "Fit", () => this.#graph.fit()),
   );
@@ -155,7 +158,12 @@ class App {
       ["running", run.banner],
       ...[...new Set(run.warnings)].map((text) => ["waiting", text]),
     ];
-    refillEach(this.#notices, notices.filter(([, text]) => text), (each) => each, notice);
+    refillEach(
+      this.#notices,
+      notices.filter(([, text]) => text),
+      (each) => each,
+      notice,
+    );
     const questionKey = (question) => [question, canControl, this.#problem];
     refillEach(this.#questions, run.questions, questionKey, (each) => questionCard(this, each));
     this.#renderToolbar();

@@ -13,7 +13,12 @@ function failureCard(app, failure) {
       {},
       h(".title", {}, h("b.toned", {}, title), nameLink(app, node)),
       h("span.soft", {}, facts),
-      app.canRerun && h(".actions", {}, button(".button", "Re-run from here", () => app.rerun(node))),
+      app.canRerun &&
+        h(
+          ".actions",
+          {},
+          button(".button", "Re-run from here", () => app.rerun(node)),
+        ),
     ),
     reason && labelled("Reason", reason),
     command && labelled(source, h(".text.command", {}, command)),
@@ -45,7 +50,9 @@ function questionCard(app, { node, text, proposal, asked }) {
     app.send({ kind: "answer", node, decision, note, asked });
   };
   const show = (editing) => {
-    body.replaceChildren(...present([editing ? editor : proposal && h(".text.well", {}, proposal)]));
+    body.replaceChildren(
+      ...present([editing ? editor : proposal && h(".text.well", {}, proposal)]),
+    );
     const choices = editing
       ? [
           button(".button.primary", "Send", () => answer("edit", editor.value)),
@@ -87,7 +94,12 @@ function nextSteps(app, { other_failures, stale, resume }) {
     resume &&
       labelled(
         "To go on",
-        h(".chips", {}, h("span.text.code", {}, resume), navigator.clipboard && button(".quiet", "Copy", copy)),
+        h(
+          ".chips",
+          {},
+          h("span.text.code", {}, resume),
+          navigator.clipboard && button(".quiet", "Copy", copy),
+        ),
       ),
   ];
 }
@@ -96,12 +108,13 @@ function nextSteps(app, { other_failures, stale, resume }) {
 function renderActivity(element, app) {
   const { store } = app;
   const working = (node) => node.status === "running" && !node.counts;
-  const shown = store.going && !app.selected ? store.where(working).slice(0, 4) : [];
+  const shown = store.going && !app.selected ? store.where(working).slice(0, 3) : [];
   const row = ({ name }) => h(".doing", {}, chip(app, name), h("span.text.soft.clip"));
   refillEach(element, shown, (node) => node.name, row);
   shown.forEach(({ name }, i) => setText(element.children[i].lastChild, latestLine(store, name)));
   // It only grows while the run goes, so that the cells below don't jump about.
   const rows = Math.max(shown.length, Number(element.style.getPropertyValue("--rows")));
-  element.hidden = !store.going || Boolean(app.selected) || !rows;
-  element.style.setProperty("--rows", store.going ? rows : 0);
+  const onlyWaiting = !shown.length && store.run.questions.length > 0;
+  element.hidden = !store.going || Boolean(app.selected) || !rows || onlyWaiting;
+  element.style.setProperty("--rows", element.hidden ? 0 : rows);
 }

@@ -2,7 +2,7 @@
 
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 const ZOOM_STEP = 1.3;
-const MOST_ANIMATED = 300;
+const MOST_IN_DETAIL = 300; // a larger graph starts as an overview, and nothing in it spins
 
 class Graph {
   #app;
@@ -66,7 +66,7 @@ class Graph {
       path,
       ends: path.dataset.ends.split(" ").map((place) => shapes[place].dataset.node),
     }));
-    svg.classList.toggle("dage-animated", shapes.length <= MOST_ANIMATED);
+    svg.classList.toggle("dage-animated", shapes.length <= MOST_IN_DETAIL);
     this.viewport.show(svg);
   }
 
@@ -74,7 +74,7 @@ class Graph {
   #settle() {
     if (this.viewport.moved || !this.#drawing) return;
     this.#followed = this.#inFocus();
-    this.viewport.fit(SMALLEST_LEGIBLE);
+    this.viewport.fit(this.#shapes.size <= MOST_IN_DETAIL ? SMALLEST_LEGIBLE : 0);
     this.reveal(this.#followed);
   }
 
@@ -165,13 +165,17 @@ function legend(store, group) {
   const counts = (group === null ? store.run : store.nodes.get(group))?.counts ?? {};
   const members = store.members(group);
   const total = Object.values(counts).reduce((sum, count) => sum + count, 0);
-  const roles = Object.entries(LOOK.shapes).filter(([role]) => members.some((n) => n.role === role));
+  const roles = Object.entries(LOOK.shapes).filter(([role]) =>
+    members.some((n) => n.role === role),
+  );
   const key = ([role, d]) => {
     const shape = h("svg.role", { viewBox: "-1 -1 24 14", "aria-hidden": true }, h("path", { d }));
     return h("span", {}, shape, role);
   };
   return [
-    Object.entries(counts).map(([status, n]) => h("span", {}, icon(status), `${number(n)} ${status}`)),
+    Object.entries(counts).map(([status, n]) =>
+      h("span", {}, icon(status), `${number(n)} ${status}`),
+    ),
     total > members.length && h("span", {}, `${number(members.length)} of ${number(total)} drawn`),
     h("span.spacer"),
     roles.some(([role]) => role !== "produce") && roles.map(key),

@@ -12,7 +12,16 @@ class Header {
   element = h(
     "header",
     {},
-    h(".bar-row", {}, this.#title, this.#subtitle, this.#figures, this.#spend, this.#picker, this.#cancel),
+    h(
+      ".bar-row",
+      {},
+      this.#title,
+      this.#subtitle,
+      this.#figures,
+      this.#spend,
+      this.#picker,
+      this.#cancel,
+    ),
     this.#progress,
   );
 
@@ -30,7 +39,10 @@ class Header {
     this.#subtitle.title = dotted(run.subtitle, run.description, run.id);
     const elapsed = run.started && (going ? stopwatch : duration)(now - run.started);
     setText(this.#figures, dotted(run.progress, elapsed));
-    refill(this.#spend, [run.spend, run.budget_used], () => [run.spend, budgetMeter(run.budget_used)]);
+    refill(this.#spend, [run.spend, run.budget_used], () => [
+      run.spend,
+      budgetMeter(run.budget_used),
+    ]);
     refill(this.#progress, [run.counts, run.started], () =>
       Object.entries(run.started ? run.counts : {}).map(([status, count]) =>
         h("i", { "data-tone": status, style: `flex:${count}` }),
@@ -42,7 +54,11 @@ class Header {
       target.disabled = true;
       app.send({ kind: "cancel" });
     };
-    refill(this.#cancel, [canCancel, run.id], () => canCancel && button(".button", "Cancel", cancel));
+    refill(
+      this.#cancel,
+      [canCancel, run.id],
+      () => canCancel && button(".button", "Cancel", cancel),
+    );
     this.#renderPicker();
   }
 
@@ -51,7 +67,9 @@ class Header {
     const own = link.store.run;
     const others = link.store.connected ? link.runs.filter(([id]) => id !== own.id) : [];
     const choices = [["", own.id ? "This run" : "Plan"], ...others];
-    refill(this.#picker, choices, () => choices.map(([value, label]) => h("option", { value }, label)));
+    refill(this.#picker, choices, () =>
+      choices.map(([value, label]) => h("option", { value }, label)),
+    );
     const value = store === link.store ? "" : store.run.id;
     if (this.#picker.value !== value) this.#picker.value = value;
     this.#picker.hidden = !others.length && !value;

@@ -128,8 +128,17 @@ function renderTabs(element, labels, current, choose) {
 }
 
 function chipRow(app, label, names, total = names.length) {
-  const more = total > names.length && h("span.soft", {}, `and ${number(total - names.length)} more`);
-  return labelled(label, h(".chips", {}, names.map((name) => chip(app, name)), more));
+  const more =
+    total > names.length && h("span.soft", {}, `and ${number(total - names.length)} more`);
+  return labelled(
+    label,
+    h(
+      ".chips",
+      {},
+      names.map((name) => chip(app, name)),
+      more,
+    ),
+  );
 }
 
 function labelled(label, ...content) {

@@ -33,7 +33,10 @@ class Timeline {
     const { store, group, selected } = this.#app;
     const { now } = store;
     const members = store.members(group);
-    const critical = criticalPath(members.filter((n) => n.started || n.mark), now);
+    const critical = criticalPath(
+      members.filter((n) => n.started || n.mark),
+      now,
+    );
     const ran = members.filter((node) => node.started);
     const length = (node) => (node.ended ?? now) - node.started;
     const shown = ran
@@ -45,7 +48,12 @@ class Timeline {
     const span = Math.max((whole.ended ?? now) - start, 0.001);
     const percent = (seconds) => `${(100 * seconds) / span}%`;
 
-    refillEach(this.#rows, shown, (node) => [node.name, node.status], (node) => this.#row(node));
+    refillEach(
+      this.#rows,
+      shown,
+      (node) => [node.name, node.status],
+      (node) => this.#row(node),
+    );
     shown.forEach((node, place) => {
       const row = this.#rows.children[place];
       row.classList.toggle("dage-critical", critical.has(node));

@@ -1,6 +1,7 @@
 // Pans and zooms one SVG. A plain wheel still scrolls the notebook.
 
 const SMALLEST_LEGIBLE = 0.62;
+const SMALLEST_WITH_TEXT = 0.35;
 const PADDING = 8;
 
 class Viewport {
@@ -95,6 +96,7 @@ class Viewport {
 
   #place(view) {
     this.#view = view;
+    this.element.classList.toggle("dage-far", view.scale < SMALLEST_WITH_TEXT);
     const [x, y] = [Math.round(view.x), Math.round(view.y)];
     if (this.#svg) this.#svg.style.transform = `translate(${x}px, ${y}px) scale(${view.scale})`;
   }

@@ -15,7 +15,9 @@ class Link {
   constructor(model) {
     this.#model = model;
     this.controls = model.get("controls");
-    model.on("msg:custom", (_, [data]) => this.#receive(JSON.parse(new TextDecoder().decode(data))));
+    model.on("msg:custom", (_, [data]) =>
+      this.#receive(JSON.parse(new TextDecoder().decode(data))),
+    );
     // The kernel has restarted, or the connection has come back. An answer tells which.
     model.on("comm_live_update", () => {
       this.store.connected = false;
