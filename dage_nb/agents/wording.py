@@ -34,8 +34,9 @@ def instructions(request: Request, *, can_write_notes: bool = True) -> str:
 
 
 def one_line(text: str, width: int = 400) -> str:
-    line = " ".join(text[: width * 10].split())
-    return line if len(line) <= width else line[: width - 1] + "…"
+    """Cuts between words, since half of a secret would not be recognised and hidden."""
+    line = " ".join(text.split(maxsplit=width)[:width])
+    return line if len(line) <= width else line[:width].rpartition(" ")[0] + "…"
 
 
 def main_argument(arguments: object) -> str:
