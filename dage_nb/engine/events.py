@@ -43,6 +43,7 @@ class RunStarted(Event, frozen=True):
     concurrency: int | None = None
     budget_usd: float | None = None
     budget_tokens: int | None = None
+    resumes: str | None = None  # the run that this one goes on from
     replay_of: str | None = None  # the recorded run that answers for the agents
 
 

@@ -110,7 +110,7 @@ class RunState:
             "id": self.start.id if self.start else None,
             "status": self.status,
             "output": self.output,
-            "nodes": {name: node.report() for name, node in self.nodes.items()},
+            "nodes": {name: node.report() for name, node in self.nodes.copy().items()},
         }
 
 

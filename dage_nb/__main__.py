@@ -1,0 +1,3 @@
+from dage_nb.cli.main import main
+
+main()

@@ -1,0 +1,120 @@
+"""Flows from Python."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
+
+from dage_nb.flow.document import Document, Keys
+from dage_nb.flow.problems import Place
+from dage_nb.formats.reading import read_file
+from dage_nb.launch.plan import prepare
+from dage_nb.launch.run import Run, start
+from dage_nb.nodes.options import Options
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class RunOptions(TypedDict, total=False):
+    """The flags of `dage run`. `from_` is `--from`."""
+
+    vars: Mapping[str, Any]
+    agent: str
+    repo_dir: str | os.PathLike[str]
+    concurrency: int
+    resume: bool
+    from_: str | Iterable[str]
+    force: bool
+    approve: str | Iterable[str]
+
+
+class Flow:
+    """A graph of nodes. `settings` are the top-level keys of a flow file.
+
+    `name` tells its stored runs from those of other flows in the same program or notebook.
+    """
+
+    def __init__(self, name: str = "flow", **settings: Any) -> None:
+        self._name = name
+        self._document = Document.from_mapping(Keys(settings, _callers_place()), "")
+
+    def add(self, name: str, /, **keys: Any) -> Self:
+        """Adds or replaces a node. Write `from_`, `as_`, `def_` and `with_` for those keys."""
+        place = _callers_place()
+        written = Keys({key.removesuffix("_"): value for key, value in keys.items()}, place)
+        self._document.nodes.put(name, written, place)
+        return self
+
+    @overload
+    def node(self, function: _Function, /) -> _Function: ...
+
+    @overload
+    def node(self, /, *, name: str = ..., **keys: Any) -> Callable[[_Function], _Function]: ...
+
+    def node(self, function: Any = None, /, *, name: str | None = None, **keys: Any) -> Any:
+        """Makes a function a Python node. Each parameter without a default is a dependency."""
+
+        def register(function: _Function) -> _Function:
+            self.add(name or function.__name__, code=function, **keys)
+            return function
+
+        return register if function is None else register(function)
+
+    def validate(self) -> list[str]:
+        """Returns the warnings, or raises FlowError with every problem. Runs nothing."""
+        plan = prepare(self._document, self._options((), {}), to_run=False)
+        return [str(warning) for warning in plan.warnings]
+
+    def run(self, *nodes: str, **options: Unpack[RunOptions]) -> Run:
+        """Runs the flow, or these nodes and their ancestors, to the end. See `Run.ok`."""
+        return self._start(nodes, options).wait()
+
+    async def run_async(self, *nodes: str, **options: Unpack[RunOptions]) -> Run:
+        """Like `run`, and leaves the caller's event loop free meanwhile."""
+        return await self._start(nodes, options).wait_async()
+
+    def _start(self, nodes: tuple[str, ...], options: RunOptions) -> Run:
+        return start(prepare(self._document.copy(), self._options(nodes, options)))
+
+    def _options(self, nodes: tuple[str, ...], given: RunOptions) -> Options:
+        if unknown := given.keys() - RunOptions.__optional_keys__:
+            known = ", ".join(RunOptions.__annotations__)
+            raise TypeError(f"a run has no option {unknown.pop()!r}. It has {known}")
+        main = vars(sys.modules["__main__"])  # in a kernel, the notebook's variables
+        program = os.path.basename(main.get("__file__") or main.get("__session__") or "python")
+        return Options(
+            only=nodes,
+            vars=dict(given.get("vars") or {}),
+            agent=given.get("agent"),
+            repo_dir=os.fspath(given.get("repo_dir") or "") or None,
+            concurrency=given.get("concurrency"),
+            resume=given.get("resume", False),
+            from_nodes=_names(given.get("from_")),
+            force=given.get("force", False),
+            approve=_names(given.get("approve")),
+            flow="" if self._document.path else f"{program}:{self._name}",
+            namespace=main,
+            loop=asyncio._get_running_loop(),
+        )
+
+    def __repr__(self) -> str:
+        return f"<Flow {self._name}: {len(self._document.nodes)} nodes>"
+
+
+def load(path: str | os.PathLike[str]) -> Flow:
+    """Reads dage YAML, taskflow JSON or a notebook. Raises FlowError."""
+    flow = Flow(os.fspath(path))
+    flow._document = read_file(path)
+    return flow
+
+
+def _names(given: str | Iterable[str] | None) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given or ())
+
+
+def _callers_place() -> Place:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename == __file__:
+        frame = frame.f_back
+    return Place(os.path.basename(frame.f_code.co_filename), frame.f_lineno)

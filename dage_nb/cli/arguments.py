@@ -1,0 +1,26 @@
+"""From parsed arguments to what the layers below take."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from dage_nb.flow.parsers import names
+from dage_nb.nodes.options import Options
+
+
+def options_from(arguments: Namespace) -> Options:
+    """A verb that lacks a flag gets its default."""
+    given = vars(arguments)
+    return Options(
+        vars=dict(given.get("var", ())),
+        agent=given.get("agent"),
+        repo_dir=given.get("repo_dir"),
+        concurrency=given.get("concurrency"),
+        resume=given.get("resume", False),
+        from_nodes=names(given.get("from_nodes", ())),
+        force=given.get("force", False),
+        approve=names(given.get("approve", ())),
+    )
+
+
+def workspace_from(arguments: Namespace) -> Path:
+    return Path(arguments.repo_dir or ".").expanduser().resolve()

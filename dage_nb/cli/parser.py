@@ -1,0 +1,168 @@
+"""The verbs and flags of the `dage` command and of the `%dage` magic."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from dage_nb.flow.problems import FlowError, did_you_mean
+from dage_nb.flow.values import scalar
+
+
+class HelpShown(Exception):
+    """The arguments asked for help or the version, and it has been printed."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise FlowError(f"{message}. See `{self.prog} --help`.")
+
+    def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
+        raise HelpShown
+
+
+VERBS = {
+    "run": "run the flow, or just NODE and its ancestors",
+    "validate": "report every problem, and the layers; run nothing",
+    "show": "draw the flow, or a stored run",
+    "status": "say how a stored run went",
+    "runs": "list the stored runs",
+    "logs": "print what a node wrote",
+    "clean": "remove old runs and idle worktrees",
+    "plan": "have an agent draft a flow; run nothing",
+    "export": "convert a flow to YAML or to a notebook",
+    "share": "write the last run as a folder for Binder",
+    "replay": "run a shared folder, with its agents answered from the recording",
+    "demo": "open the example notebooks",
+    "doctor": "check agents, git and Graphviz",
+}
+MAGIC_VERBS = {
+    "load": "add a file's nodes to the notebook's flow",
+    "rm": "remove nodes",
+    "reset": "remove all nodes and settings",
+    "use": "switch to another flow of this notebook, or list them",
+    "cancel": "stop the runs in the background",
+}
+
+
+def verbs(*, magic: bool) -> dict[str, str]:
+    return {**VERBS, **MAGIC_VERBS} if magic else VERBS
+
+
+def parse(argv: Sequence[str], *, magic: bool = False) -> argparse.Namespace:
+    """Raises FlowError for a mistake, and HelpShown."""
+    program, known = "%dage" if magic else "dage", verbs(magic=magic)
+    if not argv or argv[0] in ("-h", "--help", "help"):
+        listing = "\n".join(f"  {verb:<10}{text}" for verb, text in known.items())
+        print(f"usage: {program} VERB ...\n\n{listing}\n\n`{program} VERB --help` says more.")
+        raise HelpShown
+    if argv[0] == "--version":
+        from importlib.metadata import version
+
+        print("dage-nb", version("dage-nb"))
+        raise HelpShown
+    verb, *rest = argv
+    if verb not in known:
+        hint = did_you_mean(verb, known) or f" `{program} --help` lists them."
+        raise FlowError(f'"{verb}" is no verb of {program}.{hint}')
+    if dashed := [word for word in rest if word[:1] in ("—", "–")]:
+        raise FlowError(f'"{dashed[0]}" starts with a long dash. Type two hyphens.')
+    parser = verb_parser(verb, magic=magic)
+    arguments, unknown = parser.parse_known_intermixed_args(rest)
+    if unknown:
+        parser.error(
+            f'"{unknown[0]}" is not expected here.{did_you_mean(unknown[0], flags(parser))}'.rstrip(
+                "."
+            )
+        )
+    arguments.verb = verb
+    return arguments
+
+
+def flags(parser: argparse.ArgumentParser) -> list[str]:
+    return [flag for flag in parser._option_string_actions if flag.startswith("--")]
+
+
+def verb_parser(verb: str, *, magic: bool) -> argparse.ArgumentParser:
+    program = f"{'%dage' if magic else 'dage'} {verb}"
+    parser = _Parser(program, description=verbs(magic=magic)[verb], allow_abbrev=False)
+    add = parser.add_argument
+    match verb:
+        case "run":
+            add("targets", nargs="*", metavar="NODE" if magic else "FILE [NODE ...]")
+            _add_flow_flags(parser)
+            _add_run_flags(parser, magic)
+            add("--dry-run", action="store_true", help="say what would run and why; spend nothing")
+            add("--resume", action="store_true", help="keep what the last run finished")
+            add("--from", **_NAMES, dest="from_nodes", help="resume, and run this node again")
+            add("--force", action="store_true", help="ignore the cache")
+            add("--approve", **_NAMES, help="approve this node without asking")
+        case "validate":
+            add("file", nargs="?" if magic else None, metavar="FILE")
+            _add_flow_flags(parser)
+        case "show":
+            add("file", nargs="?", metavar="FILE|RUN")
+            add("-o", "--output", metavar="OUT", help="write a .svg drawing or an .html page")
+            _add_flow_flags(parser)
+        case "status":
+            add("run", nargs="?", metavar="RUN", help="its id; the latest by default")
+            add("--json", action="store_true", help="print the report")
+        case "logs":
+            add("node", metavar="NODE")
+            add("run", nargs="?", metavar="RUN", help="its id; the latest by default")
+        case "clean":
+            add("--keep", type=_count, default=10, metavar="N", help="runs to keep (default: 10)")
+        case "plan":
+            add("goal", metavar="GOAL")
+            add("-o", "--output", metavar="OUT", help="write a .yaml or .ipynb file")
+            add("--agent", metavar="SPEC", help="the back end that drafts it")
+        case "export":
+            add("file", nargs="?" if magic else None, metavar="FILE")
+            add("-o", "--output", required=True, metavar="OUT", help="a .yaml or .ipynb file")
+        case "share":
+            add("folder", metavar="DIR")
+        case "replay":
+            add("folder", metavar="DIR")
+            _add_run_flags(parser, magic)
+        case "demo":
+            add("folder", nargs="?", default="dage-demo", metavar="DIR", help="for their copies")
+            add("--no-launch", action="store_true", help="copy them, and don't start JupyterLab")
+        case "load":
+            add("file", metavar="FILE")
+        case "rm":
+            add("nodes", nargs="+", metavar="NODE")
+        case "use":
+            add("name", nargs="?", metavar="NAME")
+    if verb in ("run", "validate", "show", "status", "runs", "logs", "clean", "plan", "share"):
+        add("--repo-dir", metavar="DIR", help="the workspace; the current folder by default")
+    return parser
+
+
+_NAMES: dict[str, Any] = {"action": "append", "default": [], "metavar": "NODE"}
+
+
+def _add_flow_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--var", type=_pair, action="append", default=[], metavar="K=V", help="set a variable")
+    add("--agent", metavar="SPEC", help="the back end for every agent node")
+
+
+def _add_run_flags(parser: argparse.ArgumentParser, magic: bool) -> None:
+    add = parser.add_argument
+    add("--concurrency", type=_count, metavar="N", help="the most nodes at once")
+    add("--json", action="store_true", help="print the report")
+    if magic:
+        add("--background", action="store_true", help="return at once, and keep the kernel free")
+        add("--allow-fail", action="store_true", help="don't raise when the run fails")
+
+
+def _pair(text: str) -> tuple[str, object]:
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise argparse.ArgumentTypeError(f'write "{text}" as NAME=value')
+    return name, value if value == "null" else scalar(value)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f'"{text}" is no whole number')
+    return int(text)

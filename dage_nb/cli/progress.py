@@ -1,0 +1,135 @@
+"""A run's progress on stderr: a line as each node ends and, in a terminal, what is running."""
+
+import os
+import re
+import shutil
+import sys
+import threading
+from collections import Counter
+
+from dage_nb.engine import events as ev
+from dage_nb.engine.state import NodeState, RunState
+
+_MARKS: dict[ev.NodeStatus, tuple[str, int]] = {
+    "success": ("✓", 32),
+    "failed": ("✗", 31),
+    "skipped": ("-", 90),
+    "cancelled": ("■", 33),
+    "running": ("▶", 36),
+    "waiting": ("?", 35),
+    "pending": ("·", 90),
+}
+# What a command or an agent wrote must not drive the terminal.
+_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_ERROR_LINES = 12
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._state = RunState()
+        self._terminal = os.isatty(2) and os.environ.get("TERM") != "dumb"
+        self._colour = self._terminal and not os.environ.get("NO_COLOR")
+        self._running: dict[str, None] = {}
+        self._ended = 0
+        self._latest = ""
+        self._lock = threading.Lock()
+        self._held: list[str] | None = None
+
+    def __call__(self, event: ev.AnyEvent) -> None:
+        self._state.apply(event)
+        text = ""
+        match event:
+            case ev.NodeStarted():
+                self._running[event.node] = None
+                if not self._terminal and self._state.nodes[event.node].info.type == "agent":
+                    text = f"▶ {event.node}"
+            case ev.NodeEnded():
+                self._running.pop(event.node, None)
+                self._ended, self._latest = self._ended + 1, ""
+                node = self._state.nodes[event.node]
+                text = node_line(node, self._colour) + _last_lines(event)
+            case ev.NodeOutput() if event.text.strip():
+                self._latest = event.text.strip().splitlines()[-1]
+            case ev.ToolCalled():
+                self._latest = f"{event.tool} {event.detail}"
+            case ev.AttemptFailed():
+                text = plain(f"↻ {event.node}  {event.reason}")
+            case ev.Committed():
+                text = f"  committed {event.commit[:7]} {event.subject}"
+            case ev.Warned():
+                text = plain(f"warning: {event.message}")
+            case ev.RunEnded():
+                text = summary(self._state)
+        if text or self._terminal:
+            self._write(text and f"{text}\n")
+
+    def hold(self, question: str) -> None:
+        """Shows the question, and nothing more until `release`."""
+        self._write(question, hold=True)
+
+    def release(self) -> None:
+        with self._lock:
+            held, self._held = self._held, None
+        self._write("".join(held or ()))
+
+    def _write(self, text: str, hold: bool = False) -> None:
+        with self._lock:
+            if self._held is not None and not hold:
+                return self._held.append(text)
+            if hold:
+                self._held = self._held or []
+            if self._terminal:
+                text = f"\r\x1b[K{text}{'' if hold or self._state.end else self._status_line()}"
+            data = text.encode(sys.__stderr__.encoding if sys.__stderr__ else "utf-8", "replace")
+            try:
+                while data:
+                    data = data[os.write(2, data) :]
+            except OSError:
+                pass  # a closed pipe or terminal must not cost the run
+
+    def _status_line(self) -> str:
+        names = ", ".join(list(self._running)[:5])
+        line = f"[{self._ended}/{len(self._state.nodes)}] {names}  {' '.join(self._latest.split())}"
+        # With wrapping off, a line of wide characters can't spill over.
+        return f"\x1b[?7l{plain(line)[: shutil.get_terminal_size().columns - 1]}\x1b[?7h"
+
+
+def plain(text: str) -> str:
+    return _CONTROL.sub("", text)
+
+
+def node_line(node: NodeState, colour: bool = False) -> str:
+    mark, code = _MARKS[node.status]
+    notes: list[str] = [] if node.status == "success" else [node.status]
+    if end := node.end:
+        notes += ["reused"] * end.reused + ["replayed"] * end.replayed
+        notes += [f"{end.time - node.started:.1f}s"] if node.started else []
+        notes += [f"${node.cost_usd:.2f}"] if node.cost_usd else []
+        notes += [plain(end.reason)] if end.reason else []
+    shown = f"\x1b[{code}m{mark}\x1b[0m" if colour else mark
+    return f"{shown} {node.info.name}  {'  '.join(notes)}"
+
+
+def summary(state: RunState) -> str:
+    assert state.start
+    counts = Counter(node.status for node in state.nodes.values())
+    facts = [f"{counts[status]:,} {status}" for status in _MARKS if counts[status]]
+    facts += [f"{state.tokens:,} tokens"] if state.tokens else []
+    facts += [f"${state.cost_usd:.2f}"] if state.cost_usd else []
+    took = f" in {state.end.time - state.start.time:.1f}s" if state.end else ""
+    lines = [f"Run {state.start.id}: {state.status}{took} ({', '.join(facts)})"]
+    if state.end and state.status != "success":
+        lines += [plain(state.end.reason)] if state.end.reason != state.status else []
+        if state.start.command and not state.start.replay_of:
+            lines.append(f"To go on from here: {state.start.command} --resume")
+    return "\n".join(lines)
+
+
+def _last_lines(end: ev.NodeEnded) -> str:
+    if end.status != "failed":
+        return ""
+    tails = (text[-4000:].splitlines()[-_ERROR_LINES:] for text in (end.output, end.error))
+    lines = [plain(line)[:300] for tail in tails for line in tail]
+    if len(lines) == 1 and lines[0] in end.reason:
+        return ""
+    return "".join(f"\n    {line}" for line in lines)

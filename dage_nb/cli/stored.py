@@ -1,0 +1,80 @@
+"""`status`, `runs`, `logs` and `clean`."""
+
+import json
+import shutil
+import sys
+import time
+from argparse import Namespace
+from pathlib import Path
+
+from dage_nb.cli.arguments import workspace_from
+from dage_nb.cli.inspecting import counted
+from dage_nb.cli.progress import node_line, summary
+from dage_nb.engine.state import RunState
+from dage_nb.flow.problems import FlowError, did_you_mean
+from dage_nb.store.journal import read_events
+from dage_nb.store.pruning import prune_runs
+from dage_nb.store.runs import find_run, log_files, run_folders
+
+
+def status(arguments: Namespace) -> int:
+    state = RunState(read_events(find_run(workspace_from(arguments), arguments.run)))
+    if arguments.json:
+        print(json.dumps(state.report()))
+    else:
+        print(*map(node_line, state.nodes.values()), summary(state), sep="\n")
+    return 0
+
+
+def runs(arguments: Namespace) -> int:
+    folders = run_folders(workspace_from(arguments))
+    print("\n".join(f"{folder.name}  {run_label(folder)}" for folder in folders) or "No runs.")
+    return 0
+
+
+def run_label(folder: Path) -> str:
+    try:
+        state = RunState(read_events(folder))
+    except FlowError as error:
+        return f"unreadable: {error.problems[0].message}"
+    if not state.start:
+        return "starting"
+    when = time.strftime("%b %d %H:%M", time.localtime(state.start.time))
+    return f"{when}  {state.status:<11}  {state.start.flow}  ({counted(len(state.nodes), 'node')})"
+
+
+def logs(arguments: Namespace) -> int:
+    folder = find_run(workspace_from(arguments), arguments.run)
+    nodes, name = RunState(read_events(folder)).nodes, arguments.node
+    if name not in nodes:
+        raise FlowError(f'run {folder.name} has no node "{name}".{did_you_mean(name, nodes)}')
+    files = log_files(folder, name)
+    for path in files:
+        if len(files) > 1:
+            _, attempt, stream = path.name.rsplit(".", 2)
+            print(f"--- attempt {attempt}, {stream} ---", flush=True)
+        with path.open(encoding="utf-8", errors="replace", newline="") as log:
+            shutil.copyfileobj(log, sys.stdout)
+    # A value, an agent's notes and a traceback went through no stream.
+    if (end := nodes[name].end) and (nodes[name].info.type != "shell" or not files):
+        streamed = files[-1].read_text("utf-8", "replace") if files and not end.output_file else ""
+        for text in (end.output, end.error or end.reason):
+            if text not in streamed:
+                print(text)
+    return 0
+
+
+def clean(arguments: Namespace) -> int:
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    from dage_nb.workspace.workspace import Workspace
+
+    root = workspace_from(arguments)
+    removed = prune_runs(root, arguments.keep)
+    worktrees: list[str] = []
+    if (root / ".dage").is_dir():
+        with ThreadPoolExecutor() as thread:  # a kernel's own thread has a loop already
+            worktrees = thread.submit(asyncio.run, Workspace(root).prune()).result()
+    print(f"Removed {counted(len(removed), 'run')} and {counted(len(worktrees), 'worktree')}.")
+    return 0

@@ -1,0 +1,68 @@
+"""Warnings about flows that are valid, and probably not what was meant."""
+
+from collections.abc import Mapping
+from itertools import combinations
+
+from dage_nb.flow.conditions import Expression, Operand
+from dage_nb.flow.model import Node
+from dage_nb.flow.problems import Findings
+
+_MOST_GUARDS = 16  # for each node, which keeps this linear
+
+# The node that has the guard, the value that it tests, whether that must be equal, and to what.
+_Demand = tuple[str, str, bool, str | None]
+
+
+def advise(nodes: Mapping[str, Node], order: list[str], findings: Findings) -> None:
+    first = next(iter(nodes.values()))
+    if len(nodes) > 1 and not any(node.upstream or node.soft_deps for node in nodes.values()):
+        findings.warn(
+            first.keys.place,
+            f"no node depends on another, so all {len(nodes):,} start at once. The order of "
+            "nodes is not an edge: add `deps` if one should wait.",
+        )
+    if any(node.when for node in nodes.values()):
+        _find_dead_joins(nodes, order, findings)
+
+
+def _find_dead_joins(nodes: Mapping[str, Node], order: list[str], findings: Findings) -> None:
+    behind: dict[str, list[_Demand]] = {}
+    for name in order:
+        node = nodes[name]
+        demands = list(dict.fromkeys(d for dep in node.needs for d in behind[dep]))[:_MOST_GUARDS]
+        clash = next((pair for pair in combinations(demands, 2) if _exclude(*pair)), None)
+        if clash and len(node.needs) > 1:
+            findings.warn(
+                node.keys.place,
+                f'node "{name}" waits for both "{clash[0][0]}" and "{clash[1][0]}", whose guards '
+                "exclude each other, so it can never run. Give it `join: any`.",
+            )
+        own = _demands(name, node.when.expression) if node.when else []
+        behind[name] = [] if clash else own + demands
+
+
+def _demands(name: str, expression: Expression, holds: bool = True) -> list[_Demand]:
+    if isinstance(expression, Operand):
+        return [(name, expression.value.source, holds, None)]
+    operator, operands = expression.operator, expression.operands
+    if operator == "!":
+        return _demands(name, operands[0], not holds)
+    if operator in ("&&", "||"):
+        each_is_decided = holds == (operator == "&&")
+        return [d for one in operands if each_is_decided for d in _demands(name, one, holds)]
+    left, right = (one.value for one in operands if isinstance(one, Operand))
+    if operator in ("==", "!="):
+        if right.references:
+            left, right = right, left
+        if not right.references:
+            return [(name, left.source, holds == (operator == "=="), right.source)]
+    opposite = {"<=": ">", ">=": "<", "!=": "=="}
+    test = f"{left.source} {opposite.get(operator, operator)} {right.source}"
+    return [(name, test, holds != (operator in opposite), None)]
+
+
+def _exclude(one: _Demand, other: _Demand) -> bool:
+    (_, subject, equal, value), (_, other_subject, other_equal, other_value) = one, other
+    if subject != other_subject or (value is None) != (other_value is None):
+        return False
+    return equal != other_equal if value == other_value else equal and other_equal

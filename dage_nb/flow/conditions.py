@@ -1,0 +1,173 @@
+"""The grammar of `condition`, `when` and `until`.
+
+It is parsed before values are put in, so a value can't change the expression.
+"""
+
+import operator
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from dage_nb.flow import limits
+from dage_nb.flow.references import Reference, Template
+
+_FALSE = frozenset(("", "false", "0", "no", "off", "null"))
+_NUMBER = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]{1,6})?")
+_ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
+    "<": operator.lt,
+    ">": operator.gt,
+    "<=": operator.le,
+    ">=": operator.ge,
+}
+_COMPARISONS = ("==", "!=", "contains", *_ORDERINGS)
+_MISTAKES = {"=": "==", "===": "==", "!==": "!=", "&": "&&", "|": "||", "and": "&&", "or": "||"}
+_HOLE = "\0"  # stands for a reference while the text is cut into tokens
+_TOKEN = re.compile(
+    r"""(?P<quoted>"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')
+      | (?P<operator>[=!]==|[=!<>]=|&&|\|\||[()<>!=&|])
+      | (?P<word>[^\s()<>!=&|"'][^\s()<>!=&|]*+)
+      | (?P<open>\S)""",
+    re.VERBOSE | re.DOTALL,
+)
+
+
+class Operand(Struct, frozen=True):
+    value: Template
+    quoted: bool = False
+
+
+class Operation(Struct, frozen=True):
+    operator: str
+    operands: tuple["Operation | Operand", ...]
+
+
+Expression = Operation | Operand
+
+
+class Condition(Struct, frozen=True):
+    template: Template
+    expression: Expression
+
+    def holds(self, text_of: Callable[[Reference], str]) -> bool:
+        return _evaluate(self.expression, text_of)
+
+
+def parse_condition(template: Template) -> Condition:
+    """Raises ValueError, which says what was expected."""
+    parser = _Parser(list(_tokens(template)))
+    expression = parser.chain("||", 0)
+    if parser.tokens:
+        extra = parser.tokens[-1]
+        shown = extra if isinstance(extra, str) else extra.value.source
+        raise ValueError(f'"{shown}" stands where && or || or the end was expected')
+    return Condition(template, expression)
+
+
+def _tokens(template: Template) -> Iterator[str | Operand]:
+    if _HOLE in template.source:
+        raise ValueError("it holds a NUL character")
+    references = iter(template.references)
+    for match in _TOKEN.finditer(template.render(lambda _: _HOLE)):
+        text = match[0]
+        if match["open"]:
+            raise ValueError(f"a {text} is never closed")
+        if text[0] in "“”‘’":
+            raise ValueError("it has curly quotes; use straight ones")
+        if text in _MISTAKES:
+            raise ValueError(f'"{text}" is no operator; write {_MISTAKES[text]}, or quote it')
+        if match["operator"] or text == "contains":
+            yield text
+            continue
+        if match["quoted"]:
+            text = re.sub(r"\\([\\\"'])", r"\1", text[1:-1])
+        first, *rest = text.split(_HOLE)
+        parts = (first, *(part for piece in rest for part in (next(references), piece)))
+        source = "".join(part if isinstance(part, str) else part.text for part in parts)
+        yield Operand(Template(source, tuple(filter(None, parts))), bool(match["quoted"]))
+
+
+class _Parser:
+    def __init__(self, tokens: list[str | Operand]) -> None:
+        self.tokens = tokens[::-1]
+
+    def take(self, *wanted: str) -> str | None:
+        if self.tokens and isinstance(token := self.tokens[-1], str) and token in wanted:
+            self.tokens.pop()
+            return token
+        return None
+
+    def chain(self, joiner: str, depth: int) -> Expression:
+        operands: list[Expression] = []
+        while not operands or self.take(joiner):
+            operands.append(self.chain("&&", depth) if joiner == "||" else self.unary(depth))
+        return operands[0] if len(operands) == 1 else Operation(joiner, tuple(operands))
+
+    def unary(self, depth: int) -> Expression:
+        if depth > limits.NESTING:
+            raise ValueError(f"it nests more than {limits.NESTING} deep")
+        if self.take("!"):
+            return Operation("!", (self.unary(depth + 1),))
+        if self.take("("):
+            inner = self.chain("||", depth + 1)
+            if not self.take(")"):
+                raise ValueError("a ( is never closed")
+            return inner
+        left = self.operand()
+        comparison = self.take(*_COMPARISONS)
+        return Operation(comparison, (left, self.phrase())) if comparison else left
+
+    def operand(self) -> Operand:
+        if not self.tokens:
+            raise ValueError("it ends where a value was expected")
+        token = self.tokens.pop()
+        if isinstance(token, str):
+            raise ValueError(f'"{token}" stands where a value was expected')
+        return token
+
+    def phrase(self) -> Operand:
+        """Bare words on the right are one value, as in dage: `... == all done`."""
+        words = [self.operand()]
+        if words[0].quoted:
+            return words[0]
+        while self.tokens and isinstance(word := self.tokens[-1], Operand) and not word.quoted:
+            words.append(self.operand())
+        parts = [part for word in words for part in (" ", *word.value.parts)][1:]
+        return Operand(Template(" ".join(word.value.source for word in words), tuple(parts)))
+
+
+def _evaluate(expression: Expression, text_of: Callable[[Reference], str]) -> bool:
+    if isinstance(expression, Operand):
+        text = expression.value.render(text_of).strip().lower()
+        return float(text) != 0 if _NUMBER.fullmatch(text) else text not in _FALSE
+    if expression.operator in _COMPARISONS:
+        left, right = expression.operands
+        assert isinstance(left, Operand) and isinstance(right, Operand)
+        texts = left.value.render(text_of), right.value.render(text_of)
+        return _compare(expression.operator, *texts, quoted=left.quoted or right.quoted)
+    results = (_evaluate(operand, text_of) for operand in expression.operands)
+    if expression.operator == "!":
+        return not next(results)
+    return all(results) if expression.operator == "&&" else any(results)
+
+
+def _compare(comparison: str, left: str, right: str, *, quoted: bool) -> bool:
+    if comparison == "contains":
+        return right in left
+    a, b = _comparable(left), _comparable(right)
+    if comparison in _ORDERINGS:
+        # As text, "unknown" >= 8 would hold, and open a guard.
+        return type(a) is type(b) and _ORDERINGS[comparison](a, b)
+    equal = left.strip() == right.strip() if quoted else a == b
+    return equal == (comparison == "==")
+
+
+def _comparable(text: str) -> object:
+    from decimal import Decimal
+
+    text = text.strip()
+    if _NUMBER.fullmatch(text):
+        return Decimal(text)
+    # Python writes True where JSON writes true, and a null is put in as nothing.
+    return {"true": "true", "false": "false", "null": ""}.get(text.lower(), text)

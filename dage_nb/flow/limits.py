@@ -1,0 +1,17 @@
+"""Past these comes a quick refusal. docs/limits.md states them."""
+
+FILE_BYTES = 32 << 20
+NODES = 100_000
+NESTING = 100
+VALUES = 5_000_000  # in one file, once its aliases are expanded
+MAP_ITEMS = 100_000
+REFERENCE_CHARACTERS = 64 << 20
+OUTPUT_CHARACTERS = 1 << 20  # kept in memory and in the report; the rest is in `output_file`
+ITERATIONS = 100
+BRANCHES = 100
+NAME_BYTES = 150
+
+GENERATED_NODES = 100
+GENERATED_MAP_ITEMS = 200
+GENERATED_CONCURRENCY = 16
+GENERATED_LEVELS = 5

@@ -1,0 +1,169 @@
+"""A flow that passed validation: typed nodes, with all their edges."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from dage_nb.flow.conditions import Condition
+from dage_nb.flow.document import Document, Keys
+from dage_nb.flow.problems import Problem
+from dage_nb.flow.programs import Program
+from dage_nb.flow.references import Reference, Template, literal
+
+
+class Retry(Struct, frozen=True):
+    max: int = 0  # further tries
+    backoff: float = 0.0
+    factor: float = 1.0
+
+
+class Node(Struct, kw_only=True):
+    """docs/flows.md says what the keys mean. A field has its key's name unless noted."""
+
+    name: str
+    keys: Keys  # as written, over the flow's defaults
+    type: str = "agent"
+    role: str = "produce"
+    body: Template = literal("")  # `prompt`, `cmd` or `code`
+    program: Program | None = None  # `code`, compiled
+
+    deps: tuple[str, ...] = ()  # with `from`
+    soft_deps: tuple[str, ...] = ()
+    join: str = "all"
+    when: Condition | None = None
+    condition: Condition | None = None
+    optional: bool = False
+    final: bool = False
+
+    timeout: float | None = None
+    retry: Retry = Retry()
+    output: str = "text"
+    expect: Any = None
+
+    over: Template | list[Any] | None = None
+    item_name: str = "item"  # `as`
+    concurrency: int | None = None
+    until: Condition | None = None
+    max_iterations: int = 10
+    converge: bool = False
+    reflexion: bool = False
+    branches: tuple["Node", ...] = ()
+    pick: str = "all"
+    judge: "Node | None" = None
+
+    use: str | None = None
+    definition: Template | Mapping[str, Any] | None = None  # `def`
+    arguments: dict[str, Any] = {}  # `with`; text is a Template
+    allow_code: bool = False
+    subflow: "Graph | None" = None  # unless it is made at run time
+
+    agent: str | None = None
+    model: str | None = None
+    skills: tuple[str, ...] = ()
+    max_runs: int = 0
+    context: tuple[Template, ...] = ()
+    context_limit: int = 8000
+    permissions: str = "default"
+    adaptive: bool = False
+
+    worktree: bool | str | None = None
+    protect: tuple[Template, ...] = ()
+    recheck: bool = False
+    autofix: bool | None = None
+    outputs: tuple[Template, ...] = ()
+
+    cache: bool | None = None
+    inputs: tuple[Template, ...] = ()
+    idempotent: bool = True
+
+    cwd: Template | None = None
+    env: dict[str, Template] = {}
+    input: Template | None = None
+    executor: str = "local"
+
+    references: tuple[tuple[str, Reference], ...] = ()  # each with the key that holds it
+    # The edges, declared and implied by references.
+    needs: tuple[str, ...] = ()  # each must be satisfied
+    any_of: tuple[str, ...] = ()  # one must be
+    after: tuple[str, ...] = ()  # each must have ended, however
+
+    @property
+    def upstream(self) -> tuple[str, ...]:
+        return self.needs + self.any_of + self.after
+
+    @property
+    def expands(self) -> str:
+        if self.over is not None:
+            return "map"
+        if self.branches:
+            return "branches"
+        if self.until:
+            return "loop"
+        return "flow" if self.type == "flow" else ""
+
+    def variants(self) -> Iterator["Node"]:
+        """The definitions that really run: its own, or those of its branches and judge."""
+        yield from self.branches or (self,)
+        if self.judge:
+            yield self.judge
+
+
+class Replan(Struct, frozen=True):
+    mode: str = "auto"
+    max_replans: int = 3
+    max_nodes: int = 50
+
+
+class Budget(Struct, frozen=True):
+    usd: float | None = None
+    tokens: int | None = None
+
+
+class AutoCommit(Struct, frozen=True):
+    push: bool = False
+
+
+class Settings(Struct, kw_only=True):
+    description: str = ""
+    vars: dict[str, Any] = {}
+    defaults: Mapping[str, Any] = {}
+    concurrency: int | None = 8  # None is no cap
+    autofix: bool = True
+    max_gate_efforts: int | None = None
+    auto_commit: AutoCommit | None = None
+    replan: Replan = Replan()
+    budget: Budget = Budget()
+    max_output: int = 0
+    design_docs: tuple[str, ...] = ()
+    max_runs_history: int = 0
+    worktree_links: tuple[str, ...] = ()
+
+
+class Graph(Struct):
+    document: Document
+    settings: Settings
+    nodes: dict[str, Node]  # as declared
+    order: list[str]  # each after all that it waits for
+    warnings: list[Problem]
+
+    @property
+    def final(self) -> str:
+        marked = (node.name for node in self.nodes.values() if node.final)
+        return next(marked, next(reversed(self.nodes)))
+
+    def with_subflows(self) -> Iterator["Graph"]:
+        """This graph and, once each, the sub-flows that are known before the run."""
+        stack, seen = [self], {id(self)}
+        while stack:
+            graph = stack.pop()
+            yield graph
+            for node in graph.nodes.values():
+                for variant in node.variants():
+                    if variant.subflow and id(variant.subflow) not in seen:
+                        seen.add(id(variant.subflow))
+                        stack.append(variant.subflow)
+
+
+# Reads the flow that `use` names, from the folder of the document that names it.
+Loader = Callable[[str, Document], Document]

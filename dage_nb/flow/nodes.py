@@ -1,0 +1,211 @@
+"""Builds one node from its keys, and finds what is wrong with it on its own."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dage_nb.flow import limits
+from dage_nb.flow import parsers as p
+from dage_nb.flow.commands import command_of
+from dage_nb.flow.document import Keys, overlay
+from dage_nb.flow.keys import BODY_KEYS, FLOW_KEYS, NODE_KEYS, references_in
+from dage_nb.flow.model import Node
+from dage_nb.flow.problems import Findings, Place, quoted
+from dage_nb.flow.programs import GIVEN_NAMES, compile_program
+from dage_nb.flow.references import Reference, literal
+
+_TYPE_OF_BODY = {"prompt": "agent", "cmd": "shell", "code": "python", "use": "flow", "def": "flow"}
+_HABITS = {
+    **dict.fromkeys(("depends_on", "dependsOn", "depends", "needs", "after", "requires"), "deps"),
+    **dict.fromkeys(("command", "run", "script", "shell"), "cmd"),
+    "task": "prompt",
+    "python": "code",
+    "if": "when",
+}
+_NEEDS = {
+    "as": "over",
+    "max_iterations": "until",
+    "converge": "until",
+    "reflexion": "until",
+    "pick": "branches",
+    "judge": "branches",
+}
+# These say where a node stands in the graph, so its branches have none of their own.
+_OF_THE_WHOLE = frozenset(
+    ("deps", "from", "soft_deps", "join", "when", "condition", "optional", "final", "adaptive")
+) | {"over", "as", "concurrency", "branches", "pick", "judge"}
+_OF_AN_AGENT = ("agent", "model", "skills", "timeout", "retry")
+_UNREADABLE = object()  # replaces a value whose problem has been reported
+
+
+def build_node(
+    name: str, written: object, place: Place, defaults: Mapping[str, Any], findings: Findings
+) -> Node:
+    """Always gives a node, so that the checks of the graph can go on."""
+    if not isinstance(written, Mapping):
+        holds = "nothing" if written is None else quoted(written)
+        findings.error(place, f'node "{name}" holds {holds}. Give it a prompt:, cmd: or code:.')
+        return Node(name=name, keys=Keys(place=place))
+    return _Builder(name, written, place, defaults, findings).build()
+
+
+class _Builder:
+    def __init__(
+        self,
+        name: str,
+        written: Mapping[str, Any],
+        place: Place,
+        defaults: Mapping[str, Any],
+        findings: Findings,
+        local_names: tuple[str, ...] = (),
+    ) -> None:
+        self.written, self.findings = written, findings
+        self.keys = overlay(defaults, written, place)
+        self.keys.place = place
+        self.node = Node(name=name, keys=self.keys)
+        self.references: list[tuple[str, Reference]] = []
+        self.item_names = local_names
+        if self.has("over"):
+            item_name = str(self.keys.get("as"))
+            self.item_names = (
+                item_name if self.has("as") and item_name.isidentifier() else "item",
+            )
+
+    def has(self, key: str) -> bool:
+        return self.keys.get(key) is not None
+
+    def error(self, key: str, message: str) -> None:
+        self.findings.error(self.keys.place_of(key), f'node "{self.node.name}"{message}')
+
+    def warn(self, key: str, message: str) -> None:
+        self.findings.warn(self.keys.place_of(key), f'node "{self.node.name}"{message}')
+
+    def build(self) -> Node:
+        node = self.node
+        node.type = self.find_type()
+        local_names = (*self.item_names, "loop") if self.has("until") else self.item_names
+        for key, value in self.keys.items():
+            self.read(key, value, local_names)
+        for key in ("protect", "recheck", "autofix"):
+            if self.written.get(key) and node.role != "gate":
+                self.warn(key, f": `{key}` does nothing unless the role is gate.")
+        if self.has("expect"):
+            node.output = "json"
+        if self.has("branches"):
+            self.build_branches()
+        else:
+            self.check_body()
+        node.references = tuple(self.references)
+        return node
+
+    def find_type(self) -> str:
+        bodies = [key for key in _TYPE_OF_BODY if self.written.get(key) is not None]
+        implied = [_TYPE_OF_BODY[key] for key in bodies]
+        try:
+            stated = NODE_KEYS["type"].parse(self.keys["type"], ()) if self.has("type") else None
+        except ValueError:
+            stated = None  # reported when the key is read
+        if stated and (self.written.get("type") or stated in implied or not implied):
+            return str(stated)
+        if len(set(implied)) > 1:
+            self.error(bodies[1], f" has both `{bodies[0]}` and `{bodies[1]}`. Keep one.")
+        inherited = (kind for key, kind in _TYPE_OF_BODY.items() if self.has(key))
+        return implied[0] if implied else next(inherited, "agent")
+
+    def read(self, key: str, value: object, local_names: tuple[str, ...]) -> None:
+        spec = NODE_KEYS.get(key)
+        if spec is None:
+            if not str(key).startswith("x-"):
+                self.error(key, f' has the unknown key "{key}".{self.hint_for(str(key))}')
+            return
+        if value is None:
+            return
+        if key in self.written and key in _NEEDS and not self.has(_NEEDS[key]):
+            self.error(key, f" has `{key}`, which means nothing without `{_NEEDS[key]}`.")
+        if self.node.type not in spec.types:
+            if key in self.written and not self.has("branches"):
+                self.warn(key, f": `{key}` does nothing on a node of type {self.node.type}.")
+            return
+        try:
+            parsed = spec.parse(value, local_names)
+            if key == "code":
+                parsed = compile_program(parsed if callable(parsed) else p.text(parsed))
+                self.node.body = literal(parsed.source)
+        except ValueError as error:
+            for message in error.args:
+                self.error(key, f": {key}: {message}")
+            self.keys[key] = _UNREADABLE
+            return
+        self.references += [(key, reference) for reference in references_in(parsed)]
+        if key in ("deps", "from"):
+            self.node.deps = tuple(dict.fromkeys(self.node.deps + parsed))
+        elif key not in ("type", "branches", "judge"):
+            setattr(self.node, spec.field or key, parsed)
+
+    def hint_for(self, key: str) -> str:
+        if key in _HABITS:
+            return f' Did you mean "{_HABITS[key]}"?'
+        if key in FLOW_KEYS:
+            return " It belongs at the top of the flow."
+        return self.findings.suggest(key, NODE_KEYS)
+
+    def check_body(self) -> None:
+        node = self.node
+        key = BODY_KEYS.get(node.type, "use")
+        if node.type == "flow":
+            if self.has("use") == self.has("def"):
+                self.error(key, " needs either `use` (a file) or `def` (a flow), and not both.")
+        elif self.keys.get(key) is _UNREADABLE or node.type == "approval":
+            pass
+        elif not node.body.source.strip():
+            what = f"`{key}`" if self.has("type") or self.has(key) else "`prompt`, `cmd` or `code`"
+            self.error(key, f" has nothing to run. Give it a {what}.")
+        elif node.type == "shell" and node.body.references:
+            try:
+                command_of(node.body)
+            except ValueError as error:
+                self.error(key, f": {error}")
+        elif node.program:
+            given = (*GIVEN_NAMES, *self.item_names)
+            wanted = (name for name in node.program.parameters if name not in given)
+            node.deps = tuple(dict.fromkeys((*node.deps, *wanted)))
+            if "${nodes." in node.body.source and "prompt" not in node.body.source:
+                self.warn(key, ": ${...} is plain text in Python. Each dependency is a variable.")
+
+    def build_branches(self) -> None:
+        node, branches = self.node, self.keys["branches"]
+        if isinstance(branches, int) and 0 < branches <= limits.BRANCHES:
+            branches = [{}] * branches
+        if not isinstance(branches, list | tuple) or not 0 < len(branches) <= limits.BRANCHES:
+            message = f": branches: give a list of 1 to {limits.BRANCHES} variants, or their count."
+            return self.error("branches", message)
+        shared = Keys(self.keys)
+        for key in self.keys:
+            if key in _OF_THE_WHOLE or key not in NODE_KEYS or shared[key] is _UNREADABLE:
+                del shared[key]
+        shared["type"] = node.type
+        node.branches = tuple(
+            self.build_variant(f"{node.name}[{i}]", "branches", branch, shared)
+            for i, branch in enumerate(branches)
+        )
+        node.type = node.branches[0].type
+        if self.has("judge") and not self.has("pick"):
+            node.pick = "judge"
+        if node.pick in ("judge", "combine"):
+            inherited = {key: self.keys[key] for key in _OF_AN_AGENT if key in shared}
+            inherited.update(type="agent", role="context", prompt="Prefer the best work.")
+            judge = self.keys.get("judge") or {}
+            node.judge = self.build_variant(f"_judge_{node.name}", "judge", judge, inherited)
+        node.deps = tuple(dict.fromkeys(sum((b.deps for b in node.branches), node.deps)))
+
+    def build_variant(
+        self, name: str, key: str, written: object, shared: Mapping[str, Any]
+    ) -> Node:
+        if not isinstance(written, Mapping):
+            written = {BODY_KEYS.get(shared["type"], "use"): written}
+        for misplaced in _OF_THE_WHOLE.intersection(written):
+            self.error(key, f": {key}: `{misplaced}` belongs on the node itself.")
+            written = {k: v for k, v in written.items() if k != misplaced}
+        place = self.keys.place_of(key)
+        variant = _Builder(name, written, place, shared, self.findings, self.item_names).build()
+        self.references += [(key, reference) for _, reference in variant.references]
+        return variant

@@ -1,0 +1,141 @@
+"""Turns a key's value, as written, into its type. Each raises ValueError with the fix."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from dage_nb.flow import limits
+from dage_nb.flow.problems import did_you_mean, quoted
+from dage_nb.flow.values import as_text
+
+_T = TypeVar("_T")
+Parser = Callable[[Any], _T]
+
+RESERVED_PREFIXES = ("_autofix_", "_replan_", "_judge_", "_recheck_", "_annotate_")
+_UNSAFE_IN_NAME = re.compile(r"""[\s/\\~^:?*\[\]{}()<>|&;,$#@!=%"'`]|^[-.]|\.\.|\.$|\.lock$""")
+_TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_SPAN = (
+    r"([0-9]++\.?[0-9]*+|\.[0-9]++) *+(ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d) *"
+)
+
+
+def name_problem(name: object) -> str | None:
+    """Names become paths and git branches, so they must be safe as both."""
+    if not isinstance(name, str) or not name:
+        return "a node needs a name, as text."
+    if (unsafe := _UNSAFE_IN_NAME.search(name)) or not name.isprintable():
+        what = f'"{unsafe[0]}" there' if unsafe else "an invisible character"
+        return f"{quoted(name)} can't name a node: it has {what}. Use letters, digits, _ and -."
+    if len(name.encode()) > limits.NAME_BYTES:
+        return f"the name {quoted(name)} is longer than {limits.NAME_BYTES} bytes. Shorten it."
+    if name.startswith(RESERVED_PREFIXES):
+        return f'"{name}" starts like the nodes that a run adds itself. Choose another name.'
+    return None
+
+
+def text(value: object) -> str:
+    if isinstance(value, os.PathLike):
+        return str(value)
+    if not isinstance(value, str | int | float):
+        hint = " Put it in quotes." if isinstance(value, dict | list) else ""
+        raise ValueError(f"text was expected, not {quoted(value)}.{hint}")
+    if "\0" in (result := as_text(value)):
+        raise ValueError("it holds a NUL character. Remove it.")
+    return result
+
+
+def texts(value: object) -> tuple[str, ...]:
+    return tuple(map(text, value)) if isinstance(value, list | tuple) else (text(value),)
+
+
+def names(value: object) -> tuple[str, ...]:
+    """A list, or one string of names with commas or spaces between them."""
+    words = (word for item in texts(value) for word in item.replace(",", " ").split())
+    return tuple(dict.fromkeys(words))
+
+
+def flag(value: object) -> bool:
+    word = as_text(value).strip().lower()
+    if word not in _TRUTH and word not in ("0", "1"):
+        raise ValueError(f"true or false was expected, not {quoted(value)}.")
+    return _TRUTH.get(word, word == "1")
+
+
+def is_flag(value: object) -> bool:
+    return isinstance(value, bool | str) and as_text(value).lower() in _TRUTH
+
+
+def choice(*options: str, **aliases: str) -> Parser[str]:
+    def parse(value: object) -> str:
+        word = text(value).strip().lower()
+        if word not in options and word not in aliases:
+            hint = did_you_mean(word, options) or f" Use one of: {', '.join(options)}."
+            raise ValueError(f"{quoted(value)} is unknown.{hint}")
+        return aliases.get(word, word)
+
+    return parse
+
+
+def number(least: float) -> Parser[float]:
+    def parse(value: object) -> float:
+        try:
+            result = float(text(value))
+        except ValueError:
+            result = math.nan
+        if not least <= result < math.inf:
+            raise ValueError(f"a number of at least {least} was expected, not {quoted(value)}.")
+        return result
+
+    return parse
+
+
+def count(least: int, most: int = 10**15) -> Parser[int]:
+    def parse(value: object) -> int:
+        word = as_text(value).strip()
+        if not re.fullmatch(r"[0-9][0-9_]{0,17}", word) or not least <= int(word) <= most:
+            bounds = f"from {least} to {most}" if most < 10**15 else f"of at least {least}"
+            raise ValueError(f"a whole number {bounds} was expected, not {quoted(value)}.")
+        return int(word)
+
+    return parse
+
+
+def duration(value: object) -> float:
+    """In seconds."""
+    word = text(value).strip().lower()
+    if word.startswith("-"):
+        raise ValueError(f"{quoted(value)} is negative. Give a time such as 90, 0.5s or 1h30m.")
+    if re.fullmatch(r"[0-9.]*", word):
+        word = f"{word or 0}s"
+    if len(word) > 50 or not re.fullmatch(f"(?:{_SPAN})+", word):
+        raise ValueError(f"{quoted(value)} is no duration. Write it like 90, 0.5s or 1h30m.")
+    spans = re.findall(_SPAN, word)
+    return sum(float(size) * _SECONDS.get(unit, _SECONDS[unit[0]]) for size, unit in spans)
+
+
+def mapping(value: object) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping):
+        raise ValueError(f"a mapping such as {{key: value}} was expected, not {quoted(value)}.")
+    return value
+
+
+def record(build: Callable[..., _T], **fields: Parser[Any]) -> Parser[_T]:
+    """A mapping with just these keys, all optional."""
+
+    def parse(value: object) -> _T:
+        parsed = {}
+        for key, item in mapping(value).items():
+            if key not in fields:
+                hint = did_you_mean(str(key), fields) or f" Its keys are {', '.join(fields)}."
+                raise ValueError(f'"{key}" is no key of it.{hint}')
+            try:
+                if item is not None:
+                    parsed[key] = fields[key](item)
+            except ValueError as error:
+                raise ValueError(f"{key}: {error}") from None
+        return build(**parsed)
+
+    return parse

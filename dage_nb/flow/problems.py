@@ -1,0 +1,93 @@
+"""What is wrong with a flow, and where."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+_MOST_LISTED = 100
+_MOST_COMPARED = 2000
+
+
+class Place(NamedTuple):
+    source: str  # a file, a cell, or "" for nowhere in particular
+    line: int | None = None
+
+    def __str__(self) -> str:
+        if self.line is None:
+            return self.source
+        return f"{self.source}{', line ' if 'cell ' in self.source else ':'}{self.line}"
+
+
+NOWHERE = Place("")
+
+
+class Problem(NamedTuple):
+    place: Place
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.message}" if self.place.source else self.message
+
+
+class DageError(Exception):
+    """A mistake or a failure that its message explains in full."""
+
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of a traceback."""
+        return [f"{type(self).__name__}: {self}"]
+
+
+class FlowError(DageError):
+    """The flow or the command is invalid. Nothing has run."""
+
+    def __init__(self, problems: Sequence[Problem] | str, place: Place = NOWHERE) -> None:
+        self.problems = [Problem(place, problems)] if isinstance(problems, str) else list(problems)
+        lines = [str(problem) for problem in self.problems[:_MOST_LISTED]]
+        if len(self.problems) > _MOST_LISTED:
+            lines.append(f"... and {len(self.problems) - _MOST_LISTED:,} more problems")
+        super().__init__("\n".join(lines))
+
+
+class Findings:
+    """Gathers problems, so that all are reported at once."""
+
+    def __init__(self) -> None:
+        self.errors: list[Problem] = []
+        self.warnings: list[Problem] = []
+
+    def error(self, place: Place, message: str) -> None:
+        self.errors.append(Problem(place, message))
+
+    def warn(self, place: Place, message: str) -> None:
+        self.warnings.append(Problem(place, message))
+
+    def suggest(self, word: str, known: Iterable[str]) -> str:
+        """Searching is slow, so it is left out for problems that won't be listed."""
+        return did_you_mean(word, known) if len(self.errors) < _MOST_LISTED else ""
+
+    def raise_errors(self) -> None:
+        if self.errors:
+            unique = dict.fromkeys(self.errors)
+            raise FlowError(sorted(unique, key=lambda problem: _reading_order(problem.place)))
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest known word, with a space before it, or nothing."""
+    from difflib import get_close_matches
+
+    folded = {name.casefold(): name for name in known}
+    letters = set(word.casefold())
+    alike = sorted(folded, key=lambda name: len(letters.symmetric_difference(name)))
+    nearest = get_close_matches(word.casefold()[:200], alike[:_MOST_COMPARED], n=1)
+    return f' Did you mean "{folded[nearest[0]]}"?' if nearest else ""
+
+
+def quoted(value: object) -> str:
+    """A value as a message shows it."""
+    if isinstance(value, dict | list | tuple):
+        return "a mapping" if isinstance(value, dict) else "a list"
+    text = str(value)
+    return f'"{text[:77]}..."' if len(text) > 80 else f'"{text}"'
+
+
+def _reading_order(place: Place) -> tuple[int, str, int]:
+    return len(place.source), place.source, place.line or 0  # cell 9 before cell 10

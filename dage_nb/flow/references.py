@@ -1,0 +1,127 @@
+"""`${...}` references: finding them in text. They are resolved when a node starts."""
+
+import re
+from collections.abc import Callable, Collection
+from functools import cache
+
+from msgspec import Struct
+
+from dage_nb.flow.problems import did_you_mean
+
+ROOTS = ("vars", "nodes", "run", "py")
+NODE_FIELDS = ("output", "output_file", "status", "json", "changeset", "artifacts")
+_FIXED_FIELDS = {
+    "run": ("id", "summary", "default_branch", "discoveries"),
+    "loop": ("iteration", "feedback"),
+}
+_LIMIT = re.compile(r":([0-9]{1,12})$")
+
+
+class Reference(Struct, frozen=True):
+    text: str  # as written
+    root: str  # one of ROOTS, "loop", or "item" under whatever name `as` gave it
+    name: str = ""
+    field: str = ""  # of a node
+    path: tuple[str, ...] = ()
+    limit: int | None = None
+
+
+class Template(Struct, frozen=True):
+    source: str
+    parts: tuple[str | Reference, ...]
+
+    @property
+    def references(self) -> list[Reference]:
+        return [part for part in self.parts if isinstance(part, Reference)]
+
+    @property
+    def lone_reference(self) -> Reference | None:
+        """The reference, if there is nothing else. Its value can then be passed as it is."""
+        parts = [part for part in self.parts if isinstance(part, Reference) or part.strip()]
+        return parts[0] if len(parts) == 1 and isinstance(parts[0], Reference) else None
+
+    def render(self, text_of: Callable[[Reference], str]) -> str:
+        return "".join([part if isinstance(part, str) else text_of(part) for part in self.parts])
+
+
+class BadReferences(ValueError):
+    """Its arguments are the messages, one for each."""
+
+
+def literal(text: str) -> Template:
+    return Template(text, (text,))
+
+
+def parse_template(text: str, local_names: Collection[str] = ()) -> Template:
+    """`local_names` are "loop" in a loop, and the item's name in a map."""
+    if "${" not in text:
+        return literal(text)
+    parts: list[str | Reference] = []
+    complaints: list[str] = []
+    position = 0
+    for match in _pattern(tuple(local_names)).finditer(text):
+        parts.append(text[position : match.start()])
+        position = match.end()
+        if match["escape"]:
+            parts.append(match[0][1:])
+        elif not match["close"]:
+            complaints.append(f"the reference {match[0][:60]} lacks its closing }}.")
+        else:
+            try:
+                parts.append(_parse_reference(match[0], match["body"].strip()))
+            except ValueError as error:
+                complaints.append(f"{match[0]} {error}")
+    if complaints:
+        raise BadReferences(*complaints)
+    return Template(text, tuple(part for part in (*parts, text[position:]) if part != ""))
+
+
+def escape(text: str, local_names: Collection[str] = ()) -> str:
+    """Text that parses back to itself, with no reference."""
+    return _pattern(tuple(local_names)).sub(lambda match: "$" + match[0], text)
+
+
+@cache
+def _pattern(local_names: tuple[str, ...]) -> re.Pattern[str]:
+    starts = [rf"{root}\." for root in ROOTS]
+    starts += [r"loop\." if name == "loop" else rf"{name}(?!\w)" for name in local_names]
+    body = rf"(?P<body> *+(?:{'|'.join(starts)})[^{{}}$\n]*+)"
+    return re.compile(rf"(?P<escape>\$)?\$\{{{body}(?P<close>\}})?")
+
+
+def _parse_reference(text: str, body: str) -> Reference:
+    limit = None
+    if match := _LIMIT.search(body):
+        body, limit = body[: match.start()], int(match[1])
+    root, *steps = re.sub(r"\[([0-9]+)\]", r".\1", body).split(".")
+    if not root.isidentifier() or "" in steps or ":" in body:
+        raise ValueError(
+            f"is no valid reference. Write ${text} to keep it as text, or copy the value to a "
+            "shell variable first."
+        )
+    if root == "nodes":
+        return _node_reference(text, steps, limit)
+    if root in _FIXED_FIELDS:
+        if len(steps) != 1 or steps[0] not in _FIXED_FIELDS[root]:
+            raise ValueError(_unknown_field(".".join(steps), _FIXED_FIELDS[root]))
+    elif root not in ROOTS:
+        return Reference(text, "item", path=tuple(steps), limit=limit)
+    return Reference(text, root, steps[0], path=tuple(steps[1:]), limit=limit)
+
+
+def _node_reference(text: str, steps: list[str], limit: int | None) -> Reference:
+    # A name may hold dots, as in test-3.11.
+    split = next((i for i, step in enumerate(steps) if i and step in NODE_FIELDS), None)
+    if len(steps) == 1:
+        raise ValueError(f"names no field. Did you mean ${{nodes.{steps[0]}.output}}?")
+    if split is None:
+        raise ValueError(_unknown_field(steps[1], NODE_FIELDS))
+    name, field, path = ".".join(steps[:split]), steps[split], tuple(steps[split + 1 :])
+    if path and field != "json":
+        raise ValueError(f"has a path after .{field}, which is text. Only .json takes a path.")
+    return Reference(text, "nodes", name, field, path, limit)
+
+
+def _unknown_field(field: str, known: tuple[str, ...]) -> str:
+    hint = did_you_mean(field, known) or f" The fields are {', '.join(known)}."
+    return f'reads "{field}", which is no field.{hint}'

@@ -1,0 +1,178 @@
+"""Checks a document, and gives the graph that can be run."""
+
+import unicodedata
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from dage_nb.flow import limits
+from dage_nb.flow.advice import advise
+from dage_nb.flow.document import Document, Keys
+from dage_nb.flow.edges import connect
+from dage_nb.flow.keys import FLOW_KEYS, NODE_KEYS
+from dage_nb.flow.model import Graph, Loader, Node, Settings
+from dage_nb.flow.nodes import build_node
+from dage_nb.flow.parsers import name_problem
+from dage_nb.flow.problems import Findings, FlowError, Place
+from dage_nb.flow.references import Template
+
+_OF_THE_RUN = ("auto_commit", "budget", "max_runs_history", "worktree_links")
+
+
+def validate(document: Document, load: Loader, given: Collection[str] = ()) -> Graph:
+    """`given` are the variables that come from outside. Raises FlowError with every problem."""
+    return _Validation(load).check(document, given)
+
+
+def read_settings(document: Document, findings: Findings) -> Settings:
+    written = document.settings
+    values: dict[str, Any] = {}
+    for key, value in written.items():
+        if key in FLOW_KEYS:
+            try:
+                if value is not None:
+                    values[key] = FLOW_KEYS[key](value)
+            except ValueError as error:
+                findings.error(written.place_of(key), f"{key}: {error}")
+        elif not str(key).startswith("x-"):
+            hint = findings.suggest(str(key), [*FLOW_KEYS, "nodes"])
+            if key in NODE_KEYS:
+                hint = " It belongs in a node, or under `defaults:`."
+            elif isinstance(value, Mapping) and value.keys() & NODE_KEYS.keys() and not hint:
+                hint = " If it is a node, it belongs under `nodes:`."
+            findings.error(written.place_of(key), f'"{key}" is no key of a flow.{hint}')
+    if "max_concurrent" in values:
+        cap = values.pop("max_concurrent")
+        if values.setdefault("concurrency", cap) != cap:
+            message = "`max_concurrent` and `concurrency` are one setting, and differ. Keep one."
+            findings.error(written.place_of("max_concurrent"), message)
+    values["defaults"] = _readable_defaults(written, values.get("defaults", {}), findings)
+    return Settings(**values)
+
+
+def _readable_defaults(settings: Keys, written: Mapping[str, Any], findings: Findings) -> Keys:
+    """Reports a bad default once, and not again for each node."""
+    defaults = Keys(written, settings.place_of("defaults"))
+    for key, value in written.items():
+        try:
+            if key not in NODE_KEYS and not str(key).startswith("x-"):
+                raise ValueError(f"this is no key of a node.{findings.suggest(key, NODE_KEYS)}")
+            if key in NODE_KEYS and value is not None:
+                NODE_KEYS[key].parse(value, ())
+        except ValueError as error:
+            findings.error(defaults.place_of(key), f"defaults: {key}: {error.args[0]}")
+            del defaults[key]
+    return defaults
+
+
+class _Validation:
+    def __init__(self, load: Loader) -> None:
+        self.load = load
+        self.open: list[Document] = []
+        self.checked: dict[object, Graph | FlowError] = {}
+
+    def check(self, document: Document, given: Collection[str]) -> Graph:
+        findings = Findings()
+        findings.errors += document.errors
+        findings.warnings += document.warnings
+        settings = read_settings(document, findings)
+        nodes = _build_nodes(document, settings, findings)
+        known = {*settings.vars, *given, "repo_dir"}
+        self.open.append(document)
+        for node in nodes.values():
+            _check_variables(node, known, findings)
+            for variant in node.variants():
+                if variant.type == "flow":
+                    self.attach_subflow(variant, document, findings)
+        self.open.pop()
+        order = connect(nodes, findings)
+        findings.raise_errors()
+        advise(nodes, order, findings)
+        return Graph(document, settings, nodes, order, list(dict.fromkeys(findings.warnings)))
+
+    def attach_subflow(self, node: Node, parent: Document, findings: Findings) -> None:
+        if isinstance(node.definition, Template) or not (node.use or node.definition is not None):
+            return
+        place = node.keys.place_of("use" if node.use else "def")
+        key = (parent.path, node.use or id(node.definition), *node.arguments)
+        if key not in self.checked:
+            try:
+                self.checked[key] = self.check(
+                    self.open_subflow(node, parent, place), node.arguments
+                )
+            except FlowError as error:
+                self.checked[key] = error
+        subflow = self.checked[key]
+        if isinstance(subflow, FlowError):
+            for where, message in subflow.problems:
+                findings.error(where if where.source else place, message)
+            return
+        node.subflow = subflow
+        findings.warnings += subflow.warnings
+        for name in unset_variables(subflow, node.arguments):
+            message = f'node "{node.name}" gives its sub-flow no "{name}". Add it to `with`.'
+            findings.error(place, message)
+        for setting in filter(subflow.document.settings.get, _OF_THE_RUN):
+            message = f"`{setting}` is ignored in a sub-flow: the outermost flow's applies."
+            findings.warn(subflow.document.settings.place_of(setting), message)
+
+    def open_subflow(self, node: Node, parent: Document, place: Place) -> Document:
+        if len(self.open) >= limits.NESTING:
+            raise FlowError(f"sub-flows nest more than {limits.NESTING} deep.", place)
+        if not node.use:
+            inline = Document.from_mapping(node.definition, place.source)
+            inline.path = parent.path
+            return inline
+        document = self.load(node.use, parent)
+        if document.path in (outer.path for outer in self.open):
+            chain = " -> ".join(dict.fromkeys(outer.source for outer in self.open))
+            message = f'node "{node.name}" re-enters a flow: {chain} -> {document.source}.'
+            raise FlowError(f"{message} Use `until` to repeat work.", place)
+        return document
+
+
+def unset_variables(graph: Graph, given: Collection[str]) -> dict[str, Place]:
+    """Those that are used, but have no value, each with the place of its first use."""
+    unset: dict[str, Place] = {}
+    for node in graph.nodes.values():
+        for key, reference in node.references:
+            name = reference.name
+            provided = name in given or name == "repo_dir"
+            if reference.root == "vars" and not provided and graph.settings.vars[name] is None:
+                unset.setdefault(name, node.keys.place_of(key))
+    return unset
+
+
+def _build_nodes(document: Document, settings: Settings, findings: Findings) -> dict[str, Node]:
+    written = document.nodes
+    if len(written) > limits.NODES:
+        message = f"the flow has {len(written):,} nodes; the limit is {limits.NODES:,}."
+        raise FlowError(message, written.place)
+    if not written:
+        findings.error(written.place, "the flow has no nodes. Define at least one.")
+    nodes: dict[str, Node] = {}
+    spellings: dict[str, str] = {}
+    for name, keys in written.items():
+        place = written.place_of(name)
+        if problem := name_problem(name):
+            findings.error(place, problem)
+        elif (twin := spellings.setdefault(_folded(name), name)) != name:
+            message = f'nodes "{twin}" and "{name}" differ only in case, and some disks can\'t'
+            findings.error(place, f"{message} tell them apart. Rename one.")
+        nodes[str(name)] = build_node(str(name), keys, place, settings.defaults, findings)
+    finals = [node for node in nodes.values() if node.final]
+    if len(finals) > 1:
+        message = f'"{finals[0].name}" and "{finals[1].name}" are both `final`. Keep one.'
+        findings.error(finals[1].keys.place_of("final"), message)
+    return nodes
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _check_variables(node: Node, known: Collection[str], findings: Findings) -> None:
+    for key, reference in node.references:
+        if reference.root == "vars" and reference.name not in known:
+            hint = findings.suggest(reference.name, known) or " Declare it under `vars:`."
+            message = f'node "{node.name}" uses {reference.text}, but there is no such variable.'
+            findings.error(node.keys.place_of(key), message + hint)

@@ -1,0 +1,96 @@
+"""Between values and text."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+
+_WORDS = {"true": True, "false": False, "null": None}
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]{1,17})?")
+_FENCE = re.compile(r"^[ \t]*```[^\n`]*\n(.*?)\n?[ \t]*```[ \t]*$", re.DOTALL | re.MULTILINE)
+_OPENING = re.compile(r"[\[{]")
+_MOST_FALSE_STARTS = 1000
+
+
+def scalar(text: str) -> object:
+    """An unquoted word's value. It has a type only if that type is spelt the same way back.
+
+    So `3` and `true` are typed, while `3.10`, `010`, `no` and dates stay text.
+    """
+    if text in _WORDS:
+        return _WORDS[text]
+    if match := _NUMBER.fullmatch(text):
+        number = float(text) if match[1] else int(text)
+        if str(number) == text:
+            return number
+    return text
+
+
+def as_text(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    if value is None:
+        return ""
+    if isinstance(value, bool | list | tuple | dict):
+        try:
+            return json.dumps(value, ensure_ascii=False, default=_plain)
+        except (TypeError, ValueError):  # keys that JSON lacks, or a value that holds itself
+            pass
+    return str(value)
+
+
+def _plain(value: object) -> object:
+    return value.tolist() if hasattr(value, "tolist") else str(value)  # NumPy's numbers and arrays
+
+
+def fenced(text: str) -> list[str]:
+    """What the text's Markdown code fences hold."""
+    return _FENCE.findall(text)
+
+
+def find_json(text: str) -> object:
+    """The JSON that is the text, or its last fence, or else the longest stretch in its prose."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        complaint = str(error)
+    for block in reversed(fenced(text)):
+        try:
+            return json.loads(block)
+        except (ValueError, RecursionError):
+            continue
+    best: tuple[int, object] = (0, None)
+    position, false_starts, decoder = 0, 0, json.JSONDecoder()
+    while (start := _OPENING.search(text, position)) and false_starts < _MOST_FALSE_STARTS:
+        try:
+            value, position = decoder.raw_decode(text, start.start())
+        except json.JSONDecodeError as error:
+            # A whole piece of a broken document must not pass for the answer.
+            position, false_starts = max(error.pos, start.end()), false_starts + 1
+            if error.pos - start.end() > best[0] and '"' in text[start.start() : error.pos]:
+                raise ValueError(str(error)) from None
+        except RecursionError:
+            break
+        else:
+            best = max(best, (position - start.start(), value), key=lambda found: found[0])
+    if not best[0]:
+        raise ValueError(complaint)
+    return best[1]
+
+
+def follow(value: object, path: Sequence[str]) -> object:
+    """Walks keys, list indexes and public attributes. Raises LookupError, which names the step."""
+    for step in path:
+        if isinstance(value, Mapping):
+            if step not in value:
+                known = ", ".join(map(str, list(value)[:10]))
+                raise LookupError(f'there is no key "{step}" (it has: {known})')
+            value = value[step]
+        elif isinstance(value, list | tuple) and re.fullmatch(r"-?[0-9]{1,18}", step):
+            if not -len(value) <= int(step) < len(value):
+                raise LookupError(f"there is no item {step} in a list of {len(value)}")
+            value = value[int(step)]
+        elif type(value).__module__ != "builtins" and step[:1] != "_" and hasattr(value, step):
+            value = getattr(value, step)
+        else:
+            raise LookupError(f'a value of type {type(value).__name__} has no "{step}"')
+    return value

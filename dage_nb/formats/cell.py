@@ -1,0 +1,175 @@
+"""One `%%dage` cell: a node with its flags, or a YAML fragment."""
+
+import re
+from typing import Any, NamedTuple
+
+from dage_nb.flow.document import Document, Keys
+from dage_nb.flow.keys import BODY_KEYS, NODE_KEYS
+from dage_nb.flow.problems import FlowError, Place, did_you_mean
+from dage_nb.flow.values import scalar
+from dage_nb.formats.yaml_reader import read_yaml, read_yaml_value
+
+# Flags that stand alone, with the key and value that each means.
+SHORTHANDS = {
+    **{name: ("type", name) for name in ("agent", "shell", "python")},
+    **{name: ("role", name) for name in ("gate", "context", "meta")},
+}
+_HEADER = re.compile(r"(?:[ \t]*+(?:#[^\n]*+)?\n)*+[ \t]*%%dage(?![^\s])([^\n]*)\n?")
+_WORD = re.compile(r"""(?:"(?:[^"\\]|\\.)*+"|'[^']*+'|[^\s"'])++|["']""")
+_QUOTED = re.compile(r""""((?:[^"\\]|\\.)*+)"|'([^']*+)'""")
+_CONDITIONS = ("when", "condition", "until")
+
+
+class Cell(NamedTuple):
+    line: str  # what follows %%dage
+    body: str
+    first_line: int = 1  # where %%dage stands in the cell
+
+
+class _Word(NamedTuple):
+    raw: str
+    text: str  # without its quotes
+
+
+def split_cell(source: str) -> Cell | None:
+    """None for any other kind of cell. Comments and blank lines may come first."""
+    source = source.replace("\r\n", "\n").removeprefix("\ufeff")
+    if header := _HEADER.match(source):
+        return Cell(header[1], source[header.end() :], source.count("\n", 0, header.start(1)) + 1)
+    return None
+
+
+def read_cell(cell: Cell, source: str) -> Document:
+    """`source` names the cell in messages, as in "cell 3". Raises FlowError."""
+    place = Place(source)
+    try:
+        words = _split(cell.line)
+        if not words:
+            return _read_fragment(cell, source)
+        name, *flags = words
+        if name.raw.startswith("-"):
+            raise ValueError(f"the node has no name. Put it first: %%dage NAME {cell.line.strip()}")
+        keys = _read_flags(flags, place)
+        _add_body(keys, cell, source)
+    except ValueError as error:
+        raise FlowError(str(error), place) from None
+    document = Document(source)
+    document.nodes.put(name.text, keys, place)
+    return document
+
+
+def _read_fragment(cell: Cell, source: str) -> Document:
+    try:
+        is_mapping = isinstance(read_yaml_value(cell.body, source), dict)
+    except FlowError:
+        is_mapping = bool(re.search(r"^[\w-]+:(\s|$)", cell.body, re.MULTILINE))
+    if not is_mapping:
+        raise ValueError(
+            "the node has no name. Write `%%dage NAME`; a bare %%dage holds YAML, such as "
+            "`concurrency: 4`."
+        )
+    return read_yaml(cell.body, source, cell.first_line + 1)
+
+
+def _split(line: str) -> list[_Word]:
+    words = []
+    for raw in _WORD.findall(line):
+        if raw.startswith("#"):
+            break
+        if raw in ("'", '"'):
+            raise ValueError(f"a {raw} on the %%dage line is never closed.")
+        if raw[0] in "—–−" or raw.startswith(("-—", "-–")):
+            raise ValueError(f'"{raw}" starts with a long dash. Type two hyphens: --{raw[1:]}')
+        if re.search("[“”‘’]", _QUOTED.sub("", raw)):
+            raise ValueError(f'{raw} has curly quotes. Type straight ones: "')
+        words.append(_Word(raw, _QUOTED.sub(_unquote, raw)))
+    return words
+
+
+def _unquote(match: re.Match[str]) -> str:
+    return match[2] if match[1] is None else re.sub(r'\\(["\\])', r"\1", match[1])
+
+
+def _read_flags(words: list[_Word], place: Place) -> Keys:
+    groups: list[tuple[str, list[_Word]]] = []
+    for word in words:
+        if word.raw.startswith("--"):
+            flag, equals, raw = word.raw[2:].partition("=")
+            groups.append((flag, [_Word(raw, word.text.partition("=")[2])] if equals else []))
+        elif word.raw[0] == "-" and word.raw[1:] in (*SHORTHANDS, *NODE_KEYS):
+            raise ValueError(f"{word.raw} needs two hyphens: -{word.raw}")
+        elif groups:
+            groups[-1][1].append(word)
+        else:
+            raise ValueError(
+                f'"{word.text}" follows the name. A name is one word, flags start with --, and '
+                "the prompt or command goes on the next line."
+            )
+    keys = Keys(place=place)
+    for flag, values in groups:
+        key, value = _read_flag(flag, values, place)
+        if isinstance(keys.get(key), list | dict) and NODE_KEYS[key].shape in ("list", "pairs"):
+            value = keys[key] + value if isinstance(value, list) else {**keys[key], **value}
+        elif keys.get(key, value) != value:
+            raise ValueError(f'--{flag} contradicts {key} "{keys[key]}". Keep one.')
+        keys[key] = value
+    return keys
+
+
+def _read_flag(flag: str, words: list[_Word], place: Place) -> tuple[str, Any]:
+    key = flag.replace("-", "_")
+    if key in SHORTHANDS and not words:
+        return SHORTHANDS[key]
+    if key in SHORTHANDS and key not in NODE_KEYS:
+        raise ValueError(f'--{flag} takes no value, but "{words[0].text}" follows it.')
+    if key not in NODE_KEYS:
+        hint = did_you_mean(f"--{flag}", flag_names()) or " `%%dage?` lists them."
+        raise ValueError(f"--{flag} is no flag of a node.{hint}")
+    shape = NODE_KEYS[key].shape
+    if not words:
+        if shape != "switch":
+            raise ValueError(f"--{flag} needs a value: {NODE_KEYS[key].help}.")
+        return key, True
+    whole = words[0].text if len(words) == 1 else " ".join(word.raw for word in words)
+    if shape in ("data", "pairs") and whole.startswith(("{", "[")):
+        written = words[0].raw if len(words) == 1 and words[0].raw[0] in "{[" else whole
+        return key, read_yaml_value(written, place.source)
+    if shape == "list":
+        return key, [item for word in words for item in _items(word)]
+    if shape == "pairs":
+        if not all("=" in word.text for word in words):
+            raise ValueError(f"--{flag} takes pairs such as NAME=value.")
+        pairs = (word.text.split("=", 1) for word in words)
+        return key, {name: scalar(value) for name, value in pairs}
+    if len(words) > 1 and key not in _CONDITIONS:
+        raise ValueError(f"--{flag} takes one value, not {len(words)}. Put it in quotes.")
+    return key, whole if whole == "null" else scalar(whole)
+
+
+def _items(word: _Word) -> list[str]:
+    """Commas separate items, except in quotes and in a glob's {a,b}."""
+    if _QUOTED.fullmatch(word.raw.rstrip(",")):
+        return [_QUOTED.sub(_unquote, word.raw.rstrip(","))]
+    return re.findall(r"(?:\{[^{}]*\}|[^,])+", word.text)
+
+
+def _add_body(keys: Keys, cell: Cell, source: str) -> None:
+    body = re.sub(r"\A(?:[ \t]*\n)+", "", cell.body).rstrip()
+    if "use" in keys or "def" in keys:
+        keys.setdefault("type", "flow")
+    elif not keys.keys() & {"prompt", "cmd", "code"}:
+        is_command = str(keys.get("role")).lower() == "gate" and "agent" not in keys
+        keys.setdefault("type", "shell" if is_command else "agent")
+    if not body:
+        return
+    kind = NODE_KEYS["type"].parse(keys["type"], ()) if "type" in keys else None
+    if kind is None or keys.keys() & {"use", "def", "prompt", "cmd", "code"}:
+        raise ValueError("the cell has a body, and a flag that gives one too. Keep one.")
+    if kind == "flow":
+        keys["def"] = read_yaml_value(cell.body, source, cell.first_line + 1)
+    else:
+        keys[BODY_KEYS[kind]] = body
+
+
+def flag_names() -> list[str]:
+    return [f"--{name.replace('_', '-')}" for name in {**SHORTHANDS, **NODE_KEYS}]

@@ -1,0 +1,48 @@
+"""The flow that a notebook's cells add up to."""
+
+from itertools import count
+
+from dage_nb.flow.document import Document, Keys
+from dage_nb.flow.problems import FlowError, did_you_mean
+
+DEFAULT_NAME = "main"  # of a notebook's flow, until `%dage use` names another
+
+
+class CellFlow:
+    """Where two cells define the same thing, the one that ran last wins."""
+
+    def __init__(self, source: str = "", path: str | None = None) -> None:
+        self._source, self._path = source, path
+        self._cells: dict[str, Document] = {}
+        self._positions: dict[str, int] = {}  # a node keeps its place when its cell runs again
+        self._next_position = count()
+
+    def define(self, cell: str, defined: Document) -> None:
+        earlier = self._cells.pop(cell, None)
+        self._cells[cell] = defined
+        if earlier and len(earlier.nodes) == len(defined.nodes) == 1:
+            (old,), (new,) = earlier.nodes, defined.nodes
+            self._positions.setdefault(new, self._positions[old])
+        for name in defined.nodes:
+            self._positions.setdefault(name, next(self._next_position))
+
+    def forget(self, cell: str) -> None:
+        self._cells.pop(cell, None)
+
+    def remove(self, name: str) -> None:
+        owners = [cell for cell in self._cells.values() if name in cell.nodes]
+        if not owners:
+            raise FlowError(
+                f'there is no node "{name}".{did_you_mean(name, self.document().nodes)}'
+            )
+        for cell in owners:
+            del cell.nodes[name]
+
+    def document(self) -> Document:
+        merged = Document(self._source, self._path)
+        for cell in self._cells.values():
+            merged.update(cell)
+        nodes, merged.nodes = merged.nodes, Keys(place=merged.nodes.place)
+        for name in sorted(nodes, key=self._positions.__getitem__):
+            merged.nodes.put(name, nodes[name], nodes.place_of(name))
+        return merged

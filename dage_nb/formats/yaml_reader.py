@@ -1,0 +1,182 @@
+"""YAML, read into plain values that keep their lines.
+
+It is built from the C parser's events, not by PyYAML's constructor, so that duplicates are
+seen, text is never retyped, and limits are met before memory is spent.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from dage_nb.flow import limits
+from dage_nb.flow.document import Document, Keys
+from dage_nb.flow.problems import FlowError, Place, Problem
+from dage_nb.flow.values import scalar
+
+_NO_KEY = object()
+_MERGE = object()
+_STANDARD_TAG = "tag:yaml.org,2002:"
+_QUOTE_IT = "Put the value in quotes, or on the next line after `|`."
+
+
+def read_yaml(data: bytes | str, source: str, first_line: int = 1) -> Document:
+    reader = _Reader(source, first_line)
+    value = reader.read(data)
+    if value is None:
+        raise FlowError("it is empty. A flow needs `nodes:`, with at least one.", Place(source))
+    document = Document.from_mapping(value, source)
+    document.errors += reader.errors
+    return document
+
+
+def read_yaml_value(data: bytes | str, source: str, first_line: int = 1) -> Any:
+    reader = _Reader(source, first_line)
+    value = reader.read(data)
+    if reader.errors:
+        raise FlowError(reader.errors)
+    return value
+
+
+class _Open:
+    """A list or a mapping that is being read."""
+
+    __slots__ = ("anchor", "depth", "key", "key_place", "merged", "size", "value")
+
+    def __init__(self, value: Keys | list[Any], anchor: str | None, place: Place) -> None:
+        self.value, self.anchor, self.key_place = value, anchor, place
+        self.key: Any = _NO_KEY
+        self.merged: list[Keys] = []
+        self.size = self.depth = 1  # with its aliases expanded
+
+
+class _Reader:
+    def __init__(self, source: str, first_line: int) -> None:
+        self.source, self.first_line = source, first_line
+        self.errors: list[Problem] = []
+        self.anchors: dict[str, tuple[Any, int, int]] = {}
+        self.documents: list[Any] = []
+        self.stack = [_Open(self.documents, None, Place(source))]
+        self.values = 0
+        self.place = Place(source, first_line)
+
+    def read(self, data: bytes | str) -> Any:
+        for event in self.events(data):
+            if (line := event.start_mark.line + self.first_line) != self.place.line:
+                self.place = Place(self.source, line)
+            if isinstance(event, yaml.ScalarEvent):
+                self.add(self.scalar(event), 1, 0, event.anchor, counted=0)
+            elif isinstance(event, yaml.CollectionStartEvent):
+                self.open(event)
+            elif isinstance(event, yaml.CollectionEndEvent):
+                self.close()
+            elif isinstance(event, yaml.AliasEvent):
+                if event.anchor not in self.anchors:
+                    message = f"*{event.anchor} names no anchor that is complete above it."
+                    raise FlowError(f"{message} If it is text: {_QUOTE_IT}", self.place)
+                self.add(*self.anchors[event.anchor], None, counted=0)
+            elif isinstance(event, yaml.DocumentEndEvent) and self.documents[-1] is None:
+                self.documents.pop()
+            if len(self.documents) > 1:
+                raise FlowError("a second document follows a `---`. Keep one flow.", self.place)
+        return self.documents[0] if self.documents else None
+
+    def events(self, data: bytes | str) -> Iterator[Any]:
+        try:
+            yield from yaml.parse(data, yaml.CSafeLoader)
+        except yaml.MarkedYAMLError as error:
+            raise self.explain(error, data) from None
+        except (yaml.YAMLError, UnicodeError) as error:
+            cause = getattr(error, "reason", error)
+            message = f"this is not text that YAML can read ({cause}). Save it as UTF-8."
+            raise FlowError(message, Place(self.source)) from None
+
+    def explain(self, error: yaml.MarkedYAMLError, data: bytes | str) -> FlowError:
+        mark = error.problem_mark
+        assert mark
+        lines = (data if isinstance(data, str) else data.decode(errors="replace")).split("\n")
+        line = lines[mark.line].replace("\0", "") if mark.line < len(lines) else ""
+        fix = "Check the indentation and the quotes around here."
+        if re.match(r" *\t", line):
+            fix = "The line is indented with a tab; use spaces."
+        elif "\xa0" in line:
+            fix = "The line has a no-break space; use plain ones."
+        elif (
+            "${" in line or "mapping values" in str(error.problem) or "token" in str(error.context)
+        ):
+            fix = _QUOTE_IT
+        cause = " ".join(filter(None, (error.problem, error.context)))
+        return FlowError(f"YAML {cause}. {fix}", Place(self.source, mark.line + self.first_line))
+
+    def scalar(self, event: Any) -> object:
+        text: str = event.value
+        self.check_tag(event.tag)
+        top = self.stack[-1]
+        if top.key is _NO_KEY and isinstance(top.value, Keys):
+            return _MERGE if text == "<<" and not event.style else text
+        if event.style or event.tag == _STANDARD_TAG + "str":
+            return text
+        return None if text in ("", "~") else scalar(text)
+
+    def check_tag(self, tag: str | None) -> None:
+        # YAML would drop the ! of `cmd: ! grep x`, and turn a gate around.
+        if tag and not tag.startswith(_STANDARD_TAG):
+            message = f"YAML reads a leading ! as a tag. {_QUOTE_IT}"
+            self.errors.append(Problem(self.place, message))
+
+    def open(self, event: Any) -> None:
+        self.check_tag(event.tag)
+        self.check_limits(1, 1)
+        is_list = isinstance(event, yaml.SequenceStartEvent)
+        self.stack.append(
+            _Open([] if is_list else Keys(None, self.place), event.anchor, self.place)
+        )
+
+    def close(self) -> None:
+        done = self.stack.pop()
+        for merged in done.merged:
+            assert isinstance(done.value, Keys)
+            for key in merged:
+                if key not in done.value:
+                    done.value.put(key, merged[key], merged.place_of(key))
+        self.add(done.value, done.size, done.depth, done.anchor, counted=done.size)
+
+    def check_limits(self, values: int, depth: int) -> None:
+        self.values += values
+        if self.values > limits.VALUES:
+            message = f"it holds more than {limits.VALUES:,} values once aliases are expanded."
+            raise FlowError(f"{message} Use fewer levels of aliases.", self.place)
+        if len(self.stack) - 1 + depth > limits.NESTING:
+            raise FlowError(f"it nests more than {limits.NESTING} deep. Flatten it.", self.place)
+
+    def add(self, value: Any, size: int, depth: int, anchor: str | None, counted: int) -> None:
+        self.check_limits(size - counted, depth)
+        if anchor:
+            self.anchors[anchor] = (value, size, depth)
+        top = self.stack[-1]
+        top.size += size
+        if depth >= top.depth:
+            top.depth = depth + 1
+        if isinstance(top.value, list):
+            top.value.append(value)
+        elif top.key is not _NO_KEY:
+            self.put(top, top.value, value)
+        elif isinstance(value, dict | list):
+            raise FlowError(f"a key must be text, not a list or mapping. {_QUOTE_IT}", self.place)
+        else:
+            top.key, top.key_place = value if value is _MERGE else str(value), self.place
+
+    def put(self, top: _Open, mapping: Keys, value: Any) -> None:
+        key, top.key = top.key, _NO_KEY
+        if key is _MERGE:
+            top.merged += value if isinstance(value, list) else [value]
+            if not all(isinstance(merged, Keys) for merged in top.merged):
+                raise FlowError("`<<` merges mappings only, such as `<<: *base`.", top.key_place)
+        elif key in mapping:
+            message = (
+                f'"{key}" is written twice; the first is on line {mapping.place_of(key).line}.'
+            )
+            self.errors.append(Problem(top.key_place, f"{message} Rename or remove one."))
+        else:
+            mapping.put(key, value, top.key_place)

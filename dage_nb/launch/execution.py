@@ -1,0 +1,169 @@
+"""A run from its first event to its last, on an event loop and a thread of its own."""
+
+import asyncio
+import contextlib
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from dage_nb.engine import events as ev
+from dage_nb.engine.runner import Runner
+from dage_nb.flow.problems import FlowError
+from dage_nb.launch.plan import Plan
+from dage_nb.nodes.context import RunContext
+from dage_nb.nodes.executor import NodeExecutor
+from dage_nb.nodes.job import Scope, enlist
+from dage_nb.store.journal import Journal
+from dage_nb.store.pruning import prune_runs
+from dage_nb.store.results import write_results
+from dage_nb.store.runs import mark_latest, new_run_folder
+
+
+class Execution:
+    def __init__(self, plan: Plan, listeners: Sequence[ev.Listener] = ()) -> None:
+        """Raises FlowError if the run can't be stored."""
+        self.plan, self._listeners = plan, list(listeners)
+        try:
+            folder = new_run_folder(plan.root)
+            self._journal: Journal | None = Journal(folder)
+            mark_latest(folder)
+        except OSError as error:
+            message = f"runs can't be stored in {plan.root / '.dage'}: {error.strerror}."
+            raise FlowError(f"{message} Use a workspace that can be written to.") from None
+        self.context, self._scope = _context_for(plan, folder, self._record)
+        settings = plan.graph.settings
+        self._concurrency = plan.options.concurrency or settings.concurrency
+        self.context.runner = Runner(NodeExecutor(self.context), self._concurrency)
+        self._loop = asyncio.SelectorEventLoop()
+        self._stopped: tuple[ev.RunStatus, str] | None = None
+        self._thread = threading.Thread(target=self._run_thread, name="dage-run", daemon=True)
+        self._begun, self._done = threading.Event(), threading.Event()
+
+    def start(self) -> None:
+        self._thread.start()
+        self._begun.wait()
+
+    def join(self, timeout: float | None = None) -> bool:
+        # An interrupted Thread.join can mistake a live thread for an ended one.
+        if self._done.wait(timeout):
+            self._thread.join()
+        return self._done.is_set()
+
+    def cancel(self) -> None:
+        self._call(lambda: self._stop("cancelled", "cancelled"))
+
+    def answer(self, answer: ev.NodeAnswered) -> None:
+        def deliver() -> None:
+            if (question := self.context.questions.get(answer.node)) and not question.done():
+                question.set_result(answer)
+
+        self._call(deliver)
+
+    def _call(self, callback: Callable[[], None]) -> None:
+        with contextlib.suppress(RuntimeError):  # the run is over
+            self._loop.call_soon_threadsafe(callback)
+
+    def _stop(self, status: ev.RunStatus, reason: str) -> None:
+        self._stopped = self._stopped or (status, reason)
+        self.context.runner.cancel()
+
+    def _run_thread(self) -> None:
+        try:
+            with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+                runner.run(self._run())
+        finally:
+            self._listeners.clear()
+            self._begun.set()
+            self._done.set()
+
+    async def _run(self) -> None:
+        run = self.context
+        try:
+            self._begin()
+            tasks = enlist(run, self._scope.populate(run))
+            self._begun.set()
+            if self._stopped:
+                self._loop.call_soon(run.runner.cancel)
+            await run.runner.run(tasks)
+        except Exception:
+            self._stopped = ("failed", f"a fault in dage-nb:\n{traceback.format_exc()}")
+        finally:
+            await run.close()
+            self._end()
+
+    def _begin(self) -> None:
+        run, options, settings = self.context, self.plan.options, self.plan.graph.settings
+        resumes = run.history.last_run if options.resume else None
+        budget = settings.budget
+        run.emit(
+            ev.RunStarted(
+                run.id,
+                options.flow,
+                settings.description,
+                options.command,
+                self._concurrency,
+                budget.usd,
+                budget.tokens,
+                resumes,
+            )
+        )
+        for warning in self.plan.warnings:
+            run.warn(str(warning))
+        if options.resume and not resumes:
+            run.warn("there is no earlier run of this flow to go on from, so all of it runs.")
+
+    def _end(self) -> None:
+        run = self.context
+        try:
+            write_results(run.folder, run.state)
+            if keep := run.settings.max_runs_history:
+                prune_runs(run.root, keep)
+        except OSError as error:
+            run.warn(f"results.json could not be written: {error}")
+        status, reason = self._stopped or ("success", "")
+        if not self._stopped and (failures := run.state.failures()):
+            first = failures[0]
+            status, reason = "failed", f'"{first.info.name}" failed: {first.report()["reason"]}'
+        elif not self._stopped and (
+            lost := [j for j in self._scope.jobs.values() if j.outcome.status == "cancelled"]
+        ):
+            status, reason = "cancelled", f'"{lost[0].name}" was cancelled'
+        run.emit(ev.RunEnded(status, self._scope.graph.final, reason))
+        if self._journal:
+            self._journal.close()
+
+    def _record(self, event: ev.AnyEvent) -> None:
+        if self._journal:
+            try:
+                self._journal.append(event)
+            except OSError as error:
+                # Nothing more may start: its inputs would not be on record.
+                self._journal.close()
+                self._journal = None
+                where = self.context.folder
+                self._stop("failed", f"the journal in {where} can't be written: {error.strerror}")
+        for listener in self._listeners:
+            try:
+                listener(event)
+            except Exception as error:  # a broken view must not cost the run
+                self._listeners = [other for other in self._listeners if other is not listener]
+                self._loop.call_soon(self.context.warn, f"a view of the run failed: {error!r}")
+
+
+def forecast_events(plan: Plan) -> list[ev.AnyEvent]:
+    """The graph, and what a run would reuse of it."""
+    from dage_nb.nodes.forecast import forecast
+
+    events: list[ev.AnyEvent] = []
+    run, scope = _context_for(plan, plan.root / ".dage/runs/next", events.append)
+    for warning in plan.warnings:
+        run.warn(str(warning))
+    forecast(run, scope)
+    return events
+
+
+def _context_for(plan: Plan, folder: Path, record: ev.Listener) -> tuple[RunContext, Scope]:
+    run = RunContext(plan.root, folder, plan.graph.settings, plan.options, record)
+    run.forced = plan.forced
+    return run, Scope(plan.graph, plan.vars)

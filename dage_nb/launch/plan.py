@@ -1,0 +1,99 @@
+"""All that is checked before a run. Nothing here runs, spends or writes."""
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec import structs
+
+from dage_nb.flow.document import Document
+from dage_nb.flow.graph import dependants_of, reachable
+from dage_nb.flow.model import Graph
+from dage_nb.flow.problems import NOWHERE, Findings, Problem, did_you_mean
+from dage_nb.flow.validate import unset_variables, validate
+from dage_nb.flow.values import as_text
+from dage_nb.formats.reading import read_used
+from dage_nb.nodes.options import Options
+from dage_nb.nodes.requirements import missing_requirements
+
+
+class Plan(NamedTuple):
+    graph: Graph  # just the nodes that were asked for
+    options: Options
+    root: Path
+    vars: dict[str, Any]
+    forced: set[str]  # what --from runs again
+    warnings: list[Problem]
+
+
+def prepare(document: Document, options: Options, *, to_run: bool = True) -> Plan:
+    """Raises FlowError. Unless it is `to_run`, what the machine lacks is only a warning."""
+    graph = validate(document, read_used, options.vars)
+    findings = Findings()
+    findings.warnings += graph.warnings
+    _check_options(graph, options, findings)
+    findings.raise_errors()
+    graph = _select(graph, options.only)
+    values = {**graph.settings.vars, **options.vars}
+    folder = as_text(values.get("repo_dir")) or options.repo_dir or "."
+    root = Path(os.path.realpath(os.path.expanduser(folder)))
+    lacks = missing_requirements(graph, options, root)
+    for name, place in unset_variables(graph, options.vars).items():
+        lacks.append(Problem(place, f'the variable "{name}" has no value. Pass --var {name}=...'))
+    if not root.is_dir():
+        lacks.append(Problem(NOWHERE, f"the workspace {root} is not a folder. Make it first."))
+    (findings.errors if to_run else findings.warnings).extend(lacks)
+    findings.raise_errors()
+    if options.repo_dir and Path(options.repo_dir).expanduser().resolve() != root:
+        findings.warn(NOWHERE, "vars.repo_dir wins over --repo-dir. Use --var repo_dir=...")
+    flow = options.flow or os.path.relpath(document.path or ".", root)
+    resume = options.resume or bool(options.from_nodes)
+    # Waiting has to keep the caller's loop turning only for nodes that run on it.
+    loop = options.loop if options.loop and _awaits(graph) else None
+    options = structs.replace(options, flow=flow, resume=resume, loop=loop)
+    return Plan(graph, options, root, values, _forced(graph, options), findings.warnings)
+
+
+def _awaits(graph: Graph) -> bool:
+    nodes = (node for inner in graph.with_subflows() for node in inner.nodes.values())
+    return any(one.program and one.program.awaits for node in nodes for one in node.variants())
+
+
+def _check_options(graph: Graph, options: Options, findings: Findings) -> None:
+    # A child, such as plan/review, has no name before the run.
+    approved = [name.split("/")[0].split("[")[0].split("#")[0] for name in options.approve]
+    for name in (*options.only, *options.from_nodes, *approved):
+        if name not in graph.nodes:
+            findings.error(NOWHERE, f'there is no node "{name}".{did_you_mean(name, graph.nodes)}')
+    if options.concurrency is not None and options.concurrency < 1:
+        findings.error(NOWHERE, "the concurrency must be at least 1.")
+    if options.vars:
+        references = (ref for node in graph.nodes.values() for _, ref in node.references)
+        known = {
+            "repo_dir",
+            *graph.settings.vars,
+            *(r.name for r in references if r.root == "vars"),
+        }
+        reads_all = any(
+            node.program and "vars" in node.body.source for node in graph.nodes.values()
+        )
+        for name in () if reads_all else options.vars.keys() - known:
+            findings.warn(NOWHERE, f'the flow has no variable "{name}".{did_you_mean(name, known)}')
+
+
+def _select(graph: Graph, only: tuple[str, ...]) -> Graph:
+    if not only:
+        return graph
+    wanted = reachable(only, lambda name: graph.nodes[name].upstream)
+    nodes = {name: node for name, node in graph.nodes.items() if name in wanted}
+    for node in nodes.values():
+        node.soft_deps = tuple(filter(wanted.__contains__, node.soft_deps))
+        node.final = node.name == only[-1]
+    return structs.replace(graph, nodes=nodes, order=list(filter(wanted.__contains__, graph.order)))
+
+
+def _forced(graph: Graph, options: Options) -> set[str]:
+    if not options.from_nodes:
+        return set()
+    dependants = dependants_of({name: node.upstream for name, node in graph.nodes.items()})
+    return reachable(options.from_nodes, lambda name: dependants.get(name, ()))

@@ -1,0 +1,153 @@
+"""The handle to a run, and to its nodes' results."""
+
+import asyncio
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from dage_nb.engine import events as ev
+from dage_nb.flow.problems import DageError, did_you_mean
+from dage_nb.launch.execution import Execution
+from dage_nb.launch.plan import Plan
+from dage_nb.nodes.job import Job
+from dage_nb.nodes.resolve import value_of
+
+_POLL_SECONDS = 0.02
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeResult:
+    """A node as it stands. Its fields are those of the report."""
+
+    status: ev.NodeStatus
+    output: str
+    output_file: str | None
+    error: str
+    reason: str
+    started: float | None
+    ended: float | None
+    attempts: int
+    reused: bool
+    replayed: bool
+    changed_files: list[str] | None
+    cost_usd: float | None
+    tokens: int | None
+    _job: Job = field(repr=False, compare=False)
+
+    @property
+    def value(self) -> Any:
+        """The live object of a Python node, parsed JSON, or else the output. None on failure."""
+        return value_of(self._job)
+
+
+class Run(Mapping[str, NodeResult]):
+    """A run, which may still be going. `run["name"]` is that node's result."""
+
+    def __init__(self, execution: Execution) -> None:
+        self._execution = execution
+        self._state = execution.context.state
+
+    @property
+    def id(self) -> str:
+        return self._execution.context.id
+
+    @property
+    def status(self) -> ev.RunStatus:
+        return self._state.status
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "success"
+
+    @property
+    def output(self) -> str:
+        """That of the `final` node, else of the last one declared."""
+        return self._state.output
+
+    def report(self) -> dict[str, Any]:
+        """What `dage run --json` prints."""
+        return self._state.report()
+
+    def cancel(self) -> None:
+        """Asks the run to stop, and returns at once."""
+        self._execution.cancel()
+
+    def answer(self, node: str, decision: ev.Decision = "approve", note: str = "") -> None:
+        """Answers a node that waits: "approve", "reject", or "edit" with a note."""
+        if decision not in ("approve", "reject", "edit"):
+            raise ValueError(f'the decision is "approve", "reject" or "edit", not {decision!r}')
+        self._execution.answer(ev.NodeAnswered(node, decision, note))
+
+    def wait(self, timeout: float | None = None) -> Self:
+        """Blocks until the run ends, or for `timeout` seconds. Interrupt cancels the run."""
+        loop = self._execution.plan.options.loop
+        try:
+            if loop and loop is asyncio._get_running_loop():
+                _reenter(loop).run_until_complete(self._poll(timeout))
+            else:
+                self._execution.join(timeout)
+        except KeyboardInterrupt:
+            self.cancel()
+            self._execution.join()
+            raise
+        return self
+
+    async def wait_async(self) -> Self:
+        """Leaves the caller's loop free meanwhile. Cancelling it cancels the run."""
+        try:
+            await self._poll(None)
+        except (asyncio.CancelledError, KeyboardInterrupt):
+            self.cancel()
+            await self._poll(None)
+            raise
+        return self
+
+    async def _poll(self, timeout: float | None) -> None:
+        # A kernel's Interrupt reaches a task that wakes, and not one that awaits a future.
+        clock = asyncio.get_running_loop().time
+        deadline = float("inf") if timeout is None else clock() + timeout
+        while not self._execution.join(0) and clock() < deadline:
+            await asyncio.sleep(_POLL_SECONDS)
+
+    def __getitem__(self, name: str) -> NodeResult:
+        if name not in self._state.nodes:
+            raise KeyError(f"there is no node {name!r}.{did_you_mean(str(name), self)}")
+        job = self._execution.context.jobs[name]
+        return NodeResult(**self._state.nodes[name].report(), _job=job)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(self._state.nodes))
+
+    def __len__(self) -> int:
+        return len(self._state.nodes)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id}: {self.status}, {len(self)} nodes>"
+
+
+class RunFailed(DageError):
+    """Stops a notebook's Run All. `run` is the run."""
+
+    def __init__(self, run: Run) -> None:
+        end = run._state.end
+        more = len(run._state.failures()) - 1
+        super().__init__((end.reason if end else run.status) + f" (and {more} more)" * (more > 0))
+        self.run = run
+
+
+def start(plan: Plan, listeners: Sequence[ev.Listener] = ()) -> Run:
+    """Returns once the run has its nodes. Raises FlowError if it can't be stored."""
+    execution = Execution(plan, listeners)
+    execution.start()
+    return Run(execution)
+
+
+def _reenter(loop: asyncio.AbstractEventLoop) -> asyncio.AbstractEventLoop:
+    """This patches asyncio for the whole process, so it is done only when it has to be."""
+    if sys.version_info >= (3, 12):
+        import nest_asyncio2 as nest_asyncio
+    else:
+        import nest_asyncio
+    nest_asyncio.apply(loop)
+    return loop

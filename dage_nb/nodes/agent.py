@@ -1,0 +1,80 @@
+"""Puts a node's prompt to its back end."""
+
+from dataclasses import replace
+
+from dage_nb.agents.asking import ask
+from dage_nb.agents.protocol import AgentError, Request
+from dage_nb.agents.registry import find_backend, spec_problem
+from dage_nb.engine import events as ev
+from dage_nb.nodes.capture import Capture, set_output
+from dage_nb.nodes.context import RunContext
+from dage_nb.nodes.job import Job
+from dage_nb.nodes.prompts import COMPLETE, full_prompt, skill_text
+from dage_nb.nodes.resolve import Resolver
+from dage_nb.nodes.result import NodeFailure, Result, one_line
+from dage_nb.nodes.shell import show_resolved
+
+
+async def run_agent(job: Job, resolver: Resolver, capture: Capture) -> Result:
+    node, run = job.node, job.run
+    prompt = full_prompt(job, resolver)
+    show_resolved(job, prompt)
+    notes = run.scratch_folder() / "notes.md"
+    request = Request(
+        node=job.name,
+        prompt=prompt,
+        cwd=resolver.folder(),
+        notes=notes,
+        env={**resolver.environment(), "DAGE_NOTES": str(notes)},
+        processes=run.processes,
+        reporter=_Reporter(job, capture),
+        system=skill_text(node.skills, run.root),
+        model=node.model,
+        # A gate may run tests, but only where what it changes is thrown away.
+        read_only=node.role == "context" or (node.role == "gate" and resolver.root == job.root),
+        bypass_permissions=node.permissions == "bypass",
+    )
+    try:
+        backend = find_backend(job.agent_spec())
+        for _ in range(max(node.max_runs, 1)):
+            if spent := budget_spent(run):
+                raise NodeFailure(spent)
+            answer = await ask(backend, request)
+            if COMPLETE in answer:
+                break
+            request = replace(request, prompt=f"{prompt}\n\nYour last session left:\n{answer}")
+    except AgentError as error:
+        return Result(error=error.detail).fail(one_line(str(error), 500))
+    return set_output(job, Result(), answer)
+
+
+def agent_problem(job: Job) -> str | None:
+    """Why no agent can work for this node now."""
+    return budget_spent(job.run) or spec_problem(job.agent_spec(), job.run.env, job.node.model)
+
+
+def budget_spent(run: RunContext) -> str | None:
+    budget, state = run.settings.budget, run.state
+    if budget.usd is not None and (state.cost_usd or 0) >= budget.usd:
+        return f"the budget of ${budget.usd:g} is spent (${state.cost_usd or 0:.2f} so far)"
+    if budget.tokens is not None and (state.tokens or 0) >= budget.tokens:
+        return f"the budget of {budget.tokens:,} tokens is spent ({state.tokens or 0:,} so far)"
+    return None
+
+
+class _Reporter:
+    def __init__(self, job: Job, capture: Capture) -> None:
+        self._job, self._capture = job, capture
+
+    def say(self, text: str) -> None:
+        self._capture.write("message", text)
+
+    def log(self, text: str) -> None:
+        self._capture.write("stderr", text)
+
+    def tool(self, name: str, detail: str) -> None:
+        detail = self._job.run.secrets.hide(detail)[:2000]
+        self._capture.notify(ev.ToolCalled(self._job.name, name, detail))
+
+    def usage(self, tokens: int | None, cost_usd: float | None) -> None:
+        self._job.run.emit(ev.UsageReported(self._job.name, tokens, cost_usd))

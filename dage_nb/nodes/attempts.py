@@ -1,0 +1,82 @@
+"""One try at a node's own work, within its timeout, and the retries after it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from dage_nb.nodes.approval import run_approval
+from dage_nb.nodes.capture import Capture
+from dage_nb.nodes.checks import check
+from dage_nb.nodes.job import Job
+from dage_nb.nodes.placement import placed
+from dage_nb.nodes.python import run_python
+from dage_nb.nodes.resolve import Resolver
+from dage_nb.nodes.result import NodeFailure, Result, one_line
+from dage_nb.nodes.shell import run_shell
+from dage_nb.nodes.subflow import run_subflow
+
+_LONGEST_BACKOFF = 3600.0
+
+
+async def _run_agent(job: Job, resolver: Resolver, capture: Capture) -> Result:
+    from dage_nb.nodes.agent import run_agent  # a flow without agents starts sooner
+
+    return await run_agent(job, resolver, capture)
+
+
+_BY_TYPE: dict[str, Callable[[Job, Resolver, Capture], Awaitable[Result]]] = {
+    "agent": _run_agent,
+    "approval": run_approval,
+    "flow": run_subflow,
+    "python": run_python,
+    "shell": run_shell,
+}
+
+
+async def run_with_retries(job: Job) -> Result:
+    retry = job.node.retry
+    delay = retry.backoff
+    # A person's no is final.
+    for _ in range(0 if job.node.type == "approval" else retry.max):
+        if (result := await attempt(job)).ok:
+            return result
+        job.attempt_failed(result)
+        if delay:
+            job.run.runner.release(job.name)
+            await asyncio.sleep(min(delay, _LONGEST_BACKOFF))
+            await job.run.runner.reclaim(job.name)
+            delay *= retry.factor
+    return await attempt(job)
+
+
+async def attempt(job: Job) -> Result:
+    job.begin_attempt()
+    return await placed(job, _work)
+
+
+async def _work(job: Job, root: Path) -> Result:
+    node, resolver, capture = job.node, Resolver(job, root), Capture(job)
+    try:
+        work = _BY_TYPE[node.type](job, resolver, capture)
+        result = capture.into(
+            await (_within(node.timeout, work, capture) if node.timeout else work)
+        )
+        return check(job, resolver, result) if result.ok else result
+    except NodeFailure as failure:
+        return capture.into(failure.result())
+    finally:
+        capture.close()
+
+
+async def _within(seconds: float, work: Awaitable[Result], capture: Capture) -> Result:
+    try:
+        async with asyncio.timeout(seconds) as timer:
+            return await work
+    except TimeoutError:
+        if not timer.expired():
+            raise
+    reason, is_agent = f"timed out after {seconds:g}s", capture.job.node.type == "agent"
+    result = capture.into(Result())
+    if is_agent and result.error:  # such as the fault that it was waiting out
+        reason += f": {one_line(result.error.splitlines()[-1])}"
+    return result.fail(reason, repairable=not is_agent)

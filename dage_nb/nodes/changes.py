@@ -1,0 +1,40 @@
+"""Records the files that a node changed."""
+
+from typing import TYPE_CHECKING
+
+from dage_nb.engine import events as ev
+from dage_nb.nodes.job import Job
+from dage_nb.store.runs import file_stem, run_file
+
+if TYPE_CHECKING:
+    from dage_nb.workspace.changes import Change
+
+_SHOWN_BYTES = 64_000
+
+
+def record_change(job: Job, change: "Change", *, landed: bool, branch: str | None = None) -> None:
+    run = job.run
+    patch = run.secrets.hide_bytes(change.patch)
+    stored = f"patches/{file_stem(job.name)}.{job.attempts}.patch" if patch else None
+    if stored:
+        run_file(run.folder, stored).write_bytes(patch)
+    job.aside = ""
+    if landed:
+        job.changed_files = tuple(sorted({*job.changed_files, *change.files}))
+        job.changeset = "\n".join(filter(None, (job.changeset, change.stat.strip("\n"))))
+        job.tracked = True
+        if job.receipt and stored:
+            job.receipt.add_patch(change.patch, stored, by_agent=job.node.type == "agent")
+            if patch != change.patch:
+                job.receipt.flaw = "its changes hold a secret, which is never stored"
+        await_commit(job, change.patch)
+    elif stored:
+        job.aside = f"on the branch {branch}" if branch else f"in {run.folder / stored}"
+    files = job.changed_files if landed else change.files
+    diff = patch[:_SHOWN_BYTES].decode(errors="replace")
+    run.emit(ev.FilesChanged(job.name, files, diff, stored, branch))
+
+
+def await_commit(job: Job, patch: bytes) -> None:
+    if patch and job.run.settings.auto_commit and not job.sandbox:
+        job.run.uncommitted.append((job, patch))

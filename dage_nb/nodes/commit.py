@@ -1,0 +1,64 @@
+"""`auto_commit`: a gate that passes commits the work that led up to it."""
+
+from dage_nb.engine import events as ev
+from dage_nb.flow.graph import reachable
+from dage_nb.nodes.job import Job
+
+
+async def commit_verified(gate: Job) -> None:
+    """Trouble here is a warning: the gate has passed, and the work is safe in the tree."""
+    run, setting = gate.run, gate.run.settings.auto_commit
+    if not setting or gate.sandbox:
+        return
+    from dage_nb.workspace.git import GitError
+
+    patches = _verified_patches(gate)
+    upstream = ", ".join(gate.scope.graph.nodes[gate.home].upstream) or "workspace"
+    subject = f"feat({gate.name}): {upstream} verified"
+    if not await run.workspace.in_repository():
+        return run.warn(f"auto_commit does nothing: {run.root} is not a git repository.")
+    try:
+        commit = await run.workspace.commit([patch for _, patch in patches], subject)
+        if commit.left_out:
+            message = f'the commit of "{gate.name}" leaves out {", ".join(commit.left_out)}'
+            run.warn(f"{message}: changes that it didn't verify are mixed in there.", gate.name)
+        else:
+            run.uncommitted[:] = [entry for entry in run.uncommitted if entry not in patches]
+        if commit.id:
+            run.emit(ev.Committed(gate.name, commit.id, subject))
+            if setting.push:
+                await run.workspace.push()
+    except GitError as error:
+        run.warn(f'auto_commit after "{gate.name}": {error}', gate.name)
+
+
+def forget_committed(gate: Job) -> None:
+    """The gate's result was kept from an earlier run, which made its commit."""
+    for entry in _verified_patches(gate) if gate.run.uncommitted else ():
+        gate.run.uncommitted.remove(entry)
+
+
+def _verified_patches(gate: Job) -> list[tuple[Job, bytes]]:
+    verified = reachable([gate], _leading_to)
+    return [
+        entry
+        for entry in gate.run.uncommitted
+        if not verified.isdisjoint(_finished_with(entry[0], gate))
+    ]
+
+
+def _leading_to(job: Job) -> list[Job]:
+    if not job.in_graph:
+        return [job.parent] if job.parent else []
+    upstream = [job.scope.jobs[name] for name in job.node.upstream]
+    return [*upstream, job.parent] if job.parent else upstream
+
+
+def _finished_with(author: Job, gate: Job) -> list[Job]:
+    """The author and those of its parents that stand for it: not one that is still at work."""
+    levels = []
+    for level in author.lineage():
+        if level is not gate and not (level.result and level.result.ok):
+            break
+        levels.append(level)
+    return levels

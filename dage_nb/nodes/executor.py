@@ -1,0 +1,107 @@
+"""A node's life in a run: its guards, reuse, its work, and its end."""
+
+import asyncio
+import re
+import traceback
+from collections.abc import Awaitable
+
+from dage_nb.nodes import reuse
+from dage_nb.nodes.attempts import run_with_retries
+from dage_nb.nodes.branches import claim_win, run_branches
+from dage_nb.nodes.commit import forget_committed
+from dage_nb.nodes.context import RunContext
+from dage_nb.nodes.gate import run_gate
+from dage_nb.nodes.job import Job
+from dage_nb.nodes.loop import run_loop
+from dage_nb.nodes.map import run_map
+from dage_nb.nodes.resolve import Resolver
+from dage_nb.nodes.result import NodeFailure, Result, one_line
+
+_DISCOVERY = re.compile(r"\[DISCOVERY:\s*([^\]]{1,2000})\]")
+
+
+class NodeExecutor:
+    def __init__(self, run: RunContext) -> None:
+        self._run = run
+
+    async def execute(self, name: str) -> bool:
+        job = self._run.jobs[name]
+        try:
+            result = await _live(job)
+        except asyncio.CancelledError:
+            result = Result("cancelled", reason=_why_cancelled(job))
+        except NodeFailure as failure:
+            result = failure.result()
+        except Exception as error:  # from git, the disk or a user's object: the run must go on
+            result = Result("failed", reason=one_line(str(error) or repr(error)))
+            result.error = traceback.format_exc()
+        job.end(result)
+        if result.ok:
+            _spread(job, result)
+            return True
+        if result.status == "skipped":
+            return result.blocked_by is None
+        return result.status == "failed" and job.node.optional
+
+    def skip(self, name: str, root: str) -> None:
+        status = self._run.jobs[root].outcome.status
+        how = "failed" if status == "failed" else f"was {status}"
+        self._run.jobs[name].end(Result("skipped", reason=f'"{root}" {how}', blocked_by=root))
+
+    def drop(self, name: str) -> None:
+        job = self._run.jobs[name]
+        job.end(Result("cancelled", reason=_why_cancelled(job)))
+
+
+async def _live(job: Job) -> Result:
+    node, run = job.node, job.run
+    if node.references:
+        if any(ref.name == "default_branch" and ref.root == "run" for _, ref in node.references):
+            run.default_branch = await run.workspace.default_branch()
+    if skipped := guard_result(job):
+        return skipped
+    result = reuse.stored_result(job) or await _work(job)
+    if node.adaptive and result.ok:
+        from dage_nb.nodes.replan import replan
+
+        await replan(job, result)
+    if result.ok:
+        reuse.seal(job, result)
+    return result
+
+
+def guard_result(job: Job) -> Result | None:
+    for key, guard in (("when", job.node.when), ("condition", job.node.condition)):
+        if guard and not Resolver(job).holds(guard):
+            reason = f'the `{key}` of "{job.name}" is false: {one_line(guard.template.source)}'
+            return Result("skipped", reason=reason, blocked_by=job.name if key == "when" else None)
+    return None
+
+
+def _work(job: Job) -> Awaitable[Result]:
+    node = job.node
+    if node.over is not None:
+        return run_map(job)
+    if node.branches:
+        return run_branches(job)
+    work = run_loop if node.until else run_with_retries
+    return run_gate(job, work) if node.role == "gate" else work(job)
+
+
+def _spread(job: Job, result: Result) -> None:
+    """What a success means for the rest of the run."""
+    run, node = job.run, job.node
+    if "[DISCOVERY:" in result.output and not job.children:
+        run.discoveries += [f"- {job.name}: {fact}" for fact in _DISCOVERY.findall(result.output)]
+    if node.recheck and node.role == "gate" and job.in_graph and not job.sandbox:
+        run.rechecked.append(job)
+    if result.reused and node.role == "gate":
+        forget_committed(job)
+    if job.parent:
+        claim_win(job)
+
+
+def _why_cancelled(job: Job) -> str:
+    rivals = job.parent.children if job.parent and job.parent.node.pick == "first" else ()
+    winner = next((rival for rival in rivals if rival.result and rival.result.ok), None)
+    return f'"{winner.name}" was first' if winner else "cancelled"

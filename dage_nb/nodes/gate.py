@@ -1,0 +1,135 @@
+"""A gate: its check, the repair when that fails, and what follows when it passes."""
+
+from collections.abc import Awaitable, Callable
+
+from msgspec.structs import replace
+
+from dage_nb.flow import graph
+from dage_nb.flow.references import literal
+from dage_nb.nodes.capture import LAST_WORDS
+from dage_nb.nodes.commit import commit_verified
+from dage_nb.nodes.job import Job, detached
+from dage_nb.nodes.resolve import Resolver
+from dage_nb.nodes.result import Result
+
+_UPSTREAM_CHARACTERS = 500
+_REPAIR_SECONDS = 1800.0
+
+
+async def run_gate(job: Job, check: Callable[[Job], Awaitable[Result]]) -> Result:
+    result = await check(job)
+    for _ in range(_efforts(job)):
+        if result.ok or not result.repairable or not _has_agent(job):
+            break
+        job.attempt_failed(result)
+        if setback := await _repair(job, result):
+            return result.fail(f"{result.reason}; {setback}")
+        await job.run.runner.reclaim(job.name)
+        result = await check(job)
+    if result.ok and job.origin != "recheck":
+        await _annotate(job)
+        await commit_verified(job)
+    return result
+
+
+def _efforts(job: Job) -> int:
+    node, settings = job.node, job.scope.graph.settings
+    stated = settings.max_gate_efforts
+    wanted = node.autofix
+    if wanted is None:
+        inherited = all(level.scope.graph.settings.autofix for level in job.lineage())
+        wanted = inherited and (node.type != "agent" or stated is not None)
+    return (1 if stated is None else stated) if wanted else 0
+
+
+def _has_agent(job: Job) -> bool:
+    from dage_nb.nodes.agent import agent_problem
+
+    if problem := agent_problem(job):
+        job.run.warn(f'"{job.name}" gets no repair: {problem}', job.name)
+    return not problem
+
+
+async def _repair(job: Job, failure: Result) -> str | None:
+    """Returns why the gate shouldn't be tried again, if so."""
+    protected = Resolver(job).render_all(job.node.protect)
+    repair = job.helper(
+        "_autofix_",
+        "repair",
+        _repair_prompt(job, failure, protected),
+        protect=tuple(map(literal, protected)),
+        timeout=_REPAIR_SECONDS,
+    )
+    await job.run_children([repair])
+    broken = await _recheck(job) if repair.outcome.ok or repair.changed_files else None
+    return broken if repair.outcome.ok else f"its repair failed: {repair.outcome.reason}"
+
+
+def _repair_prompt(job: Job, failure: Result, protected: list[str]) -> str:
+    node = job.node
+    check = {"shell": "command", "python": "Python code"}.get(node.type, "review")
+    last_words = failure.output[-LAST_WORDS:] if node.type == "agent" else failure.last_words
+    parts = [
+        f'The check "{job.name}" failed. Find the cause and fix it, with as small a change as '
+        "will do. Don't weaken the check or its tests. It runs again when you are done.",
+        f"The {check}:\n{Resolver(job).render(node.body)[:20_000]}",
+        f"How it failed: {failure.reason}",
+        f"The last that it wrote:\n{last_words}",
+    ]
+    if node.cwd:
+        parts.append(f"It runs in the folder {node.cwd.source}.")
+    if goals := _upstream_prompts(job):
+        parts.append(f"What the work that it checks was for:\n{goals}")
+    if protected:
+        parts.append(
+            f"If you change any of these, your repair is discarded: {', '.join(protected)}"
+        )
+    return "\n\n".join(parts)
+
+
+def _upstream_prompts(job: Job) -> str:
+    """Those of the nearest agents, also behind a build step."""
+    nodes = job.scope.graph.nodes
+
+    def beyond(name: str) -> tuple[str, ...]:
+        return nodes[name].upstream if nodes[name].type != "agent" else ()
+
+    near = graph.reachable(nodes[job.home].upstream, beyond)
+    prompts = [
+        node.body.source for name, node in nodes.items() if name in near and node.type == "agent"
+    ]
+    share = _UPSTREAM_CHARACTERS // max(len(prompts), 1)
+    return "\n".join(prompt[:share] for prompt in prompts)[:_UPSTREAM_CHARACTERS]
+
+
+async def _recheck(job: Job) -> str | None:
+    again = {}
+    for gate in job.run.rechecked:
+        if gate.outcome.ok:
+            name = job.unique(f"_recheck_{gate.name}@{job.name}")
+            again[gate] = gate.child(
+                name, detached(gate.node, autofix=False, recheck=False), "recheck"
+            )
+            again[gate].parent, again[gate].sandbox = job, job.sandbox
+    await job.run_children(list(again.values()))
+    broken = [gate for gate, check in again.items() if not check.outcome.ok]
+    for gate in () if job.sandbox else broken:
+        failure = again[gate].outcome
+        gate.end(replace(failure, reason=f'the repair of "{job.name}" broke it: {failure.reason}'))
+    return f'its repair broke "{broken[0].name}"' if broken else None
+
+
+async def _annotate(job: Job) -> None:
+    documents = job.scope.graph.settings.design_docs
+    if not documents or not _has_agent(job):
+        return
+    prompt = (
+        f"Compare these design documents with what has now been built: {', '.join(documents)}. "
+        "Where the code differs from a document, add a short note there that says how. Change no "
+        f"other file.\n\nWhat the work was for:\n{_upstream_prompts(job)}"
+    )
+    annotator = job.helper("_annotate_", "annotate", prompt, timeout=_REPAIR_SECONDS)
+    annotator.confined_to = documents
+    await job.run_children([annotator])
+    if not annotator.outcome.ok:
+        job.run.warn(f"design_docs were not annotated: {annotator.outcome.reason}", job.name)

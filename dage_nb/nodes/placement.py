@@ -1,0 +1,134 @@
+"""Where a node works, in the workspace or in a worktree, and what becomes of its changes."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dage_nb.nodes.changes import record_change
+from dage_nb.nodes.globs import matches, widen
+from dage_nb.nodes.job import Job
+from dage_nb.nodes.overlap import could_overlap
+from dage_nb.nodes.resolve import Resolver
+from dage_nb.nodes.result import NodeFailure, Result
+from dage_nb.nodes.reuse import is_cached
+
+if TYPE_CHECKING:
+    from dage_nb.workspace.changes import Change
+    from dage_nb.workspace.worktrees import Worktree
+
+Work = Callable[[Job, Path], Awaitable[Result]]
+
+
+def placed(job: Job, work: Work) -> Awaitable[Result]:
+    node = job.node
+    if node.type == "agent":
+        return _place_agent(job, work)
+    if node.type in ("shell", "python"):
+        writes = node.role != "context" and (job.run.settings.auto_commit or is_cached(job))
+        if node.role == "gate" or writes:
+            return _between_merges(job, work)
+    return work(job, job.root)
+
+
+async def _between_merges(job: Job, work: Work) -> Result:
+    """A gate must judge one state of the tree, and a merge must not pass for a node's change."""
+    async with job.workspace.gate():
+        return await (work(job, job.root) if job.node.role == "gate" else _in_place(job, work))
+
+
+async def _place_agent(job: Job, work: Work) -> Result:
+    node = job.node
+    only_reads = node.role in ("context", "gate")
+    if await job.workspace.in_repository():
+        guarded = only_reads or node.protect or job.confined_to
+        if guarded or (could_overlap(job) if node.worktree is None else node.worktree):
+            return await _in_worktree(job, work)
+    elif only_reads:
+        return await work(job, job.root)
+    elif node.worktree or could_overlap(job):
+        job.run.warn(
+            f"{job.root} is not a git repository, so agents that run side by side share it. "
+            "`git init` gives each a worktree."
+        )
+    return await _in_place(job, work)
+
+
+async def _in_place(job: Job, work: Work) -> Result:
+    async with job.workspace.in_place(include=watched_globs(job)) as site:
+        if job.node.protect and job.origin and not site.tracked:
+            raise NodeFailure("`protect` can't be enforced here: run in a git repository")
+        try:
+            result = await work(job, site.path)
+        finally:
+            change = await site.change()
+            trespass = change and _trespass(job, change)
+            if trespass:
+                await site.undo()
+            if change:
+                record_change(job, change, landed=not trespass)
+    return result.fail(f"{trespass}, so it was undone") if trespass else result
+
+
+async def _in_worktree(job: Job, work: Work) -> Result:
+    node = job.node
+    name = node.worktree if isinstance(node.worktree, str) else None
+    async with job.workspace.isolated(job.name, name=name, include=watched_globs(job)) as tree:
+        try:
+            result = await work(job, tree.path)
+        except (asyncio.CancelledError, Exception):
+            await set_aside(job, tree)
+            raise
+        if node.role == "gate":
+            return result
+        if result.ok and (trespass := _trespass(job, await tree.change())):
+            result.fail(f"{trespass}, so nothing was merged")
+        if result.ok:
+            return await land(job, tree, result)
+        await set_aside(job, tree)
+        return result
+
+
+async def land(job: Job, tree: "Worktree", result: Result) -> Result:
+    from dage_nb.workspace.git import GitError, MergeConflict
+
+    change = await tree.change()
+    try:
+        if change.files:
+            await tree.land()
+    except MergeConflict as conflict:
+        record_change(job, change, landed=False, branch=conflict.branch)
+        return result.fail(f"its changes conflict with others in {listed(conflict.files)}")
+    except (asyncio.CancelledError, GitError):
+        await set_aside(job, tree)
+        raise
+    record_change(job, change, landed=True)
+    return result
+
+
+async def set_aside(job: Job, tree: "Worktree") -> None:
+    change = await tree.change()
+    record_change(job, change, landed=False, branch=await tree.keep() if change.files else None)
+
+
+def watched_globs(job: Job) -> list[str]:
+    """These count even where git ignores them."""
+    return widen(job.root, Resolver(job).render_all((*job.node.outputs, *job.node.protect)))
+
+
+def _trespass(job: Job, change: "Change") -> str | None:
+    if not change.files or job.node.type != "agent":
+        return None
+    if job.node.role == "context":
+        return f"it may only read, but changed {listed(change.files)}"
+    protected = Resolver(job).render_all(job.node.protect) if job.origin else ()
+    if protected and (touched := matches(job.root, change.files, protected)):
+        return f"it changed {listed(touched)}, which the gate protects"
+    allowed = matches(job.root, change.files, job.confined_to) if job.confined_to else change.files
+    if others := sorted({*change.files} - {*allowed}):
+        return f"it changed {listed(others)}, which it was not asked to"
+    return None
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")

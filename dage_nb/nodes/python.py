@@ -1,0 +1,113 @@
+"""Runs Python code over live objects: in a thread or, if it awaits, on the caller's loop."""
+
+import asyncio
+import linecache
+import traceback
+from collections.abc import Mapping
+from typing import Any
+
+from dage_nb.flow.programs import RESULT, Program
+from dage_nb.flow.values import as_text
+from dage_nb.nodes.capture import Capture, set_output
+from dage_nb.nodes.job import Job
+from dage_nb.nodes.resolve import Resolver, value_of
+from dage_nb.nodes.result import NO_VALUE, Result, one_line
+from dage_nb.nodes.routing import Routed, route_output
+
+
+async def run_python(job: Job, resolver: Resolver, capture: Capture) -> Result:
+    program, run = job.node.program, job.run
+    assert program
+    variables = variables_for(job)
+    if program.code:
+        variables = {"__name__": "__main__", **(run.options.namespace or {}), **variables}
+    route_output(run)
+    if program.awaits:
+        result = await run.workers.run_on(run.options.loop, _await(program, variables, capture))
+    else:
+        result = await run.workers.call(lambda: _call(program, variables, capture))
+    return judged(job, set_output(job, result, result.output))
+
+
+def variables_for(job: Job) -> dict[str, Any]:
+    jobs = job.scope.jobs
+    node = jobs[job.home].node
+    inputs = {name: value_of(jobs[name]) for name in node.upstream + node.soft_deps if name in jobs}
+    variables = {**inputs, "inputs": inputs}
+    variables["vars"] = {**job.scope.vars, "repo_dir": str(job.root)}
+    if job.node.until:
+        previous = job.previous.value if job.previous else None
+        variables[job.home] = inputs[job.home] = None if previous is NO_VALUE else previous
+        variables["loop"] = {"iteration": job.iteration, "feedback": job.feedback}
+    if job.item is not NO_VALUE:
+        variables[job.item_name] = job.item
+    return variables
+
+
+def judged(job: Job, result: Result) -> Result:
+    # NumPy's and pandas' comparisons give a False of their own.
+    is_boolean = type(result.value).__name__ in ("bool", "bool_")
+    if job.node.role == "gate" and is_boolean and not result.value:
+        return result.fail("its value is False", repairable=True)
+    if result.error.rpartition("\n")[2].startswith("NameError"):
+        unlinked = [name for name in job.scope.jobs if f"'{name}'" in result.reason]
+        result.reason += f'. To use the node "{unlinked[0]}", add it to deps' if unlinked else ""
+    return result
+
+
+def invoke(program: Program, variables: dict[str, Any]) -> Any:
+    """Gives the value or, if the program awaits, a coroutine to pass to `value_after`."""
+    if program.function:
+        names = program.parameters + program.optional_parameters
+        return program.function(**{name: variables[name] for name in names if name in variables})
+    assert program.code
+    variables[RESULT] = None
+    coroutine = eval(program.code, variables)
+    return coroutine if program.awaits else variables[RESULT]
+
+
+async def value_after(coroutine: Any, program: Program, variables: Mapping[str, Any]) -> Any:
+    value = await coroutine
+    return value if program.function else variables[RESULT]
+
+
+def _call(program: Program, variables: dict[str, Any], capture: Capture) -> Result:
+    try:
+        with Routed(capture, program) as routed:
+            return succeeded(routed.show(invoke(program, variables)))
+    except BaseException as error:  # sys.exit too
+        return raised(error, program)
+
+
+async def _await(program: Program, variables: dict[str, Any], capture: Capture) -> Result:
+    try:
+        with Routed(capture, program) as routed:
+            value = await value_after(invoke(program, variables), program, variables)
+            return succeeded(routed.show(value))
+    except BaseException as error:
+        task = asyncio.current_task()
+        if isinstance(error, KeyboardInterrupt) or (task and task.cancelling()):
+            raise
+        return raised(error, program)
+
+
+def succeeded(value: object) -> Result:
+    try:
+        text = str(value) if isinstance(value, bool) else as_text(value)
+    except Exception:  # the value itself can still be passed on
+        text = f"<{type(value).__name__} with no text form>"
+    return Result(output=text, value=value)
+
+
+def raised(error: BaseException, program: Program) -> Result:
+    if isinstance(error, SystemExit) and not error.code:
+        return Result(value=None)
+    if program.code:
+        name = program.code.co_filename
+        linecache.cache[name] = (len(program.source), None, program.source.splitlines(True), name)
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename == __file__:
+        frames = frames.tb_next
+    text = "".join(traceback.format_exception(type(error), error, frames)).strip()
+    reason = one_line(traceback.format_exception_only(error)[0])
+    return Result(error=text[-16_000:]).fail(reason, repairable=True)

@@ -1,0 +1,79 @@
+"""Runs a command under bash. Its references reach it as variables, never as code."""
+
+import re
+import shlex
+import signal
+from functools import partial
+
+from dage_nb.engine import events as ev
+from dage_nb.flow.commands import command_of
+from dage_nb.flow.shell import variable_name
+from dage_nb.nodes.capture import Capture
+from dage_nb.nodes.job import Job
+from dage_nb.nodes.resolve import Resolver
+from dage_nb.nodes.result import NodeFailure, Result, one_line
+
+_INLINE_CHARACTERS = 20_000  # Linux takes 128 kB for one argument or variable
+_SHOWN_CHARACTERS = 100_000
+
+
+async def run_shell(job: Job, resolver: Resolver, capture: Capture) -> Result:
+    node, env = job.node, resolver.environment()
+    script = _script(job, resolver, env) if node.body.references else resolver.render(node.body)
+    argv = [job.run.bash, "-c", script]
+    if len(script) > _INLINE_CHARACTERS:
+        path = job.run.scratch_folder() / "script"
+        path.write_text(script, encoding="utf-8")
+        argv[1:] = [str(path)]
+    try:
+        process = job.run.processes.start(
+            argv,
+            cwd=resolver.folder(),
+            env=env,
+            stdin=resolver.render(node.input).encode(errors="replace") if node.input else None,
+            stdout=partial(capture.write, "stdout"),
+            stderr=partial(capture.write, "stderr"),
+        )
+    except (OSError, ValueError) as error:
+        raise NodeFailure(f"bash could not start: {error}") from None
+    async with process:
+        return exit_result(await process.wait(), capture)
+
+
+def exit_result(code: int, capture: Capture) -> Result:
+    result = Result(exit_code=code)
+    if not code:
+        return result
+    capture.close()
+    cause = f"exit status {code}" if code > 0 else f"ended by a signal ({signal.strsignal(-code)})"
+    last_line = capture.last_words.strip().rpartition("\n")[2]
+    last_line = one_line(re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", last_line), 160)
+    return result.fail(f"{cause}: {last_line}" if last_line else cause, repairable=True)
+
+
+def show_resolved(job: Job, text: str) -> None:
+    if text != job.node.body.source:
+        job.run.emit(ev.NodeResolved(job.name, job.run.secrets.hide(text)[:_SHOWN_CHARACTERS]))
+
+
+def _script(job: Job, resolver: Resolver, env: dict[str, str]) -> str:
+    """Starts with the variables' assignments, on the first line so that line numbers hold."""
+    script, references = command_of(job.node.body)
+    show_resolved(job, resolver.render(job.node.body))
+    prelude, room = [], _INLINE_CHARACTERS
+    for hole, reference in enumerate(references):
+        name = variable_name(hole)
+        value = resolver.text(reference).replace("\0", "")  # as bash itself does
+        if hole in script.integers and not re.fullmatch(r"-?[0-9]+", value):
+            shown = one_line(value, 60)
+            raise NodeFailure(f'{reference.text} stands in arithmetic, but is "{shown}"')
+        data = value.encode(errors="replace")
+        if (room := room - len(data)) >= 0:
+            env[name] = data.decode()
+            prelude.append(f"export -n {name}; ")
+        else:
+            path = job.run.scratch_folder() / "value"
+            path.write_bytes(data + b".")  # $(...) would drop line ends at the end
+            env.pop(name, None)
+            prelude.append(f"{name}=$(<{shlex.quote(str(path))}); {name}=${{{name}%.}}; ")
+    return "".join(prelude) + script.text

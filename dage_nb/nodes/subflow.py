@@ -1,0 +1,59 @@
+"""Runs another flow as a node's children."""
+
+from dage_nb.flow import limits
+from dage_nb.flow.document import Document
+from dage_nb.flow.model import Graph
+from dage_nb.flow.problems import FlowError
+from dage_nb.flow.untrusted import check_generated
+from dage_nb.flow.validate import unset_variables, validate
+from dage_nb.formats.reading import read_generated, read_used
+from dage_nb.nodes.capture import Capture
+from dage_nb.nodes.children import failure_of, handed_up
+from dage_nb.nodes.job import Job, Scope
+from dage_nb.nodes.requirements import missing_requirements
+from dage_nb.nodes.resolve import Resolver
+from dage_nb.nodes.result import NodeFailure, Result, one_line
+
+
+async def run_subflow(job: Job, resolver: Resolver, capture: Capture) -> Result:
+    node, outer = job.node, job.scope
+    arguments = {name: resolver.live(value) for name, value in node.arguments.items()}
+    graph = node.subflow or _generate(job, resolver.live(node.definition), arguments)
+    generated = node.subflow is None
+    scope = Scope(
+        graph,
+        {**graph.settings.vars, **arguments},
+        owner=job,
+        prefix=f"{job.name}/" if job.attempts == 1 else f"{job.name}#{job.attempts}/",
+        generated_levels=outer.generated_levels + generated,
+        untrusted=outer.untrusted or (generated and not node.allow_code),
+    )
+    children = scope.populate(job.run)
+    states_a_cap = graph.document.settings.keys() & {"concurrency", "max_concurrent"}
+    own_cap = graph.settings.concurrency if states_a_cap or scope.generated_levels else None
+    await job.run_children(children, min(filter(None, (node.concurrency, own_cap)), default=None))
+    required = [child for child in scope.jobs.values() if not child.node.optional]
+    return failure_of(required, "nodes") or handed_up(scope.jobs[scope.graph.final], children)
+
+
+def _generate(job: Job, value: object, arguments: dict[str, object]) -> Graph:
+    if job.scope.generated_levels >= limits.GENERATED_LEVELS:
+        raise NodeFailure(f"generated flows nest more than {limits.GENERATED_LEVELS} deep")
+    allow_code = job.node.allow_code
+    try:
+        document = read_generated(value, "the generated flow")
+        document.path = job.scope.graph.document.path
+        graph = validate(document, read_used if allow_code else _refuse_use, arguments)
+        check_generated(graph, allow_code=allow_code)
+        if unset := unset_variables(graph, arguments):
+            raise FlowError(f"it has no value for {', '.join(unset)}. Add that to `with`.")
+        if missing := missing_requirements(graph, job.run.options, job.root, job.agent_spec()):
+            raise FlowError(missing)
+    except FlowError as error:
+        first = one_line(error.problems[0].message)
+        raise NodeFailure(f"its generated flow is refused: {first}", str(error)) from None
+    return graph
+
+
+def _refuse_use(name: str, user: Document) -> Document:
+    raise FlowError(f'a generated flow may not `use` "{name}". `allow_code: true` permits it.')

@@ -1,0 +1,123 @@
+"""A run's events, one JSON object a line, after a line that gives the format's version."""
+
+import contextlib
+import fcntl
+import os
+from collections import Counter
+from collections.abc import Generator
+from pathlib import Path
+
+import msgspec
+
+from dage_nb.engine import events as ev
+from dage_nb.engine.state import RunState
+from dage_nb.flow.problems import FlowError, Place
+from dage_nb.store.runs import JOURNAL, run_file
+
+FORMAT, VERSION = "dage-journal", 1
+_STREAMED_BYTES = 1 << 20  # of each node's live output; its log has the rest
+
+
+class _Header(msgspec.Struct):
+    format: str
+    version: int
+
+
+class Journal:
+    """Holds a lock while it is open. The system frees that if we die, which readers can tell."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._encode = msgspec.json.Encoder().encode
+        self._streamed = Counter[str]()
+        self._file = self._create()
+        try:
+            self._write(self._encode(_Header(FORMAT, VERSION)) + b"\n")
+        except OSError:
+            self.close()
+            raise
+
+    def append(self, event: ev.AnyEvent) -> None:
+        """Unbuffered, so that the event survives our death. Raises OSError."""
+        line = self._encode(event) + b"\n"
+        if isinstance(event, ev.NodeOutput):
+            self._streamed[event.node] += len(line)
+            if self._streamed[event.node] > _STREAMED_BYTES:
+                return
+        elif isinstance(event, ev.NodeEnded | ev.RunEnded) and not os.fstat(self._file).st_nlink:
+            self._restore()
+        self._write(line)
+
+    def close(self) -> None:
+        os.close(self._file)
+
+    def _create(self) -> int:
+        path = run_file(self._folder, JOURNAL)
+        file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o666)
+        fcntl.flock(file, fcntl.LOCK_EX)
+        return file
+
+    def _restore(self) -> None:
+        """Something such as `git clean -x` deleted the journal, but we still have it open."""
+        deleted, self._file = self._file, self._create()
+        with open(deleted, "rb") as old:
+            old.seek(0)
+            while chunk := old.read(1 << 20):
+                self._write(chunk)
+
+    def _write(self, data: bytes) -> None:
+        while data:
+            data = data[os.write(self._file, data) :]
+
+
+def is_running(folder: Path) -> bool:
+    with (folder / JOURNAL).open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def read_start(folder: Path) -> ev.RunStarted | None:
+    with contextlib.closing(_stored_events(folder / JOURNAL)) as events:
+        first = next(events, None)
+    return first if isinstance(first, ev.RunStarted) else None
+
+
+def read_events(folder: Path) -> list[ev.AnyEvent]:
+    """If the run's process died, they end with events that say so. Raises FlowError."""
+    running = is_running(folder)  # first, or a run that ends meanwhile would seem to have died
+    events = list(_stored_events(folder / JOURNAL))
+    if running or (events and isinstance(events[-1], ev.RunEnded)):
+        return events
+    time = events[-1].time if events else (folder / JOURNAL).stat().st_mtime
+    events = events or [ev.RunStarted(folder.name, time=time)]
+    reason = "the run's process died"
+    for name, node in RunState(events).nodes.items():
+        if node.status in ("running", "waiting"):
+            events.append(ev.NodeEnded(name, "cancelled", reason=reason, time=time))
+    return [*events, ev.RunEnded("interrupted", reason=reason, time=time)]
+
+
+def _stored_events(path: Path) -> Generator[ev.AnyEvent, None, None]:
+    decode = msgspec.json.Decoder(ev.AnyEvent).decode
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                if number == 1:
+                    _check_version(msgspec.json.decode(line, type=_Header), path)
+                else:
+                    yield decode(line)
+            except (msgspec.DecodeError, UnicodeError) as error:
+                if file.read(1):  # a torn last record is just left out
+                    message = f"this record is damaged ({error}). `clean` removes the run."
+                    raise FlowError(message, Place(str(path), number)) from None
+
+
+def _check_version(header: _Header, path: Path) -> None:
+    if header.format != FORMAT or header.version > VERSION:
+        message = f"this is {header.format} version {header.version}, and this dage-nb reads"
+        raise FlowError(
+            f"{message} {FORMAT} up to version {VERSION}. Upgrade it.", Place(str(path))
+        )

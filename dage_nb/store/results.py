@@ -1,0 +1,26 @@
+"""`results.json`, for tools that were written for dage."""
+
+from pathlib import Path
+
+import msgspec
+
+from dage_nb.engine.state import NodeState, RunState
+from dage_nb.store.runs import run_file
+
+
+def write_results(folder: Path, state: RunState) -> None:
+    results = {name: _entry(node) for name, node in state.nodes.items()}
+    draft = run_file(folder, "results.json.part")
+    draft.write_bytes(msgspec.json.format(msgspec.json.encode(results)) + b"\n")
+    draft.replace(folder / "results.json")
+
+
+def _entry(node: NodeState) -> dict[str, object]:
+    return {
+        # dage knows no cancelled node.
+        "status": "failed" if node.status == "cancelled" else node.status,
+        "output": node.end.output if node.end else "",
+        "duration": round(node.end.time - node.started, 1) if node.end and node.started else 0.0,
+        "retries": max(node.attempts - 1, 0),
+        "cost": node.cost_usd or 0.0,
+    }

@@ -1,0 +1,94 @@
+"""The folders under `.dage/runs/`."""
+
+import os
+import shutil
+from datetime import UTC, datetime
+from hashlib import blake2b
+from pathlib import Path
+
+from dage_nb.flow.problems import FlowError, did_you_mean
+
+JOURNAL = "journal.jsonl"
+
+
+def make_state_folder(workspace: Path) -> Path:
+    state = workspace / ".dage"
+    (state / "runs").mkdir(parents=True, exist_ok=True)
+    if not (state / ".gitignore").exists():
+        (state / ".gitignore").write_text("*\n")
+    return state
+
+
+def new_run_folder(workspace: Path) -> Path:
+    """Its name is the run's id. Ids sort by time, and `mkdir` keeps two from being equal."""
+    runs = make_state_folder(workspace) / "runs"
+    while True:
+        folder = runs / datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")[:-3]
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            continue
+        return folder
+
+
+def mark_latest(folder: Path) -> None:
+    """dage's tools read the id from `.dage/latest`."""
+    (folder / "latest").write_text(folder.name)
+    os.replace(folder / "latest", folder.parents[1] / "latest")
+
+
+def run_folders(workspace: Path) -> list[Path]:
+    """Newest first."""
+    return sorted((path.parent for path in workspace.glob(f".dage/runs/*/{JOURNAL}")), reverse=True)
+
+
+def find_run(workspace: Path, run_id: str | None = None) -> Path:
+    """The newest run, or the newest whose id starts or ends with `run_id`."""
+    folders = run_folders(workspace)
+    if not folders:
+        raise FlowError(f"no run is stored in {workspace / '.dage'}. Use --repo-dir for another.")
+    if run_id in (None, "latest"):
+        return folders[0]
+    assert run_id is not None
+    for folder in folders:
+        if folder.name.startswith(run_id) or folder.name.endswith(run_id):
+            return folder
+    hint = did_you_mean(run_id, (folder.name for folder in folders)) or " `runs` lists them."
+    raise FlowError(f'there is no run "{run_id}".{hint}')
+
+
+def file_stem(node: str) -> str:
+    """A node's name as a file's. Children's names hold slashes, and can grow long."""
+    stem = node.replace("/", "~")
+    if len(data := stem.encode()) > 160:
+        return f"{data[:120].decode(errors='ignore')}-{blake2b(data, digest_size=8).hexdigest()}"
+    return stem
+
+
+def run_file(folder: Path, relative: str) -> Path:
+    """A path to write to. Its folders are made again if something has deleted them."""
+    path = folder / relative
+    if not path.parent.is_dir():
+        make_state_folder(folder.parents[2])
+        path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def carry_over(source: Path, folder: Path, relative: str) -> Path:
+    """Gives a run its own name for an earlier run's file, so that either can be pruned."""
+    target = run_file(folder, relative)
+    try:
+        target.hardlink_to(source)
+    except OSError:
+        shutil.copyfile(source, target)
+    return target
+
+
+def log_files(folder: Path, node: str) -> list[Path]:
+    """A node's logs in a stored run, attempt by attempt."""
+    found = []
+    for path in (folder / "logs").glob("*"):
+        stem, attempt, _ = ("", "", *path.name.rsplit(".", 2))[-3:]
+        if stem == file_stem(node) and attempt.isdigit():
+            found.append((int(attempt), path))
+    return [path for _, path in sorted(found)]
