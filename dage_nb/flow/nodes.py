@@ -125,6 +125,8 @@ class _Builder:
             if key in self.written and not self.has("branches"):
                 self.warn(key, f": `{key}` does nothing on a node of type {self.node.type}.")
             return
+        if key in BODY_KEYS.values() and isinstance(value, str):
+            value = self.keys[key] = value.rstrip("\n")  # so that YAML's | and a cell agree
         try:
             parsed = spec.parse(value, local_names)
             if key == "code":

@@ -4,6 +4,7 @@ It is built from the C parser's events, not by PyYAML's constructor, so that dup
 seen, text is never retyped, and limits are met before memory is spent.
 """
 
+import contextlib
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -18,6 +19,7 @@ from dage_nb.flow.values import scalar
 _NO_KEY = object()
 _MERGE = object()
 _STANDARD_TAG = "tag:yaml.org,2002:"
+_NUMBER_TAGS = {f"{_STANDARD_TAG}int": int, f"{_STANDARD_TAG}float": float}
 _QUOTE_IT = "Put the value in quotes, or on the next line after `|`."
 
 
@@ -115,6 +117,9 @@ class _Reader:
         top = self.stack[-1]
         if top.key is _NO_KEY and isinstance(top.value, Keys):
             return _MERGE if text == "<<" and not event.style else text
+        if event.tag in _NUMBER_TAGS:
+            with contextlib.suppress(ValueError):
+                return _NUMBER_TAGS[event.tag](text)
         if event.style or event.tag == _STANDARD_TAG + "str":
             return text
         return None if text in ("", "~") else scalar(text)
