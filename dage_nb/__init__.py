@@ -27,5 +27,17 @@ def __getattr__(name: str) -> Any:
     return getattr(import_module(f"dage_nb.{_HOMES.get(name, 'launch.run')}"), name)
 
 
+def load_ipython_extension(shell: Any) -> None:
+    from dage_nb.jupyter.magics import load
+
+    load(shell)
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    from dage_nb.jupyter.magics import unload
+
+    unload(shell)
+
+
 def __dir__() -> list[str]:
     return __all__

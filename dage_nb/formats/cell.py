@@ -71,13 +71,21 @@ def _read_fragment(cell: Cell, source: str) -> Document:
     return read_yaml(cell.body, source, cell.first_line + 1)
 
 
+def split_line(line: str) -> list[str]:
+    """The words after `%dage`. Raises FlowError."""
+    try:
+        return [word.text for word in _split(line)]
+    except ValueError as error:
+        raise FlowError(str(error)) from None
+
+
 def _split(line: str) -> list[_Word]:
     words = []
     for raw in _WORD.findall(line):
         if raw.startswith("#"):
             break
         if raw in ("'", '"'):
-            raise ValueError(f"a {raw} on the %%dage line is never closed.")
+            raise ValueError(f"a {raw} on the magic's line is never closed.")
         if raw[0] in "—–−" or raw.startswith(("-—", "-–")):
             raise ValueError(f'"{raw}" starts with a long dash. Type two hyphens: --{raw[1:]}')
         if re.search("[“”‘’]", _QUOTED.sub("", raw)):

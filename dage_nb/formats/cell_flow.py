@@ -1,9 +1,11 @@
 """The flow that a notebook's cells add up to."""
 
+from collections.abc import Iterable
+from copy import copy
 from itertools import count
 
 from dage_nb.flow.document import Document, Keys
-from dage_nb.flow.problems import FlowError, did_you_mean
+from dage_nb.flow.problems import FlowError, Place, did_you_mean
 
 DEFAULT_NAME = "main"  # of a notebook's flow, until `%dage use` names another
 
@@ -26,17 +28,27 @@ class CellFlow:
         for name in defined.nodes:
             self._positions.setdefault(name, next(self._next_position))
 
+    def copy(self) -> "CellFlow":
+        twin = copy(self)
+        twin._cells, twin._positions = dict(self._cells), dict(self._positions)
+        return twin
+
+    def defined_elsewhere(self, cell: str, names: Iterable[str]) -> dict[str, Place]:
+        others = [other.nodes for key, other in self._cells.items() if key != cell]
+        return {name: nodes.place_of(name) for name in names for nodes in others if name in nodes}
+
     def forget(self, cell: str) -> None:
         self._cells.pop(cell, None)
 
     def remove(self, name: str) -> None:
-        owners = [cell for cell in self._cells.values() if name in cell.nodes]
+        owners = [cell for cell, defined in self._cells.items() if name in defined.nodes]
         if not owners:
             raise FlowError(
                 f'there is no node "{name}".{did_you_mean(name, self.document().nodes)}'
             )
         for cell in owners:
-            del cell.nodes[name]
+            self._cells[cell] = self._cells[cell].copy()  # a copy of this flow may share it
+            del self._cells[cell].nodes[name]
 
     def document(self) -> Document:
         merged = Document(self._source, self._path)

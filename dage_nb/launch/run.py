@@ -110,6 +110,11 @@ class Run(Mapping[str, NodeResult]):
         while not self._execution.join(0) and clock() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
 
+    def _declared_behind(self, name: str) -> tuple[str, ...]:
+        """The flow's own node that this is, or that the run made it for."""
+        jobs, declared = self._execution.context.jobs, self._execution.plan.graph.nodes
+        return (next((j.name for j in jobs[name].lineage() if j.name in declared), name),)
+
     def __getitem__(self, name: str) -> NodeResult:
         if name not in self._state.nodes:
             raise KeyError(f"there is no node {name!r}.{did_you_mean(str(name), self)}")

@@ -1,0 +1,77 @@
+"""A flow that is being written cell by cell. A change applies whole, or not at all."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from dage_nb.engine.events import NodeInfo
+from dage_nb.flow import graph
+from dage_nb.flow.document import Document
+from dage_nb.flow.edges import possible_edges
+from dage_nb.flow.nodes import build_node
+from dage_nb.flow.parsers import name_problem
+from dage_nb.flow.problems import Findings, Place, Problem
+from dage_nb.flow.validate import read_settings
+from dage_nb.formats.cell_flow import CellFlow
+
+
+class _Built(NamedTuple):
+    written: object
+    info: NodeInfo
+
+
+class Draft:
+    def __init__(self, path: str) -> None:
+        self.cells = CellFlow(path=path)
+        # Kept, so that a cell costs about the same however many came before it.
+        self._built: dict[str, _Built] = {}
+        self._defaults: Mapping[str, Any] = {}
+
+    def define(self, cell: str, defined: Document) -> list[Problem]:
+        """Returns the warnings. What a later cell could supply is not missed yet."""
+        trial = self.cells.copy()
+        trial.define(cell, defined)
+        whole = trial.document()
+        findings = Findings()
+        findings.errors += defined.errors
+        findings.warnings += defined.warnings
+        read_settings(defined, findings)
+        defaults = read_settings(whole, Findings()).defaults
+        known = self._built if defaults == self._defaults else {}
+        built = {}
+        for name, written in whole.nodes.items():
+            place = whole.nodes.place_of(name)
+            if name in defined.nodes:
+                built[name] = _build(name, written, place, defaults, findings)
+            elif name in known and known[name].written is written:
+                built[name] = known[name]
+            else:
+                built[name] = _build(name, written, place, defaults, Findings())
+        for cycle in graph.cycles({name: one.info.deps for name, one in built.items()}):
+            # Deleting a cell can bring back an older node, and with it a cycle of others.
+            if own := [name for name in cycle if name in defined.nodes]:
+                message = f"{graph.describe_cycle(cycle)}. The flow stays as it was."
+                findings.error(defined.nodes.place_of(own[0]), message)
+        findings.raise_errors()
+        self.cells, self._built, self._defaults = trial, built, defaults
+        return findings.warnings
+
+    def remove(self, names: Iterable[str]) -> None:
+        trial = self.cells.copy()
+        for name in dict.fromkeys(names):
+            trial.remove(name)
+        self.cells = trial
+
+    def nodes(self) -> dict[str, NodeInfo]:
+        """As they stood after the last `define`."""
+        return {name: one.info for name, one in self._built.items()}
+
+
+def _build(
+    name: str, written: object, place: Place, defaults: Mapping[str, Any], findings: Findings
+) -> _Built:
+    if problem := name_problem(name):
+        findings.error(place, problem)
+    node = build_node(name, written, place, defaults, findings)
+    edges = possible_edges(node)
+    info = NodeInfo(name, node.type, node.role, "", edges, node.soft_deps, expands=node.expands)
+    return _Built(written, info)

@@ -1,0 +1,49 @@
+"""What the kernel can tell about its notebook, its front end and the cell that is running."""
+
+import os
+import sys
+from functools import cache
+from typing import Any
+
+
+def request(shell: Any) -> dict[str, Any]:
+    """The message that started the running cell. Terminal IPython has none."""
+    return shell.kernel.get_parent() if hasattr(shell, "kernel") else {}
+
+
+def is_headless(shell: Any) -> bool:
+    """nbclient and papermill allow no input."""
+    return not request(shell).get("content", {}).get("allow_stdin", True)
+
+
+def hears_clicks_while_awaiting(shell: Any) -> bool:
+    return hasattr(shell, "kernel") and sys.modules["ipykernel"].version_info >= (7, 4)
+
+
+def cell_label(shell: Any) -> str:
+    """The running cell, by the number in its prompt."""
+    running = shell.displayhook.exec_result
+    return f"cell [{running.execution_count if running else shell.execution_count}]"
+
+
+def notebook_path(shell: Any) -> str:
+    """Where no front end says, a made-up name in the folder that the kernel started in."""
+    told = shell.user_ns.get("__vsc_ipynb_file__") or shell.user_ns.get("__session__")
+    path = told or (hasattr(shell, "kernel") and _named_by_launcher()) or "notebook"
+    if not os.path.isabs(path):
+        path = os.path.join(shell.starting_dir, os.path.basename(path))
+    return os.path.realpath(path)
+
+
+@cache
+def _named_by_launcher() -> str | None:
+    """`jupyter execute`, nbconvert and papermill have it on their command line."""
+    import psutil
+
+    try:
+        words = psutil.Process(os.getppid()).cmdline()
+    except psutil.Error:
+        return None
+    return next(
+        (w for w in words if w.endswith(".ipynb") and os.path.isfile(os.path.basename(w))), None
+    )

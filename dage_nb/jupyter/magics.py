@@ -1,0 +1,185 @@
+"""`%%dage` and `%dage`."""
+
+import os
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from IPython.core.magic import no_var_expand
+
+from dage_nb.cli.inspecting import counted
+from dage_nb.cli.main import carry_out
+from dage_nb.cli.parser import HelpShown, parse
+from dage_nb.dashboard.cell import cell_preview
+from dage_nb.dashboard.text import listed
+from dage_nb.flow.document import Document
+from dage_nb.formats.cell import split_line
+from dage_nb.formats.reading import read_file
+from dage_nb.jupyter.flows import Flows, warn
+from dage_nb.jupyter.rewriting import RunRewriter, take_cell_literally
+from dage_nb.jupyter.running import Interrupted, Request
+from dage_nb.jupyter.watch import Watch, going, on_interrupt
+from dage_nb.launch.run import Run
+
+
+class DageMagics:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._flows = Flows(shell)
+        self._workspace: Path | None = None  # of the last run
+        rewriter = RunRewriter(shell)
+        before_cell = shell.events.callbacks["pre_run_cell"]
+        self.hooks: list[tuple[list[Any], Any]] = [
+            (before_cell, self._flows.before_cell),
+            (before_cell, rewriter.before_cell),
+            (shell.input_transformers_cleanup, take_cell_literally),
+            (shell.input_transformers_post, rewriter),
+        ]
+
+    def cell(self, line: str, body: str) -> None:
+        defined = self._flows.define(line, body)
+        if len(defined.nodes) != 1:
+            return print(_summary(defined))
+        (name,) = defined.nodes
+        nodes = self._flows.draft.nodes()
+        missing = [dep for dep in (*nodes[name].deps, *nodes[name].soft_deps) if dep not in nodes]
+        self._shell.display_pub.publish(cell_preview(name, list(nodes.values()), missing))
+
+    def line(self, line: str) -> Run | None:
+        if not (arguments := _parse(line)):
+            return None
+        flows = self._flows
+        match arguments.verb:
+            case "run":
+                return self.run_blocking(line)
+            case "validate":
+                Request(self._shell, flows, arguments).validate()
+            case "show":
+                if arguments.file:
+                    self._look_where_runs_went(arguments)
+                Request(self._shell, flows, arguments).show()
+            case "load":
+                loaded = read_file(arguments.file)
+                warn(flows.draft.define(f"file {loaded.path}", loaded))
+                print(_summary(loaded))
+            case "rm":
+                flows.draft.remove(arguments.nodes)
+                print(f"Removed {listed(arguments.nodes, 10)}.")
+            case "reset":
+                flows.reset()
+            case "use":
+                self._use(arguments.name)
+            case "cancel":
+                _cancel()
+            case _:
+                self._look_where_runs_went(arguments)
+                carry_out(arguments)
+        return None
+
+    def run_blocking(self, line: str, target: str | None = None) -> Run | None:
+        """`target` is the variable that is about to be assigned the run."""
+        if not (started := self._start(line, target)):
+            return None
+        request, watch = started
+        run = watch.run
+        if request.waits:
+            try:
+                watch.wait()
+            except KeyboardInterrupt:
+                raise Interrupted(f"run {run.id} is cancelled.") from None
+            request.conclude(run)
+        return run
+
+    async def run_awaiting(self, line: str, target: str | None = None) -> Run | None:
+        """What `%dage run` is rewritten to."""
+        if not (started := self._start(line, target)):
+            return None
+        request, watch = started
+        run, interrupts = watch.run, []
+
+        def interrupt(number: int, _frame: object) -> None:
+            interrupts.append(number)
+            run.cancel()
+
+        if request.waits:
+            with on_interrupt(interrupt):
+                await watch.wait_async()
+            if interrupts:
+                raise Interrupted(f"run {run.id} is cancelled.")
+            request.conclude(run)
+        return run
+
+    def _start(self, line: str, target: str | None) -> tuple[Request, Watch] | None:
+        if not (arguments := _parse(line)):
+            return None
+        request = Request(self._shell, self._flows, arguments)
+        if not (watch := request.start()):
+            return None
+        self._workspace = watch.plan.root
+        if target:
+            self._shell.user_ns[target] = watch.run
+        return request, watch
+
+    def _look_where_runs_went(self, arguments: Namespace) -> None:
+        if self._workspace and getattr(arguments, "repo_dir", "") is None:
+            arguments.repo_dir = os.fspath(self._workspace)
+
+    def _use(self, name: str | None) -> None:
+        flows = self._flows
+        if name:
+            flows.use(name)
+        for one in [name] if name else flows.drafts:
+            size = counted(len(flows.document(one).nodes), "node")
+            print(f'{"Using" if one == flows.name else "     "} "{one}", with {size}.')
+
+
+def load(shell: Any) -> None:
+    """Flows outlive `%reload_ext`, as variables do."""
+    magics = shell.magics_manager.registry.get("DageMagics") or DageMagics(shell)
+    shell.magics_manager.registry["DageMagics"] = magics
+
+    @no_var_expand
+    def cell(line: str, body: str) -> None:
+        magics.cell(line, body)
+
+    @no_var_expand
+    def line(line: str) -> object:
+        return magics.line(line)
+
+    shell.register_magic_function(cell, "cell", "dage")
+    shell.register_magic_function(line, "line", "dage")
+    for hooks, hook in magics.hooks:
+        if hook not in hooks:
+            hooks.insert(0, hook)
+
+
+def unload(shell: Any) -> None:
+    for hooks, hook in shell.magics_manager.registry["DageMagics"].hooks:
+        if hook in hooks:
+            hooks.remove(hook)
+    for kind in ("cell", "line"):
+        shell.magics_manager.magics[kind].pop("dage", None)
+
+
+def _parse(line: str) -> Namespace | None:
+    try:
+        return parse(split_line(line), magic=True)
+    except HelpShown:
+        return None
+
+
+def _summary(defined: Document) -> str:
+    names, settings = list(defined.nodes), list(defined.settings)
+    parts = [f"Defined {counted(len(names), 'node')}: {listed(names, 10)}."] if names else []
+    parts += [f"Set {listed(settings, 10)}."] if settings else []
+    return " ".join(parts)
+
+
+def _cancel() -> None:
+    watches = going()
+    for watch in watches:
+        watch.run.cancel()
+    for watch in watches:
+        print(f"Run {watch.wait().id}: {watch.run.status}")
+    if not watches:
+        print("No run is going.")

@@ -1,0 +1,113 @@
+"""`%dage run`, and the verbs that look at what it would do."""
+
+import json
+import os
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from dage_nb.cli.arguments import options_from, workspace_from
+from dage_nb.cli.inspecting import print_graph, print_validation, write_view
+from dage_nb.cli.running import command_line, print_forecast
+from dage_nb.dashboard.widget import Dashboard
+from dage_nb.flow.problems import FlowError
+from dage_nb.formats.cell_flow import DEFAULT_NAME
+from dage_nb.formats.reading import read_file
+from dage_nb.jupyter.flows import Flows
+from dage_nb.jupyter.kernel import is_headless
+from dage_nb.jupyter.watch import StoredRuns, Watch, in_notebook, refuse_twin
+from dage_nb.launch.execution import forecast_events
+from dage_nb.launch.plan import Plan, prepare
+from dage_nb.launch.run import Run, RunFailed
+from dage_nb.store.journal import read_events
+from dage_nb.store.runs import find_run
+
+FLOW_SUFFIXES = (".yaml", ".yml", ".json", ".ipynb")
+
+
+class Interrupted(KeyboardInterrupt):
+    """No `except Exception` around `%dage run` may swallow Interrupt."""
+
+    def _render_traceback_(self) -> list[str]:
+        return [f"Interrupted: {self}"]
+
+
+class Request:
+    """One line that names a flow: the notebook's, or a file's."""
+
+    def __init__(self, shell: Any, flows: Flows, arguments: Namespace) -> None:
+        self._shell, self._flows, self._arguments = shell, flows, arguments
+        self._name = flows.name
+        self._file: str | None = getattr(arguments, "file", None)
+        nodes = getattr(arguments, "targets", [])
+        if nodes and nodes[0] not in flows.document().nodes and _is_file(nodes[0]):
+            self._file, *nodes = nodes
+        options = structs.replace(options_from(arguments), only=tuple(nodes))
+        if arguments.verb == "run":
+            options.command = command_line("%dage run", arguments)
+        self._options = in_notebook(shell, options)
+        flows.is_gathering = False
+
+    @property
+    def waits(self) -> bool:
+        """A headless notebook would end, and its kernel with it."""
+        return not self._arguments.background or is_headless(self._shell)
+
+    def start(self) -> Watch | None:
+        """None for a dry run."""
+        arguments = self._arguments
+        if arguments.dry_run:
+            print_forecast(self._plan(to_run=False), as_json=arguments.json)
+            return None
+        if arguments.json and arguments.background:
+            raise FlowError("--json needs the run's end. Drop --background, or use run.report().")
+        plan = self._plan()
+        refuse_twin(plan)
+        return Watch(self._shell, plan, self._plan, quiet=not self.waits)
+
+    def conclude(self, run: Run) -> None:
+        if self._arguments.json:
+            print(json.dumps(run.report()))
+        if not run.ok and not self._arguments.allow_fail:
+            raise RunFailed(run)
+
+    def validate(self) -> None:
+        print_validation(self._plan(to_run=False))
+
+    def show(self) -> None:
+        if self._file and not _is_file(self._file):
+            root = workspace_from(self._arguments)
+            events = read_events(find_run(root, self._file))
+        else:
+            plan = self._plan(to_run=False)
+            root, events = plan.root, forecast_events(plan)
+        if self._arguments.output:
+            write_view(events, Path(self._arguments.output))
+        elif hasattr(self._shell, "kernel"):
+            dashboard = Dashboard(StoredRuns(root))
+            dashboard.show()
+            for event in events:
+                dashboard(event)
+            dashboard.finish()
+        else:
+            print_graph(events)
+
+    def _plan(self, again_from: tuple[str, ...] = (), *, to_run: bool = True) -> Plan:
+        options = self._options
+        if again_from:
+            options = structs.replace(options, from_nodes=again_from, force=False)
+        if self._file:
+            return prepare(read_file(self._file), options, to_run=to_run)
+        document = self._flows.document(self._name)
+        if not document.nodes:
+            raise FlowError("the flow has no nodes yet. Run a cell that starts with `%%dage NAME`.")
+        plan = prepare(document, options, to_run=to_run)
+        if self._name != DEFAULT_NAME:
+            plan.options.flow += f":{self._name}"
+        return plan
+
+
+def _is_file(word: str) -> bool:
+    return word.lower().endswith(FLOW_SUFFIXES) or os.path.isfile(os.path.expanduser(word))

@@ -1,0 +1,195 @@
+"""A run that was started from a cell: its dashboard, its buttons, and the wait for its end."""
+
+import asyncio
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from weakref import WeakSet
+
+from msgspec import structs
+
+from dage_nb.cli.progress import Progress, plain
+from dage_nb.cli.questions import TerminalQuestions, choices, decision_in
+from dage_nb.cli.stored import run_label
+from dage_nb.dashboard.widget import Dashboard
+from dage_nb.engine import events as ev
+from dage_nb.flow.problems import FlowError
+from dage_nb.jupyter.kernel import hears_clicks_while_awaiting, is_headless
+from dage_nb.launch.plan import Plan
+from dage_nb.launch.run import Run, start
+from dage_nb.nodes.options import Options
+from dage_nb.store.journal import read_events
+from dage_nb.store.runs import find_run, run_folders
+
+_POLL_SECONDS = 0.1
+_MOST_OFFERED = 50
+
+Replan = Callable[[tuple[str, ...]], Plan]  # the flow as it is now, from these nodes on
+
+_watches: "WeakSet[Watch]" = WeakSet()  # a run that is going keeps its own alive
+
+
+def in_notebook(shell: Any, options: Options) -> Options:
+    can_ask = not is_headless(shell) if hasattr(shell, "kernel") else sys.stdin.isatty()
+    return structs.replace(
+        options,
+        can_ask=can_ask,
+        cache_agents=True,
+        namespace=shell.user_ns,
+        loop=asyncio._get_running_loop(),
+    )
+
+
+def going() -> "list[Watch]":
+    return [watch for watch in _watches if watch.run.status == "running"]
+
+
+class StoredRuns:
+    """The controls of a dashboard that has no run of its own."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def stored_runs(self) -> list[tuple[str, str]]:
+        folders = run_folders(self._root)[:_MOST_OFFERED]
+        return [(folder.name, run_label(folder)) for folder in folders]
+
+    def stored_events(self, run_id: str) -> list[ev.AnyEvent]:
+        return read_events(find_run(self._root, run_id))
+
+    def cancel(self, run_id: str) -> None:
+        raise FlowError("this is a stored view. `%dage cancel` stops the runs of this kernel.")
+
+    def answer(self, run_id: str, node: str, decision: ev.Decision, note: str) -> None:
+        raise FlowError("this is a stored view. Answer where the run was started.")
+
+    def rerun_from(self, node: str) -> None:
+        raise FlowError(f"this is a stored view. Use `%dage run --from {node}`.")
+
+
+class Watch(StoredRuns):
+    def __init__(
+        self, shell: Any, plan: Plan, replan: Replan | None, *, quiet: bool = False
+    ) -> None:
+        """Starts the run. A `quiet` one writes nothing to a terminal."""
+        super().__init__(plan.root)
+        self._shell, self._replan, self.plan = shell, replan, plan
+        self._questions: deque[ev.NodeWaiting] = deque()
+        self._dashboard = Dashboard(self) if hasattr(shell, "kernel") else None
+        self._terminal: TerminalQuestions | None = None
+        self._listeners: list[ev.Listener] = [self._note_question]
+        if self._dashboard:
+            self._listeners.append(self._dashboard)
+            self._dashboard.show()
+        elif not quiet:
+            progress = Progress()
+            self._terminal = TerminalQuestions(progress)
+            self._listeners += [progress, self._terminal]
+        try:
+            self.run = start(plan, self._listeners)
+        except FlowError:
+            if self._dashboard:
+                self._dashboard.close()
+            raise
+        _watches.add(self)
+
+    def wait(self) -> Run:
+        """Blocks the kernel, so questions go through `input`. Interrupt cancels the run."""
+        run = self.run
+        try:
+            if self._terminal:
+                self._terminal.serve(run)
+            while run.wait(_POLL_SECONDS).status == "running":
+                self._ask(run)
+        except KeyboardInterrupt:
+            run.cancel()
+            raise
+        finally:
+            run.wait()
+            self._finish()
+        return run
+
+    async def wait_async(self) -> Run:
+        """Leaves the kernel free to hear the buttons."""
+        run = self.run
+        try:
+            while not hears_clicks_while_awaiting(self._shell) and run.status == "running":
+                with on_interrupt(signal.default_int_handler):
+                    self._ask(run)
+                await asyncio.sleep(_POLL_SECONDS)
+        except (asyncio.CancelledError, KeyboardInterrupt):
+            run.cancel()
+            raise
+        finally:
+            try:
+                await run.wait_async()
+            finally:
+                self._finish()
+        return run
+
+    def cancel(self, run_id: str) -> None:
+        if run_id == self.run.id:
+            self.run.cancel()
+
+    def answer(self, run_id: str, node: str, decision: ev.Decision, note: str) -> None:
+        if run_id == self.run.id:
+            self.run.answer(node, decision, note)
+
+    def rerun_from(self, node: str) -> None:
+        assert self._dashboard
+        if not self._replan:
+            raise FlowError("a replay always runs whole. Run its cell again.")
+        if self.run.status == "running":  # a second click
+            return
+        plan = self._replan(self.run._declared_behind(node))
+        refuse_twin(plan)
+        self._dashboard.follow()
+        self.run = start(plan, self._listeners)
+
+    def _finish(self) -> None:
+        if self._dashboard:
+            self._dashboard.finish()
+
+    def _note_question(self, event: ev.AnyEvent) -> None:
+        if isinstance(event, ev.NodeWaiting):
+            self._questions.append(event)
+
+    def _ask(self, run: Run) -> None:
+        while self._questions:
+            question = self._questions.popleft()
+            text = plain(f"{question.node}: {question.question}\n{question.proposal}").rstrip()
+            try:
+                while run[question.node].status == "waiting":
+                    if decision := decision_in(input(f"{text}\n{choices(question)}"), question):
+                        note = input("Note: ") if decision == "edit" else ""
+                        run.answer(question.node, decision, note)
+                        break
+            except EOFError:
+                run.answer(question.node, "reject", "the notebook gave no answer")
+
+
+def refuse_twin(plan: Plan) -> None:
+    """Running a `--background` cell twice would pay for every agent twice."""
+    for watch in going():
+        same_job = watch.plan.options.flow == plan.options.flow and watch.plan.root == plan.root
+        if same_job and watch.plan.options.command == plan.options.command:
+            raise FlowError(
+                f"this flow is still running, as {watch.run.id}. Wait, or use `%dage cancel`."
+            )
+
+
+@contextmanager
+def on_interrupt(handler: Callable[[int, Any], object]) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():  # a subshell gets no signals
+        yield
+        return
+    before = signal.signal(signal.SIGINT, handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
