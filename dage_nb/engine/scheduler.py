@@ -106,7 +106,7 @@ class _Group(Struct):
     cap: int | None = None
     under_way: int = 0
     open: dict[str, "_Entry"] = {}
-    held: list["_Ticket"] = []  # ready, but over the cap
+    held: dict[bool, list["_Ticket"]] = {}  # ready but over the cap, by whether they take a slot
 
 
 class _Entry(Struct):
@@ -199,8 +199,8 @@ class Scheduler:
         self._end(entry, None if satisfied else entry.task.name)
 
     def _unhold(self, group: _Group) -> None:
-        if group.held:
-            self._queue(heappop(group.held)[2])
+        for held in filter(None, group.held.values()):
+            self._queue(heappop(held)[2])
 
     def _release(self, entry: _Entry) -> None:
         self._free += entry.has_slot
@@ -256,7 +256,7 @@ class Scheduler:
             self._unhold(group)
             return
         elif group.under_way == group.cap:
-            heappush(group.held, ticket)
+            heappush(group.held.setdefault(entry.task.takes_slot, []), ticket)
             return
         else:
             group.under_way += 1

@@ -20,6 +20,7 @@ _NO_KEY = object()
 _MERGE = object()
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _NUMBER_TAGS = {f"{_STANDARD_TAG}int": int, f"{_STANDARD_TAG}float": float}
+_TOO_DEEP = f"The limit is {limits.NESTING} deep; flatten it."
 _QUOTE_IT = "Put the value in quotes, or on the next line after `|`."
 
 
@@ -80,7 +81,7 @@ class _Reader:
                 self.add(*self.anchors[event.anchor], None, counted=0)
             elif isinstance(event, yaml.DocumentEndEvent) and self.documents[-1] is None:
                 self.documents.pop()
-            if len(self.documents) > 1:
+            if len(self.documents) > 1 and self.documents[-1] is not None:
                 raise FlowError("a second document follows a `---`. Keep one flow.", self.place)
         return self.documents[0] if self.documents else None
 
@@ -99,16 +100,16 @@ class _Reader:
         assert mark
         lines = (data if isinstance(data, str) else data.decode(errors="replace")).split("\n")
         line = lines[mark.line].replace("\0", "") if mark.line < len(lines) else ""
+        cause = " ".join(filter(None, (error.problem, error.context)))
         fix = "Check the indentation and the quotes around here."
-        if re.match(r" *\t", line):
+        if "nesting depth" in cause:  # libyaml looks ahead, and can meet this first
+            fix = _TOO_DEEP
+        elif re.match(r" *\t", line):
             fix = "The line is indented with a tab; use spaces."
         elif "\xa0" in line:
             fix = "The line has a no-break space; use plain ones."
-        elif (
-            "${" in line or "mapping values" in str(error.problem) or "token" in str(error.context)
-        ):
+        elif "${" in line or re.search("mapping values|token|alias|anchor|tag", cause):
             fix = _QUOTE_IT
-        cause = " ".join(filter(None, (error.problem, error.context)))
         return FlowError(f"YAML {cause}. {fix}", Place(self.source, mark.line + self.first_line))
 
     def scalar(self, event: Any) -> object:
@@ -153,7 +154,7 @@ class _Reader:
             message = f"it holds more than {limits.VALUES:,} values once aliases are expanded."
             raise FlowError(f"{message} Use fewer levels of aliases.", self.place)
         if len(self.stack) - 1 + depth > limits.NESTING:
-            raise FlowError(f"it nests more than {limits.NESTING} deep. Flatten it.", self.place)
+            raise FlowError(f"it nests too deeply. {_TOO_DEEP}", self.place)
 
     def add(self, value: Any, size: int, depth: int, anchor: str | None, counted: int) -> None:
         self.check_limits(size - counted, depth)

@@ -13,7 +13,8 @@ async def commit_verified(gate: Job) -> None:
     from dage_nb.workspace.git import GitError
 
     patches = _verified_patches(gate)
-    upstream = ", ".join(gate.scope.graph.nodes[gate.home].upstream) or "workspace"
+    home = gate.scope.graph.nodes[gate.home]
+    upstream = ", ".join(home.deps or home.needs) or "workspace"
     subject = f"feat({gate.name}): {upstream} verified"
     if not await run.workspace.in_repository():
         return run.warn(f"auto_commit does nothing: {run.root} is not a git repository.")

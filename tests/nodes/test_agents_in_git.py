@@ -1,0 +1,153 @@
+import subprocess
+
+import pytest
+from support.project import eventually, statuses
+
+TWO = "nodes: {a: {prompt: go}, b: {prompt: go}}"
+MEET = "[ $DAGE_NODE = a ] && other=b || other=a; both $DAGE_NODE $other\n"
+
+
+@pytest.fixture
+def repo(project):
+    return project.init_git()
+
+
+def test_overlapping_writers_are_isolated_and_start_from_the_tree_as_it_stands(repo):
+    repo.write("draft", "mine\n")
+    repo.agent("cp draft $DAGE_NODE.txt\n" + MEET + "[ ! -e $other.txt ]")
+    run = repo.run(TWO)
+    assert run.ok and run["a"].changed_files == ["a.txt"] and repo.read("b.txt") == "mine\n"
+    assert repo.git("log", "--format=%s") == "start" and repo.git("diff", "--cached") == ""
+
+
+@pytest.mark.parametrize(
+    ("nodes", "isolated"),
+    [
+        ("a: {prompt: go}, z: {deps: a, role: gate, cmd: 'true'}", False),
+        ("a: {prompt: go}, z: {role: context, cmd: 'true'}", False),
+        ("a: {prompt: go}, z: {role: gate, cmd: 'true'}", True),
+        ("a: {prompt: go, worktree: true}", True),
+        ("a: {prompt: go, worktree: false}, z: {cmd: 'true'}", False),
+    ],
+)
+def test_a_writer_gets_a_worktree_just_when_it_could_overlap_or_asks(repo, nodes, isolated):
+    repo.agent("pwd")
+    assert (".dage/worktrees/" in repo.run(f"nodes: {{{nodes}}}")["a"].output) == isolated
+
+
+def test_repo_dir_and_cwd_mean_the_worktree_for_an_isolated_agent(repo):
+    repo.write("sub/file", "")
+    repo.agent('[ "$PROMPT/sub" = "$PWD" ] && touch made')
+    run = repo.run(
+        f"nodes: {{a: {{prompt: '${{vars.repo_dir}}', cwd: {repo.root}/sub, worktree: true}}}}"
+    )
+    assert run["a"].changed_files == ["sub/made"]
+
+
+def test_a_conflict_fails_the_later_node_and_says_where_its_work_is(repo):
+    repo.agent("sed -i.bak s/two/$DAGE_NODE/ README; rm README.bak\n" + MEET)
+    run = repo.run(TWO)
+    (loser,) = (name for name, status in statuses(run).items() if status == "failed")
+    assert "README" in run[loser].reason and f"branch dage-{loser}" in run[loser].reason
+    assert repo.git("show", f"dage-{loser}:README") == f"one\n{loser}\nthree"
+    assert "<<<" not in repo.read("README")
+
+
+def test_a_retry_after_a_conflict_starts_from_the_merged_tree(repo):
+    repo.agent("echo $DAGE_NODE >> README\n" + MEET)
+    assert repo.run("defaults: {retry: 1}\n" + TWO).ok
+    assert sorted(repo.read("README").split()[3:]) == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "keys"),
+    [("exit 1", ""), ("echo no json", "output: json"), ("sleep 300", "timeout: 2")],
+)
+def test_failed_work_is_not_merged_and_stays_on_a_branch(repo, ending, keys):
+    repo.agent(f"echo half > work; {ending}")
+    run = repo.run(f"nodes: {{a: {{prompt: go, worktree: true, {keys}}}}}")
+    assert "branch dage-a" in run["a"].reason and repo.git("show", "dage-a:work") == "half"
+    assert repo.git("status", "--porcelain") == ""
+
+
+def test_cancelled_work_stays_on_a_branch(repo):
+    repo.agent("echo half > work; signal working; sleep 300")
+    process = repo.start("nodes: {a: {prompt: go, worktree: true}}")
+    assert eventually((repo.outside / "working").exists)
+    process.terminate()
+    assert process.wait(30) == 130 and repo.git("show", "dage-a:work") == "half"
+
+
+def test_no_merge_lands_while_a_gate_runs(repo):
+    repo.agent("await gate; touch new; signal written")
+    assert repo.run("""
+        autofix: false
+        nodes:
+          a: {prompt: go}
+          gate: {role: gate, cmd: 'signal gate; await written; sleep 1; [ ! -e new ]'}
+    """).ok
+    assert (repo.root / "new").exists()
+
+
+def test_a_context_node_that_writes_fails_and_reaches_nothing(repo):
+    repo.agent("echo changed > README")
+    run = repo.run("nodes: {look: {role: context, prompt: go}}")
+    assert "may only read" in run["look"].reason and repo.git("status", "--porcelain") == ""
+
+
+def test_outside_a_repository_agents_share_the_folder_with_one_warning(project):
+    project.agent("touch $DAGE_NODE")
+    assert project.dage("run", project.flow(TWO)).stderr.count("not a git repository") == 1
+
+
+def test_a_flow_may_begin_with_git_init(project):
+    project.agent("pwd")
+    run = project.run(
+        "nodes: {init: {cmd: git init -q}, a: {deps: init, prompt: go}, b: {deps: init, prompt: go}}"
+    )
+    assert run.ok and ".dage/worktrees/" in run["a"].output
+
+
+def test_each_gate_commits_its_own_upstream_work_and_nothing_else(repo):
+    repo.write("README", "my draft\n")
+    repo.write(".env", "KEY=1\n")
+    repo.agent("touch $DAGE_NODE.txt")
+    run = repo.run("""
+        auto_commit: true
+        autofix: false
+        nodes:
+          setup: {cmd: touch setup.txt}
+          good: {deps: setup, prompt: go}
+          bad: {deps: setup, prompt: go}
+          fails: {role: gate, deps: bad, cmd: 'signal checked; false'}
+          passes: {role: gate, deps: good, when: "${nodes.fails.status}", cmd: touch build.log}
+    """)
+    assert run["passes"].status == "success"
+    assert repo.git("log", "--format=%s") == "feat(passes): good verified\nstart"
+    assert repo.git("show", "--name-only", "--format=").split() == ["good.txt", "setup.txt"]
+    assert repo.read("README") == "my draft\n"
+
+
+def test_a_commit_holds_the_repair_and_is_pushed_on_request(repo):
+    remote = repo.outside / "remote.git"
+    repo.git("init", "-q", "--bare", remote)
+    repo.git("remote", "add", "origin", remote)
+    repo.git("push", "-qu", "origin", "main")
+    repo.agent("[ $DAGE_NODE = write ] && echo 41 > answer || echo 42 > answer")
+    repo.run("""
+        auto_commit: {push: true}
+        nodes: {write: {prompt: go}, check: {role: gate, deps: write, cmd: grep 42 answer}}
+    """)
+    assert subprocess.check_output(["git", "-C", remote, "show", "main:answer"]) == b"42\n"
+
+
+def test_skills_context_files_and_sessions_reach_the_agent(project):
+    project.write(".claude/skills/style/SKILL.md", "Use tabs.")
+    project.write("docs/a.md", "0123456789")
+    project.agent("""grep -q 'last session' <<< "$PROMPT" && echo NODE_COMPLETE || echo halfway""")
+    project.run(
+        "nodes: {a: {prompt: Go., skills: style, context: docs, context_limit: 4, max_runs: 5}}"
+    )
+    prompt = project.prompt("a")
+    assert "Use tabs." in prompt and "0123\n[cut" in prompt and "halfway" in prompt
+    assert project.asked() == ["a", "a"]

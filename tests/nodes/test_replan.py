@@ -1,0 +1,96 @@
+import pytest
+from support.project import statuses
+
+FLOW = """
+    nodes:
+      look: {adaptive: true, cmd: "echo '[REPLAN: more is needed]'"}
+      work: {deps: [look], cmd: echo work >> log}
+      check: {role: gate, deps: [work], cmd: echo check >> log}
+      ship: {deps: [check], cmd: echo ship >> log}
+      tell: {deps: [ship], cmd: echo tell >> log}
+"""
+UNCHANGED = ["work", "check", "ship", "tell"]
+
+
+def propose(project, proposal, settings="", *flags):
+    (project.outside / "proposal").write_text(f"Here is my plan:\n```yaml\n{proposal}\n```")
+    project.agent("cat $OUTSIDE/proposal")
+    done = project.dage("run", project.flow(f"\n    {settings}{FLOW}"), *flags)
+    return project.read("log").split(), done.stderr
+
+
+def test_a_change_applies_before_the_nodes_dependants_start(project):
+    log, _ = propose(
+        project,
+        "justification: prepare first\nremove: [work]\n"
+        "add: {prepare: {cmd: echo prepare >> log}, work: {deps: [prepare], cmd: echo work2 >> log}}\n",
+    )
+    assert log == ["prepare", "work2", "check", "ship", "tell"]
+    assert "more is needed" in project.prompt("_replan_look")
+
+
+def test_a_removed_nodes_dependants_stay_behind_its_gate(project):
+    log, _ = propose(project, "justification: not needed\nremove: [ship]")
+    assert log == ["work", "check", "tell"]
+
+
+@pytest.mark.parametrize(
+    ("proposal", "cause"),
+    [
+        ("remove: [check]", "gate"),
+        ("remove: [look]", "no pending node"),
+        ("remove: [ship]\nadd: {ship: {deps: [look], cmd: ls}}", 'behind "check"'),
+        (
+            "remove: [ship]\nadd: {ship: {deps: [look, check], join: any, cmd: ls}}",
+            'behind "check"',
+        ),
+        ("remove: [tell]\nadd: {tell2: {deps: [look], cmd: ls}}", 'behind "check"'),
+        ("add: {ok: {cmd: echo ok >> log}, bad: {deps: [ghost], cmd: ls}}", "ghost"),
+        ("add: {x: {deps: [y], cmd: ls}, y: {deps: [x], cmd: ls}}", "cycle"),
+        ("add: {work: {cmd: ls}}", "already"),
+        ("add: [oops", "YAML"),
+    ],
+)
+def test_a_bad_proposal_leaves_the_flow_as_it_was_with_a_warning(project, proposal, cause):
+    log, messages = propose(project, f"justification: because\n{proposal}")
+    assert log == UNCHANGED and "the flow stays" in messages and cause in messages
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ("{mode: log}", "is log"),
+        ("{mode: confirm}", "nobody to ask"),
+        ("{max_replans: 0}", "max_replans"),
+        ("{max_nodes: 5}", "max_nodes"),
+    ],
+)
+def test_modes_and_limits_hold_a_change_back(project, settings, cause):
+    log, messages = propose(
+        project, "justification: x\nadd: {x: {cmd: echo x >> log}}", f"replan: {settings}"
+    )
+    assert log == UNCHANGED and cause in messages
+
+
+def test_approve_confirms_a_change(project):
+    log, _ = propose(
+        project,
+        "justification: x\nadd: {x: {cmd: echo x >> log}}",
+        "replan: {mode: confirm}",
+        "--approve",
+        "look",
+    )
+    assert "x" in log
+
+
+def test_a_failed_planner_costs_the_run_nothing(project):
+    project.agent("exit 1")
+    run = project.run(FLOW)
+    assert run.ok and statuses(run)["_replan_look"] == "failed"
+
+
+def test_a_resumed_run_keeps_the_changed_plan_without_asking_again(project):
+    propose(project, "justification: x\nadd: {x: {cmd: echo x >> log}}")
+    project.asked()
+    run = project.run(FLOW, resume=True)
+    assert run["x"].reused and not project.asked()

@@ -1,0 +1,66 @@
+import pytest
+
+from dage_nb.store.secrets import Secrets
+
+KEY = "sk-test-0123456789abcdef"
+
+
+@pytest.fixture
+def keyed(project, monkeypatch):
+    monkeypatch.setenv("SERVICE_API_KEY", KEY)
+    return project.init_git()
+
+
+def test_a_secret_passes_between_nodes_and_is_stored_nowhere(keyed):
+    keyed.agent('echo "$PROMPT" | tee config; echo "$PROMPT" >&2')
+    run = keyed.run("""
+        nodes:
+          slowly: {cmd: 'printf %s ${SERVICE_API_KEY:0:9}; sleep .3; echo ${SERVICE_API_KEY:9}'}
+          large: {cmd: 'echo $SERVICE_API_KEY; head -c 2000000 /dev/zero | tr "\\0" x'}
+          python: {deps: slowly, code: "print(slowly)\\n{'key': slowly}"}
+          agent: {prompt: "${nodes.python.json.key}"}
+          raises: {deps: slowly, optional: true, code: raise ValueError(slowly)}
+          check:
+            cmd: |
+              set -e
+              test "${nodes.agent.output}" = $SERVICE_API_KEY
+              test "${nodes.large.output:24}" = $SERVICE_API_KEY
+              grep -q $SERVICE_API_KEY "${nodes.slowly.output_file}"
+              grep -q $SERVICE_API_KEY config
+    """)
+    assert run.ok and run["slowly"].output == "[redacted:SERVICE_API_KEY]"
+    assert run["python"].value == {"key": KEY}
+    stored = [path for path in (keyed.root / ".dage/runs").rglob("*") if path.is_file()]
+    assert len(stored) > 5 and not [
+        path for path in stored if KEY[:9].encode() in path.read_bytes()
+    ]
+
+
+def test_a_redacted_result_is_computed_again_rather_than_reused(keyed):
+    flow = "nodes: {a: {cmd: echo $SERVICE_API_KEY}, b: {cmd: 'test ${nodes.a.output} = $SERVICE_API_KEY'}}"
+    keyed.run(flow)
+    run = keyed.run(flow, resume=True)
+    assert run.ok and not run["a"].reused
+
+
+def test_writing_a_mark_does_not_fetch_the_secret(keyed):
+    keyed.run(
+        "nodes: {a: {cmd: 'echo [redacted:SERVICE_API_KEY]'}, b: {prompt: '${nodes.a.output}'}}"
+    )
+    assert KEY not in keyed.prompt("b")
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "text", "hidden"),
+    [
+        ("GITHUB_TOKEN", "ghp_12345678", "ghp_12345678", True),
+        ("PGPASSWORD", 'pa"ss\nword', r"pa\"ss\nword", True),
+        ("DATABASE_URL", "postgres://me:hunter2hunter2@db/x", "hunter2hunter2", True),
+        ("GIT_AUTHOR_NAME", "Long Enough", "Long Enough", False),
+        ("MAX_TOKENS", "4096", "4096", False),
+        ("TOKENIZERS_PARALLELISM", "disabled", "disabled", False),
+        ("SSH_KEY_PATH", "/usr/bin/env", "/usr/bin/env", False),
+    ],
+)
+def test_what_counts_as_a_secret(name, value, text, hidden):
+    assert (Secrets({name: value}).hide(text) != text) == hidden
