@@ -27,6 +27,7 @@ class RunOptions(TypedDict, total=False):
     from_: str | Iterable[str]
     force: bool
     approve: str | Iterable[str]
+    dask: Any  # a scheduler's address, "local" or a distributed.Client
 
 
 class Flow:
@@ -93,6 +94,7 @@ class Flow:
             from_nodes=_names(given.get("from_")),
             force=given.get("force", False),
             approve=_names(given.get("approve")),
+            dask=given.get("dask"),
             flow="" if self._document.path else f"{program}:{self._name}",
             namespace=main,
             loop=asyncio._get_running_loop(),

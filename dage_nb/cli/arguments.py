@@ -19,6 +19,7 @@ def options_from(arguments: Namespace) -> Options:
         from_nodes=names(given.get("from_nodes", ())),
         force=given.get("force", False),
         approve=names(given.get("approve", ())),
+        dask=given.get("dask"),
     )
 
 

@@ -96,6 +96,7 @@ def verb_parser(verb: str, *, magic: bool) -> argparse.ArgumentParser:
             add("--from", **_NAMES, dest="from_nodes", help="resume, and run this node again")
             add("--force", action="store_true", help="ignore the cache")
             add("--approve", **_NAMES, help="approve this node without asking")
+            add("--dask", metavar="ADDRESS|local", help="the cluster for `executor: dask`")
         case "validate":
             add("file", nargs="?" if magic else None, metavar="FILE")
             _add_flow_flags(parser)

@@ -11,6 +11,7 @@ from dage_nb.engine import events as ev
 from dage_nb.engine.runner import Runner
 from dage_nb.flow.problems import FlowError
 from dage_nb.launch.plan import Plan
+from dage_nb.nodes.cluster.finding import uses_cluster
 from dage_nb.nodes.context import RunContext
 from dage_nb.nodes.executor import NodeExecutor
 from dage_nb.nodes.job import Scope, enlist
@@ -22,16 +23,25 @@ from dage_nb.store.runs import mark_latest, new_run_folder
 
 class Execution:
     def __init__(self, plan: Plan, listeners: Sequence[ev.Listener] = ()) -> None:
-        """Raises FlowError if the run can't be stored."""
+        """Raises FlowError if the run can't be stored, or its cluster can't be reached."""
         self.plan, self._listeners = plan, list(listeners)
+        connection = None
+        if uses_cluster(plan.graph):
+            from dage_nb.nodes.cluster.cluster import Cluster, connect
+
+            connection = connect(plan.options)
         try:
             folder = new_run_folder(plan.root)
             self._journal: Journal | None = Journal(folder)
             mark_latest(folder)
         except OSError as error:
+            if connection:
+                connection.close()
             message = f"runs can't be stored in {plan.root / '.dage'}: {error.strerror}."
             raise FlowError(f"{message} Use a workspace that can be written to.") from None
         self.context, self._scope = _context_for(plan, folder, self._record)
+        if connection:
+            self.context.cluster = Cluster(self.context, connection)
         settings = plan.graph.settings
         self._concurrency = plan.options.concurrency or settings.concurrency
         self.context.runner = Runner(NodeExecutor(self.context), self._concurrency)

@@ -13,6 +13,7 @@ from dage_nb.flow.problems import NOWHERE, Findings, Problem, did_you_mean
 from dage_nb.flow.validate import unset_variables, validate
 from dage_nb.flow.values import as_text
 from dage_nb.formats.reading import read_used
+from dage_nb.nodes.cluster.finding import misplaced_executors, uses_cluster
 from dage_nb.nodes.options import Options
 from dage_nb.nodes.requirements import missing_requirements
 
@@ -31,6 +32,7 @@ def prepare(document: Document, options: Options, *, to_run: bool = True) -> Pla
     graph = validate(document, read_used, options.vars)
     findings = Findings()
     findings.warnings += graph.warnings
+    findings.errors += misplaced_executors(graph)
     _check_options(graph, options, findings)
     findings.raise_errors()
     graph = _select(graph, options.only)
@@ -67,6 +69,8 @@ def _check_options(graph: Graph, options: Options, findings: Findings) -> None:
             findings.error(NOWHERE, f'there is no node "{name}".{did_you_mean(name, graph.nodes)}')
     if options.concurrency is not None and options.concurrency < 1:
         findings.error(NOWHERE, "the concurrency must be at least 1.")
+    if options.dask is not None and not uses_cluster(graph):
+        findings.warn(NOWHERE, "--dask moves only the nodes that have `executor: dask`.")
     if options.vars:
         references = (ref for node in graph.nodes.values() for _, ref in node.references)
         known = {

@@ -6,6 +6,7 @@ from msgspec import structs
 
 from dage_nb.flow.values import as_text
 from dage_nb.nodes.capture import set_output
+from dage_nb.nodes.cluster.values import gathered_remotely
 from dage_nb.nodes.job import Job
 from dage_nb.nodes.resolve import value_of
 from dage_nb.nodes.result import Result
@@ -25,6 +26,8 @@ def gathered(parent: Job, children: Sequence[Job], kind: str) -> Result:
     """The children's values as a list, in their order."""
     if failure := failure_of(children, kind):
         return failure
+    if any(child.outcome.remote for child in children):
+        return gathered_remotely(children)
     values = [value_of(child) for child in children]
     try:
         text = as_text(values)

@@ -19,6 +19,7 @@ from dage_nb.store.history import History
 from dage_nb.store.secrets import Secrets
 
 if TYPE_CHECKING:
+    from dage_nb.nodes.cluster.cluster import Cluster
     from dage_nb.nodes.job import Job
     from dage_nb.workspace.workspace import Workspace
 
@@ -36,6 +37,7 @@ class RunContext:
         self.state = RunState()
         self.processes = Processes()
         self.workers = Workers()
+        self.cluster: Cluster | None = None
         self.jobs: dict[str, Job] = {}
         self.forced: set[str] = set()  # by --from, with their descendants
         self.questions: dict[str, asyncio.Future[ev.NodeAnswered]] = {}
@@ -92,6 +94,8 @@ class RunContext:
         return folder
 
     async def close(self) -> None:
+        if self.cluster:
+            await self.cluster.close()
         await self.processes.close()
         self.workers.close()
         while self.cleanups:

@@ -19,6 +19,7 @@ class Options(Struct, kw_only=True):
     from_nodes: tuple[str, ...] = ()
     force: bool = False
     approve: tuple[str, ...] = ()
+    dask: Any = None  # a scheduler's address, "local" or a Client
 
     # These come from the surface that starts the run.
     flow: str = ""  # tells this flow's runs from others, when it has no file

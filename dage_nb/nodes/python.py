@@ -3,7 +3,7 @@
 import asyncio
 import linecache
 import traceback
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from typing import Any
 
 from dage_nb.flow.programs import RESULT, Program
@@ -13,6 +13,7 @@ from dage_nb.nodes.job import Job
 from dage_nb.nodes.resolve import Resolver, value_of
 from dage_nb.nodes.result import NO_VALUE, Result, one_line
 from dage_nb.nodes.routing import Routed, route_output
+from dage_nb.nodes.threads import Workers
 
 
 async def run_python(job: Job, resolver: Resolver, capture: Capture) -> Result:
@@ -22,17 +23,28 @@ async def run_python(job: Job, resolver: Resolver, capture: Capture) -> Result:
     if program.code:
         variables = {"__name__": "__main__", **(run.options.namespace or {}), **variables}
     route_output(run)
-    if program.awaits:
-        result = await run.workers.run_on(run.options.loop, _await(program, variables, capture))
-    else:
-        result = await run.workers.call(lambda: _call(program, variables, capture))
+    result = await evaluate(program, variables, capture, run.workers, run.options.loop)
     return judged(job, set_output(job, result, result.output))
+
+
+def evaluate(
+    program: Program,
+    variables: dict[str, Any],
+    capture: Capture,
+    workers: Workers,
+    loop: asyncio.AbstractEventLoop | None,
+) -> Awaitable[Result]:
+    if program.awaits:
+        return workers.run_on(loop, _await(program, variables, capture))
+    return workers.call(lambda: _call(program, variables, capture))
 
 
 def variables_for(job: Job) -> dict[str, Any]:
     jobs = job.scope.jobs
     node = jobs[job.home].node
     inputs = {name: value_of(jobs[name]) for name in node.upstream + node.soft_deps if name in jobs}
+    if job.run.cluster:  # what is still on the cluster, the code doesn't read
+        inputs = {name: value for name, value in inputs.items() if value is not NO_VALUE}
     variables = {**inputs, "inputs": inputs}
     variables["vars"] = {**job.scope.vars, "repo_dir": str(job.root)}
     if job.node.until:

@@ -184,7 +184,9 @@ def seal(job: Job, result: Result) -> None:
 
 def _note_value(job: Job, receipt: Receipt, result: Result) -> None:
     value, hide = result.value, job.run.secrets.hide
-    if value is not NO_VALUE and (type(value) is not str or value != result.output):
+    if result.remote:
+        receipt.opaque, receipt.flaw = True, "its value was left on the cluster"
+    elif value is not NO_VALUE and (type(value) is not str or value != result.output):
         receipt.opaque = not is_json(value)
         text = "" if receipt.opaque else json.dumps(value)
         if receipt.opaque or len(text) > limits.OUTPUT_CHARACTERS:

@@ -3,7 +3,9 @@
 import re
 import shlex
 import signal
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 from dage_nb.engine import events as ev
 from dage_nb.flow.commands import command_of
@@ -19,12 +21,7 @@ _SHOWN_CHARACTERS = 100_000
 
 async def run_shell(job: Job, resolver: Resolver, capture: Capture) -> Result:
     node, env = job.node, resolver.environment()
-    script = _script(job, resolver, env) if node.body.references else resolver.render(node.body)
-    argv = [job.run.bash, "-c", script]
-    if len(script) > _INLINE_CHARACTERS:
-        path = job.run.scratch_folder() / "script"
-        path.write_text(script, encoding="utf-8")
-        argv[1:] = [str(path)]
+    argv = bash_argv(job.run.bash, *script_and_values(job, resolver), env, job.run.scratch_folder)
     try:
         process = job.run.processes.start(
             argv,
@@ -56,24 +53,40 @@ def show_resolved(job: Job, text: str) -> None:
         job.run.emit(ev.NodeResolved(job.name, job.run.secrets.hide(text)[:_SHOWN_CHARACTERS]))
 
 
-def _script(job: Job, resolver: Resolver, env: dict[str, str]) -> str:
-    """Starts with the variables' assignments, on the first line so that line numbers hold."""
+def script_and_values(job: Job, resolver: Resolver) -> tuple[str, list[str]]:
+    """The command with a variable in each reference's place, and those variables' values."""
+    if not job.node.body.references:
+        return resolver.render(job.node.body), []
     script, references = command_of(job.node.body)
     show_resolved(job, resolver.render(job.node.body))
-    prelude, room = [], _INLINE_CHARACTERS
+    values = []
     for hole, reference in enumerate(references):
-        name = variable_name(hole)
         value = resolver.text(reference).replace("\0", "")  # as bash itself does
         if hole in script.integers and not re.fullmatch(r"-?[0-9]+", value):
             shown = one_line(value, 60)
             raise NodeFailure(f'{reference.text} stands in arithmetic, but is "{shown}"')
-        data = value.encode(errors="replace")
+        values.append(value)
+    return script.text, values
+
+
+def bash_argv(
+    bash: str, script: str, values: list[str], env: dict[str, str], scratch: Callable[[], Path]
+) -> list[str]:
+    """Adds to `env`. The variables are assigned on the first line, so that line numbers hold."""
+    prelude, room = [], _INLINE_CHARACTERS
+    for hole, value in enumerate(values):
+        name, data = variable_name(hole), value.encode(errors="replace")
         if (room := room - len(data)) >= 0:
             env[name] = data.decode()
             prelude.append(f"export -n {name}; ")
         else:
-            path = job.run.scratch_folder() / "value"
+            path = scratch() / "value"
             path.write_bytes(data + b".")  # $(...) would drop line ends at the end
             env.pop(name, None)
             prelude.append(f"{name}=$(<{shlex.quote(str(path))}); {name}=${{{name}%.}}; ")
-    return "".join(prelude) + script.text
+    script = "".join(prelude) + script
+    if len(script) <= _INLINE_CHARACTERS:
+        return [bash, "-c", script]
+    path = scratch() / "script"
+    path.write_text(script, encoding="utf-8")
+    return [bash, str(path)]

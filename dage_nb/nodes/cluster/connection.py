@@ -1,0 +1,96 @@
+"""A Dask client, as a run uses it: from another thread and loop than the client's own."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import os
+import warnings
+from collections.abc import Awaitable, Callable
+from itertools import count
+from typing import Any
+
+from distributed import Client
+
+from dage_nb.flow.problems import FlowError
+from dage_nb.nodes.cluster.mailbox import open_muted
+from dage_nb.nodes.result import one_line
+
+CONNECT_SECONDS = 4
+
+
+class Connection:
+    def __init__(self, target: Any, seconds: float = CONNECT_SECONDS) -> None:
+        """`target` is an address or a Client. Blocks, and raises FlowError."""
+        self.topic = f"dage-{os.urandom(8).hex()}"
+        self.serials = count()
+        self.awaited: dict[str, Callable[[str], None]] = {}  # by ticket; told the worker
+        self.held: dict[str, Callable[[], None]] = {}  # by ticket; told of a repeat
+        self.client: Any = target
+        if not isinstance(target, str | Client):
+            raise FlowError(f'dask= takes an address, "local" or a Client, not {target!r}.')
+        if isinstance(target, Client) and target.status != "running":
+            raise FlowError(f"the Dask client is {target.status}. Open a new one.")
+        address = target if isinstance(target, str) else self.client.scheduler.address
+        # An asynchronous client lives on the caller's loop, which a blocking run holds up.
+        self._is_ours = isinstance(target, str) or self.client._asynchronous
+        try:
+            if self._is_ours:
+                security = getattr(target, "security", None)
+                self.client = Client(
+                    address, timeout=seconds, set_as_default=False, security=security
+                )
+            identity = self.call(lambda: self.client.scheduler.identity()).result(seconds)
+        except Exception as error:
+            cause = "" if isinstance(error, OSError) else f" ({one_line(str(error), 160)})"
+            raise FlowError(
+                f"no Dask scheduler answers at {address}{cause}. Start one there, correct the "
+                "address, or use --dask local."
+            ) from None
+        self.has_workers = bool(identity["workers"])
+        self.client.subscribe_topic(self.topic, self._on_ready)
+        # Its advice, to scatter, would lose the value with a worker.
+        warnings.filterwarnings("ignore", "Sending large graph", module="distributed")
+
+    def call(self, start: Callable[[], Awaitable[Any]]) -> "concurrent.futures.Future[Any]":
+        """On its own loop, each of a client's methods gives an awaitable."""
+
+        async def on_its_loop() -> Any:
+            try:
+                return await start()
+            except (asyncio.CancelledError, concurrent.futures.CancelledError) as error:
+                # Dask's word for a lost future would read as the run being cancelled.
+                raise ConnectionError(str(error) or "the cluster dropped it") from None
+
+        if self.client.status != "running":
+            raise ConnectionError(f"the Dask client is {self.client.status}")
+        return asyncio.run_coroutine_threadsafe(on_its_loop(), self.client.loop.asyncio_loop)
+
+    async def ask(self, worker: str, function: Callable[[str], Any], ticket: str) -> Any:
+        answers = self.call(lambda: self.client.run(function, ticket, workers=[worker]))
+        return (await asyncio.wrap_future(answers))[worker]
+
+    def gather(self, parcel: Any) -> "concurrent.futures.Future[Any]":
+        return self.call(lambda: self.client.gather(parcel))
+
+    def submit(self, group: str, function: Callable[..., Any], *arguments: object) -> Any:
+        """Dask hands out the tasks of a large group only as workers come free."""
+        key = (f"{group}-{self.topic}", next(self.serials))
+        return self.client.submit(function, *arguments, key=key)
+
+    def close(self) -> None:
+        """Blocks. A client that we were given stays open."""
+        self.held.clear()
+        with contextlib.suppress(Exception):  # the scheduler may be gone
+            if self._is_ours:
+                self.client.close(timeout=CONNECT_SECONDS)
+            else:
+                self.client.unsubscribe_topic(self.topic)
+
+    def _on_ready(self, event: tuple[float, list[str]]) -> None:
+        """A worker has a thread for the task, and waits for our word."""
+        ticket, worker = event[1]
+        if repeated := self.held.get(ticket):
+            self.call(lambda: self.client.run(open_muted, ticket, workers=[worker]))
+            repeated()
+        elif ready := self.awaited.get(ticket):
+            ready(worker)

@@ -1,0 +1,83 @@
+"""What is sent to a worker for one attempt at a node."""
+
+import asyncio
+from typing import Any
+
+from dage_nb.nodes.cluster.cluster import Cluster
+from dage_nb.nodes.cluster.connection import Connection
+from dage_nb.nodes.cluster.parcels import pack
+from dage_nb.nodes.cluster.reads import dependencies_read, names_read
+from dage_nb.nodes.cluster.worker import Parcels, ShellOrder, label, run_node
+from dage_nb.nodes.job import Job
+from dage_nb.nodes.python import variables_for
+from dage_nb.nodes.resolve import Resolver
+from dage_nb.nodes.result import NO_VALUE
+from dage_nb.nodes.shell import script_and_values
+
+_SHARED_BYTES = 10_000  # a larger parcel goes to the cluster once for all of a map's items
+
+
+async def submit(job: Job, resolver: Resolver, cluster: Cluster, ticket: str) -> Any:
+    """Returns the Dask future. Raises NodeFailure."""
+    connection = await cluster.connection()
+    async with cluster.packing:
+        is_item = job.parent is not None and job.parent.node.over is not None
+        shared = cluster.shared.setdefault(job.parent.name, {}) if job.parent and is_item else {}
+        ready: Parcels = {}
+        if job.node.program:
+            own, common = _python_values(job, ready)
+        else:
+            own, common = {("code", ""): _shell_order(job, resolver)}, {}
+
+        def send() -> Any:
+            for key in common.keys() - shared.keys():
+                parcel = pack(label(*key), common[key])
+                shared[key] = _placed(connection, parcel) if is_item else parcel
+            parcels = {key: pack(label(*key), value) for key, value in own.items()}
+            parcels = {**{key: shared[key] for key in common}, **ready, **parcels}
+            arguments = (connection.topic, ticket, job.name, list(parcels), *parcels.values())
+            return connection.submit(job.scope.prefix + job.home, run_node, *arguments)
+
+        return await asyncio.to_thread(send)
+
+
+def _placed(connection: Connection, parcel: bytes) -> Any:
+    """A task, unlike scattered data, can be made again when its worker dies."""
+    return connection.submit("parcel", bytes, parcel) if len(parcel) > _SHARED_BYTES else parcel
+
+
+def _python_values(job: Job, ready: Parcels) -> tuple[Parcels, Parcels]:
+    """The job's own values, and those that it has in common with the other items of its map."""
+    program, jobs = job.node.program, job.scope.jobs
+    assert program
+    names, variables = names_read(program), variables_for(job)
+    inputs, home = variables.pop("inputs"), jobs[job.home].node
+    own: Parcels = {}
+    common: Parcels = {("code", ""): program.function or program.source}
+    dependencies = [name for name in home.upstream + home.soft_deps if name in jobs]
+    if job.node.until:
+        own["input", job.home] = inputs[job.home]
+    for name in dependencies_read(program, dependencies):
+        result = jobs[name].result
+        if result and result.ok and result.remote:
+            ready["input", name] = result.remote.parcel()
+        else:
+            common["input", name] = inputs[name]
+    namespace = (job.run.options.namespace or {}) if program.code else {}
+    for name in names - {"inputs", "__name__", "__builtins__"}:
+        if (name == job.item_name and job.item is not NO_VALUE) or (
+            name in variables and name not in inputs
+        ):
+            own["variable", name] = variables[name]
+        elif name in namespace and name not in inputs and name not in dependencies:
+            common["variable", name] = namespace[name]
+    return own, common
+
+
+def _shell_order(job: Job, resolver: Resolver) -> ShellOrder:
+    node = job.node
+    env = resolver.environment()
+    env = {name: env[name] for name in (*node.env, "DAGE_NODE", "DAGE_RUN_ID")}
+    folder = resolver.path(resolver.render(node.cwd)) if node.cwd else resolver.folder()
+    stdin = resolver.render(node.input).encode(errors="replace") if node.input else None
+    return ShellOrder(*script_and_values(job, resolver), str(folder), env, stdin)
