@@ -20,6 +20,8 @@ _BY_URGENCY = ("failed", "waiting", "running", "cancelled", "success", "skipped"
 
 def saved_form(board: Board, marker: str) -> dict[str, str]:
     """A MIME bundle. While the kernel lives, the live view finds `marker` and takes its place."""
+    if not board.latest:  # the run was refused
+        return {"text/plain": ""}
     run = summarise(board)
     body = "".join(_sections(board, run))
     html = (

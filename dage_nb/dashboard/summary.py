@@ -160,15 +160,16 @@ def _headline(board: Board, status: str, failed: list[NodeState]) -> tuple[str, 
     if status == "plan":
         total = board.counts[None].total()
         reusable = sum(forecast.reusable for forecast in board.forecasts.values())
-        size = counted(total, "node") if total else "No nodes yet. Add one in a %%dage cell."
-        return "Plan", dotted(size, f"{reusable:,} reusable" if reusable else "")
+        return "Plan", dotted(counted(total, "node"), f"{reusable:,} reusable" if reusable else "")
     if end is None:
         if board.having["waiting"]:
             return "Waiting for you", listed(list(board.having["waiting"]), 3)
         running = [name for name in board.having["running"] if board.groups[name] is None]
         return "Running", listed(running, 3)
     if status == "failed" and failed:
-        return "Failed", dotted("at " + listed([node.info.name for node in failed], 3), end.reason)
+        where = "at " + listed([node.info.name for node in failed], 3)
+        on_a_card = any(f'"{node.info.name}"' in end.reason for node in board.state.failures())
+        return "Failed", where if on_a_card else dotted(where, end.reason)
     return "Succeeded" if status == "success" else status.capitalize(), end.reason
 
 

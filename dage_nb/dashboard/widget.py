@@ -135,7 +135,7 @@ class Dashboard:
             self._feed.board.apply(event)
             changed, self._saved = True, False
             ended = isinstance(event, RunEnded) or (ended and bool(self._feed.board.state.end))
-        if self._widget is None or (self._stop and not self._feed.board.infos):
+        if self._widget is None or not self._feed.board.infos:
             return ended
         # A page misses what is sent while its script loads, and can't say so to a busy kernel.
         # Until one does, the whole state is repeated, ever more rarely.

@@ -93,6 +93,10 @@ def test_the_last_output_is_the_saved_form_once_and_holds_no_widget(kernel):
     assert set(last) == {"text/html", "text/plain"} and "broken-42" in last["text/html"]
 
 
+def test_a_run_that_never_began_leaves_nothing_to_see(kernel):
+    assert displays(kernel.run("shown([]).close()"))[-1] == {"text/plain": ""}
+
+
 def test_a_headless_run_makes_no_widget(kernel):
     messages = kernel.run("shown(failed_gate()).finish()", allow_stdin=False)
     assert not any(message["msg_type"].startswith("comm") for message in messages)

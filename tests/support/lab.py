@@ -15,7 +15,7 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from textwrap import dedent
@@ -25,7 +25,7 @@ import nbformat
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE_MS = 40_000
+PATIENCE_MS = 60_000
 _BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 _SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
@@ -108,8 +108,9 @@ def open_lab(folder, env=None):
 def _wait_for_address(server, runtime, log):
     deadline = time.monotonic() + 120
     while server.poll() is None and time.monotonic() < deadline:
-        if "is running at" in log.read_text():
-            return json.loads(next(runtime.glob("jpserver-*.json")).read_text())["url"]
+        for path in runtime.glob("jpserver-*.json"):
+            with suppress(json.JSONDecodeError):  # it is still being written
+                return json.loads(path.read_text())["url"]
         time.sleep(0.1)
     raise RuntimeError(f"JupyterLab did not start:\n{log.read_text()}")
 

@@ -80,7 +80,7 @@ class App {
   }
 
   rerun(name) {
-    this.send({ kind: "rerun", node: this.store.outermost(name) });
+    this.send({ kind: "rerun", node: name });
   }
 
   /** Asks for a stored run, or with "" goes back to the cell's own. */

@@ -62,12 +62,6 @@ class Store {
     return names;
   }
 
-  /** The node of the flow itself that an item, a child or a repair came from. */
-  outermost(name) {
-    const { parent } = this.nodes.get(name);
-    return this.nodes.has(parent) ? this.outermost(parent) : name;
-  }
-
   blockedBy(name) {
     if (this.nodes.get(name)?.status === "success") return [];
     const roots = this.lineage(name);
