@@ -9,6 +9,7 @@ from dage_nb.flow.conditions import Condition, parse_condition
 from dage_nb.flow.model import AutoCommit, Budget, Replan, Retry
 from dage_nb.flow.problems import quoted
 from dage_nb.flow.references import ROOTS, Reference, Template, parse_template
+from dage_nb.flow.score import Score, parse_score, persona_name
 
 TYPES = ("agent", "shell", "python", "flow", "approval")
 BODY_KEYS = {"agent": "prompt", "shell": "cmd", "python": "code", "approval": "prompt"}
@@ -42,6 +43,14 @@ def _condition(value: object, local_names: LocalNames) -> Condition | None:
         return parse_condition(template) if template.source.strip() else None
     except ValueError as error:
         raise ValueError(f"{quoted(value)} doesn't parse: {error}.") from None
+
+
+def _conditions(value: object, local_names: LocalNames) -> tuple[Condition, ...]:
+    return tuple(filter(None, (_condition(text, local_names) for text in p.texts(value))))
+
+
+def _score(value: object, local_names: LocalNames) -> Score:
+    return parse_score(value, lambda text: _template(text, local_names), _schema)
 
 
 def _guard(value: object, _: LocalNames) -> Condition | None:
@@ -175,8 +184,11 @@ NODE_KEYS: dict[str, Key] = {
     "def": Key(_definition, "data", "a sub-flow, or a reference to one", "definition", _FLOW),
     "with": Key(_arguments, "pairs", "the sub-flow's variables", "arguments", _FLOW),
     "allow_code": _switch("a generated sub-flow may run code", _FLOW),
+    "max_nodes": _value(p.count(1, limits.GENERATED_NODES), "a generated sub-flow's size", _FLOW),
+    "graft": _switch("its .json holds each node of the sub-flow, by name", _FLOW),
     "agent": _value(p.text, "the back end, such as claude or codex"),
     "model": _value(p.text, "the back end's model"),
+    "persona": _value(persona_name, "the part that the agent plays, such as reviewer", _AGENT),
     "skills": Key(_plain(_skills), "list", "skills from .claude/skills"),
     "max_runs": _value(p.count(0), "sessions, until the agent says NODE_COMPLETE"),
     "context": Key(_templates, "list", "files to put before the prompt", types=_AGENT),
@@ -187,11 +199,19 @@ NODE_KEYS: dict[str, Key] = {
     "protect": Key(_templates, "list", "globs that a gate's repair may not touch"),
     "recheck": _switch("the gate runs again after any later repair"),
     "autofix": _switch("an agent repairs the gate's failure"),
+    "rework": _value(p.count(0, limits.ITERATIONS), "times that a failed gate reruns its deps"),
+    "eval": Key(_conditions, "list", "conditions that pass the gate with no agent", types=_AGENT),
+    "score": Key(_score, "data", "{target, scorers, ...}: the gate's checks of text", types=_AGENT),
     "outputs": Key(_templates, "list", "globs of the files that it must leave"),
     "cache": _switch("reuse its result while nothing has changed"),
     "inputs": Key(_templates, "list", "globs of the files that its result depends on"),
     "idempotent": _switch("false is never cached"),
     "cwd": Key(_template, "value", "its folder, from the workspace", types=_PROCESS),
+    "scratch": _value(
+        p.choice("temp", "dedicated", "worktree"),
+        "temp, dedicated or worktree: a folder whose files are never merged",
+        _PROCESS,
+    ),
     "env": Key(_environment, "pairs", "more environment variables", types=_PROCESS),
     "input": Key(_template, "value", "text for stdin", types=_PROCESS),
     "executor": _value(p.choice("local", "dask"), "dask runs it on a cluster"),
@@ -226,6 +246,8 @@ def references_in(parsed: object) -> Iterator[Reference]:
         parsed = parsed.template
     if isinstance(parsed, Template):
         yield from parsed.references
+    elif isinstance(parsed, Score):
+        yield from parsed.references()
     elif isinstance(parsed, tuple | dict):
         for item in parsed.values() if isinstance(parsed, dict) else parsed:
             if isinstance(item, Template | Condition):

@@ -10,6 +10,7 @@ from dage_nb.flow.document import Document, Keys
 from dage_nb.flow.problems import Problem
 from dage_nb.flow.programs import Program
 from dage_nb.flow.references import Reference, Template, literal
+from dage_nb.flow.score import Score
 
 
 class Retry(Struct, frozen=True):
@@ -56,10 +57,13 @@ class Node(Struct, kw_only=True):
     definition: Template | Mapping[str, Any] | None = None  # `def`
     arguments: dict[str, Any] = {}  # `with`; text is a Template
     allow_code: bool = False
+    max_nodes: int | None = None
+    graft: bool = False
     subflow: "Graph | None" = None  # unless it is made at run time
 
     agent: str | None = None
     model: str | None = None
+    persona: str | None = None
     skills: tuple[str, ...] = ()
     max_runs: int = 0
     context: tuple[Template, ...] = ()
@@ -71,6 +75,9 @@ class Node(Struct, kw_only=True):
     protect: tuple[Template, ...] = ()
     recheck: bool = False
     autofix: bool | None = None
+    rework: int = 0
+    eval: tuple[Condition, ...] = ()
+    score: Score | None = None
     outputs: tuple[Template, ...] = ()
 
     cache: bool | None = None
@@ -78,6 +85,7 @@ class Node(Struct, kw_only=True):
     idempotent: bool = True
 
     cwd: Template | None = None
+    scratch: str | None = None
     env: dict[str, Template] = {}
     input: Template | None = None
     executor: str = "local"

@@ -85,9 +85,11 @@ class _Builder:
         local_names = (*self.item_names, "loop") if self.has("until") else self.item_names
         for key, value in self.keys.items():
             self.read(key, value, local_names)
-        for key in ("protect", "recheck", "autofix"):
+        for key in ("protect", "recheck", "autofix", "rework", "eval", "score"):
             if self.written.get(key) and node.role != "gate":
                 self.warn(key, f": `{key}` does nothing unless the role is gate.")
+        if node.cwd and node.scratch in ("temp", "dedicated"):
+            self.error("cwd", f" has both `cwd` and `scratch: {node.scratch}`. Keep one.")
         if self.has("expect"):
             node.output = "json"
         if self.has("branches"):
@@ -158,6 +160,8 @@ class _Builder:
                 self.error(key, " needs either `use` (a file) or `def` (a flow), and not both.")
         elif self.keys.get(key) is _UNREADABLE or node.type == "approval":
             pass
+        elif node.type == "agent" and node.role == "gate" and (node.eval or self.has("score")):
+            pass  # these can decide without a prompt
         elif not node.body.source.strip():
             what = f"`{key}`" if self.has("type") or self.has(key) else "`prompt`, `cmd` or `code`"
             self.error(key, f" has nothing to run. Give it a {what}.")

@@ -41,9 +41,12 @@ def _offences(node: Node) -> Iterator[str]:
     if any(reference.root == "py" for _, reference in node.references):
         yield "reads a notebook variable"
     # The environment chooses programs and endpoints, so it is as good as code.
-    for key in ("use", "env", "allow_code"):
+    for key in ("use", "env", "allow_code", "scratch"):
         if getattr(node, key):
             yield f"sets `{key}`"
+    for scorer in node.score.scorers if node.score else ():
+        if scorer.type in ("code-compiles", "regex"):  # a pattern can take for ever to match
+            yield f"has a {scorer.type} scorer"
     if node.permissions == "bypass":
         yield "bypasses the agent's permissions"
     for path in (node.cwd, *node.context, *node.inputs, *node.outputs):

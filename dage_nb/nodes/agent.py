@@ -9,6 +9,7 @@ from dage_nb.engine import events as ev
 from dage_nb.nodes.capture import Capture, set_output
 from dage_nb.nodes.context import RunContext
 from dage_nb.nodes.job import Job
+from dage_nb.nodes.persona import persona_text
 from dage_nb.nodes.prompts import COMPLETE, full_prompt, skill_text
 from dage_nb.nodes.resolve import Resolver
 from dage_nb.nodes.result import NodeFailure, Result, one_line
@@ -28,7 +29,7 @@ async def run_agent(job: Job, resolver: Resolver, capture: Capture) -> Result:
         env={**resolver.environment(), "DAGE_NOTES": str(notes)},
         processes=run.processes,
         reporter=_Reporter(job, capture),
-        system=skill_text(node.skills, run.root),
+        system=f"{persona_text(job, node.persona)}\n\n{skill_text(node.skills, run.root)}".strip(),
         model=node.model,
         # A gate may run tests, but only where what it changes is thrown away.
         read_only=node.role == "context" or (node.role == "gate" and resolver.root == job.root),

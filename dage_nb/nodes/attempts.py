@@ -7,15 +7,18 @@ from pathlib import Path
 from dage_nb.nodes.approval import run_approval
 from dage_nb.nodes.capture import Capture
 from dage_nb.nodes.checks import check
+from dage_nb.nodes.cluster.finding import is_remote
 from dage_nb.nodes.job import Job
 from dage_nb.nodes.placement import placed
 from dage_nb.nodes.python import run_python
 from dage_nb.nodes.resolve import Resolver
 from dage_nb.nodes.result import NodeFailure, Result, one_line
+from dage_nb.nodes.scratch import in_scratch
 from dage_nb.nodes.shell import run_shell
 from dage_nb.nodes.subflow import run_subflow
 
 _LONGEST_BACKOFF = 3600.0
+_MOST_LOST_WORKERS = 3  # the node itself may be what kills them
 
 
 async def _run_agent(job: Job, resolver: Resolver, capture: Capture) -> Result:
@@ -38,7 +41,7 @@ async def run_with_retries(job: Job) -> Result:
     delay = retry.backoff
     # A person's no is final.
     for _ in range(0 if job.node.type == "approval" else retry.max):
-        if (result := await attempt(job)).ok:
+        if (result := await attempt(job)).ok or result.refused:
             return result
         job.attempt_failed(result)
         if delay:
@@ -50,14 +53,29 @@ async def run_with_retries(job: Job) -> Result:
 
 
 async def attempt(job: Job) -> Result:
-    job.begin_attempt()
-    return await placed(job, _work)
+    place = in_scratch if job.node.scratch else placed
+    if not is_remote(job.node):
+        job.begin_attempt()
+        return await place(job, _work)
+    # Losing its worker costs a node none of its retries.
+    for left in reversed(range(_MOST_LOST_WORKERS if job.node.idempotent else 1)):
+        job.attempts += 1  # it is announced once a worker begins it
+        result = await place(job, _work)
+        if not (result.worker_lost and left):
+            break
+        job.attempt_failed(result)
+    return result
 
 
 async def _work(job: Job, root: Path) -> Result:
     node, resolver, capture = job.node, Resolver(job, root), Capture(job)
     try:
-        work = _BY_TYPE[node.type](job, resolver, capture)
+        if is_remote(node):
+            from dage_nb.nodes.cluster.attempt import begin
+
+            work = await begin(job, resolver, capture)
+        else:
+            work = _BY_TYPE[node.type](job, resolver, capture)
         result = capture.into(
             await (_within(node.timeout, work, capture) if node.timeout else work)
         )

@@ -38,6 +38,7 @@ def check(job: Job, resolver: Resolver, result: Result) -> Result:
         if passed is None:
             return result.fail("it gave no clear verdict, such as VERDICT: PASS")
         if not passed:
+            result.refused = True
             return result.fail(
                 f"its verdict is no pass: {one_line(result.output[-200:])}", repairable=True
             )
@@ -46,6 +47,25 @@ def check(job: Job, resolver: Resolver, result: Result) -> Result:
 
 def verdict(answer: str) -> bool | None:
     """The last one that is mentioned decides. None, if that is not clear."""
+    stated = _json_verdict(answer)
+    return _text_verdict(answer) if stated is None else stated
+
+
+def _json_verdict(answer: str) -> bool | None:
+    """That of an answer that is one JSON object, with nothing after it but a pass."""
+    text = re.sub(r"\A```\w*\s*", "", answer.strip())
+    try:
+        value, end = json.JSONDecoder().raw_decode(text)
+    except (ValueError, RecursionError):
+        return None
+    rest = text[end:].strip("` \n")
+    if not isinstance(value, dict) or (rest and not _text_verdict(rest)):
+        return None
+    said = [str(value[key]).lower() for key in ("verdict", "pass", "continue") if key in value]
+    return all(word in ("pass", "passed", "true") for word in said) if said else None
+
+
+def _text_verdict(answer: str) -> bool | None:
     passes = ("PASS", "PASSED")
     found = [
         match

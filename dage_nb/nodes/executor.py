@@ -3,11 +3,13 @@
 import asyncio
 import re
 import traceback
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 from dage_nb.nodes import reuse
 from dage_nb.nodes.attempts import run_with_retries
 from dage_nb.nodes.branches import claim_win, run_branches
+from dage_nb.nodes.cluster.values import fetch_final_output, fetch_read, fetch_referenced
 from dage_nb.nodes.commit import forget_committed
 from dage_nb.nodes.context import RunContext
 from dage_nb.nodes.gate import run_gate
@@ -16,6 +18,8 @@ from dage_nb.nodes.loop import run_loop
 from dage_nb.nodes.map import run_map
 from dage_nb.nodes.resolve import Resolver
 from dage_nb.nodes.result import NodeFailure, Result, one_line
+from dage_nb.nodes.rework import run_reworked
+from dage_nb.nodes.scoring import run_scored
 
 _DISCOVERY = re.compile(r"\[DISCOVERY:\s*([^\]]{1,2000})\]")
 
@@ -58,9 +62,15 @@ async def _live(job: Job) -> Result:
     if node.references:
         if any(ref.name == "default_branch" and ref.root == "run" for _, ref in node.references):
             run.default_branch = await run.workspace.default_branch()
+        if run.cluster:
+            await fetch_referenced(job)
     if skipped := guard_result(job):
         return skipped
+    if run.cluster:
+        await fetch_read(job)
     result = reuse.stored_result(job) or await _work(job)
+    if result.remote:
+        await fetch_final_output(job, result)
     if node.adaptive and result.ok:
         from dage_nb.nodes.replan import replan
 
@@ -84,8 +94,12 @@ def _work(job: Job) -> Awaitable[Result]:
         return run_map(job)
     if node.branches:
         return run_branches(job)
-    work = run_loop if node.until else run_with_retries
-    return run_gate(job, work) if node.role == "gate" else work(job)
+    work: Callable[[Job], Awaitable[Result]] = run_loop if node.until else run_with_retries
+    if node.role != "gate":
+        return work(job)
+    if node.eval or node.score:
+        work = partial(run_scored, work)
+    return run_gate(job, partial(run_reworked, work) if node.rework else work)
 
 
 def _spread(job: Job, result: Result) -> None:

@@ -8,6 +8,7 @@ from dage_nb.flow.programs import global_names
 from dage_nb.nodes.fingerprints import Opaque, digest, file_digest, fingerprint
 from dage_nb.nodes.globs import matching_files
 from dage_nb.nodes.job import Job
+from dage_nb.nodes.persona import persona_text
 from dage_nb.nodes.prompts import context_files, skill_text
 from dage_nb.nodes.resolve import Resolver
 from dage_nb.nodes.result import NO_VALUE
@@ -100,6 +101,8 @@ def _shared(job: Job) -> Iterator[tuple[str, str]]:
             yield f"agent:{variant.name if variant is not node else ''}", digest(spec)
         if variant.skills and variant.type == "agent":
             yield "files:skills", digest(skill_text(variant.skills, job.run.root))
+        if variant.persona:
+            yield "files:persona", digest(persona_text(job, variant.persona))
         if variant.subflow:
             documents = [graph.document.to_mapping() for graph in variant.subflow.with_subflows()]
             yield "files:use", _of_variable("use", documents)
@@ -176,7 +179,7 @@ def _resolved(job: Job) -> Iterator[tuple[str, str]]:
         if other and other.result:  # the path is new in each run
             yield f"ref:{reference.text}", seen_of(other)
         else:
-            text = resolver.text(reference, lenient=key == "until")
+            text = resolver.text(reference, lenient=key in ("until", "eval"))
             yield f"ref:{reference.text}", digest(text)
     if node.over is None:
         if node.context:

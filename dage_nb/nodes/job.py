@@ -11,6 +11,7 @@ from dage_nb.engine.scheduler import Task
 from dage_nb.flow.document import Keys
 from dage_nb.flow.model import Graph, Node
 from dage_nb.flow.references import literal
+from dage_nb.nodes.cluster.finding import is_remote
 from dage_nb.nodes.context import RunContext
 from dage_nb.nodes.requirements import agent_spec
 from dage_nb.nodes.result import NO_VALUE, Result
@@ -57,6 +58,8 @@ class Job(Struct, eq=False):
     attempts: int = 0
     iteration: int = 0
     feedback: str = ""  # why the last iteration was not enough
+    briefing: str = ""  # what the run adds to its prompt, and to its children's
+    folder: Path | None = None  # its `scratch` folder
     previous: Result | None = None  # of the last iteration
     children: "list[Job]" = []
     changed_files: tuple[str, ...] = ()
@@ -96,6 +99,7 @@ class Job(Struct, eq=False):
     def child(self, name: str, node: Node, origin: str = "") -> "Job":
         child = Job(self.run, name, node, self.scope, self.home, self, origin)
         child.item, child.item_name, child.sandbox = self.item, self.item_name, self.sandbox
+        child.briefing = "" if origin else self.briefing
         return child
 
     def helper(self, prefix: str, origin: str, prompt: str, **fields: Any) -> "Job":
@@ -172,7 +176,8 @@ class Job(Struct, eq=False):
     def task(self) -> Task:
         node = self.node
         needs, any_of, after = map(self._full_names, (node.needs, node.any_of, node.after))
-        return Task(self.name, needs, any_of, after, takes_slot=node.type != "approval")
+        takes_slot = node.type != "approval" and not is_remote(node)
+        return Task(self.name, needs, any_of, after, takes_slot)
 
     def _full_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
         prefix = self.scope.prefix

@@ -10,6 +10,8 @@ from dage_nb.nodes.job import Job, detached
 from dage_nb.nodes.resolve import Resolver
 from dage_nb.nodes.result import NodeFailure, Result, one_line
 
+_WRAPPERS = ("items", "results", "list", "data", "findings")  # keys that agents put a list under
+
 
 async def run_map(job: Job) -> Result:
     job.begin_attempt()
@@ -38,6 +40,8 @@ def _items(job: Job) -> list[object]:
                 f'`over` needs a list, and got the text "{one_line(str(value), 60)}". Give it a '
                 "JSON list, or split the text in a Python node"
             ) from None
+    if isinstance(value, Mapping):
+        value = next((value[key] for key in _WRAPPERS if isinstance(value.get(key), list)), value)
     # A set has no order to report in, and a table would give its column names.
     unordered = isinstance(value, Mapping | bytes | set | frozenset) or hasattr(value, "columns")
     if unordered or not isinstance(value, Iterable):

@@ -19,6 +19,8 @@ def full_prompt(job: Job, resolver: Resolver) -> str:
         parts.append(resolver.render(node.input))
     if job.feedback and node.reflexion and "${loop.feedback" not in node.body.source:
         parts.append(job.feedback)
+    if job.briefing:
+        parts.append(job.briefing)
     if node.outputs:
         parts.append(f"Files that you must leave: {', '.join(resolver.render_all(node.outputs))}")
     if node.expect is not None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from dage_nb.flow.model import Graph, Node
 from dage_nb.flow.problems import Problem, did_you_mean
+from dage_nb.nodes.cluster.finding import cluster_lack, is_remote
 from dage_nb.nodes.options import Options
 
 
@@ -30,13 +31,16 @@ def missing_requirements(
             found.setdefault(lack, Problem(node.keys.place_of(key), f'node "{node.name}": {lack}'))
 
     found: dict[str, Problem] = {}
+    remote_lack = cache(lambda: cluster_lack(options))
     for node, inherited in _nodes(graph, agent):
         for key, reference in node.references:
             if reference.root == "py" and reference.name not in (options.namespace or {}):
                 hint = did_you_mean(reference.name, options.namespace or ())
                 where = "in the notebook" if options.namespace else "outside a notebook"
                 note(node, key, f"{reference.text} names no variable {where}.{hint}")
-        if node.type == "agent":
+        if is_remote(node):
+            note(node, "executor", remote_lack())
+        if node.type == "agent" and (node.body.source or (node.score and node.score.judge)):
             spec = agent_spec(options.agent, node.agent or inherited)
             # A node's own PATH or endpoint may hold references, and is only known when it starts.
             own_setting = any(name == "PATH" or name.endswith("_URL") for name in node.env)

@@ -58,7 +58,7 @@ class Resolver:
     def value(self, reference: Reference, lenient: bool = False) -> object:
         whole = self._whole(reference)
         try:
-            return None if whole is None else follow(whole, reference.path)
+            return None if whole is None else _follow(whole, reference.path)
         except LookupError as error:
             if lenient:
                 return None
@@ -67,7 +67,7 @@ class Resolver:
     def folder(self) -> Path:
         """Where the job's process starts."""
         if not self.job.node.cwd:
-            return self.root
+            return self.job.folder or self.root
         folder = self.path(self.render(self.job.node.cwd))
         if not folder.is_dir():
             raise NodeFailure(f"its cwd, {folder}, is not a folder")
@@ -148,6 +148,13 @@ class Resolver:
         return f"{text[:most]}\n[cut at max_output: {most}]" if 0 < most < len(text) else text
 
 
+def _follow(whole: object, path: tuple[str, ...]) -> object:
+    """A list has a `length` too."""
+    if path[-1:] == ("length",) and isinstance(items := follow(whole, path[:-1]), list):
+        return len(items)
+    return follow(whole, path)
+
+
 def whole_output(job: Job, result: Result, limit: int | None = None) -> str:
     """All of it, or at least its first `limit` characters."""
     if result.output_file is None:
@@ -164,11 +171,15 @@ def whole_output(job: Job, result: Result, limit: int | None = None) -> str:
 
 
 def value_of(job: Job) -> object:
-    """What a Python node gets for this dependency. None, unless it succeeded."""
+    """What a Python node gets for this dependency. None, unless it succeeded.
+
+    NO_VALUE, for one that has not been fetched from the cluster.
+    """
     result = job.result
     if result is None or not result.ok:
         return None
-    return whole_output(job, result) if result.value is NO_VALUE else result.value
+    is_text = result.value is NO_VALUE and not result.remote
+    return whole_output(job, result) if is_text else result.value
 
 
 def _json_of(job: Job, result: Result, reference: Reference) -> object:

@@ -1,11 +1,14 @@
 """How a node ended, with the live values that its events leave out."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from dage_nb.engine.events import NodeStatus
+
+if TYPE_CHECKING:
+    from dage_nb.nodes.cluster.values import RemoteValue
 
 NO_VALUE: Any = object()
 
@@ -22,8 +25,11 @@ class Result(Struct):
     last_words: str = ""  # the end of both streams, for a repair
     blocked_by: str | None = None
     repairable: bool = False  # the work itself failed, and not the means of running it
+    refused: bool = False  # by a clear verdict, which asking again must not overturn
     reused: bool = False
     replayed: bool = False
+    remote: "RemoteValue | None" = None  # on a cluster; `value` is set once it is fetched
+    worker_lost: bool = False
 
     @property
     def ok(self) -> bool:

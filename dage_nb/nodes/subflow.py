@@ -1,17 +1,20 @@
 """Runs another flow as a node's children."""
 
+import contextlib
+
 from dage_nb.flow import limits
 from dage_nb.flow.document import Document
 from dage_nb.flow.model import Graph
 from dage_nb.flow.problems import FlowError
 from dage_nb.flow.untrusted import check_generated
 from dage_nb.flow.validate import unset_variables, validate
+from dage_nb.flow.values import find_json
 from dage_nb.formats.reading import read_generated, read_used
 from dage_nb.nodes.capture import Capture
 from dage_nb.nodes.children import failure_of, handed_up
 from dage_nb.nodes.job import Job, Scope
 from dage_nb.nodes.requirements import missing_requirements
-from dage_nb.nodes.resolve import Resolver
+from dage_nb.nodes.resolve import Resolver, value_of, whole_output
 from dage_nb.nodes.result import NodeFailure, Result, one_line
 
 
@@ -33,7 +36,18 @@ async def run_subflow(job: Job, resolver: Resolver, capture: Capture) -> Result:
     own_cap = graph.settings.concurrency if states_a_cap or scope.generated_levels else None
     await job.run_children(children, min(filter(None, (node.concurrency, own_cap)), default=None))
     required = [child for child in scope.jobs.values() if not child.node.optional]
-    return failure_of(required, "nodes") or handed_up(scope.jobs[scope.graph.final], children)
+    result = failure_of(required, "nodes") or handed_up(scope.jobs[scope.graph.final], children)
+    if node.graft and result.ok:
+        result.value = {name: _grafted(child) for name, child in scope.jobs.items()}
+    return result
+
+
+def _grafted(child: Job) -> dict[str, object]:
+    output, value = whole_output(child, child.outcome), value_of(child)
+    if isinstance(value, str) and child.node.output != "json":
+        with contextlib.suppress(ValueError):
+            value = find_json(value)
+    return {"output": output, "json": value}
 
 
 def _generate(job: Job, value: object, arguments: dict[str, object]) -> Graph:
@@ -45,6 +59,8 @@ def _generate(job: Job, value: object, arguments: dict[str, object]) -> Graph:
         document.path = job.scope.graph.document.path
         graph = validate(document, read_used if allow_code else _refuse_use, arguments)
         check_generated(graph, allow_code=allow_code)
+        if len(graph.nodes) > (most := job.node.max_nodes or len(graph.nodes)):
+            raise FlowError(f"it has {len(graph.nodes)} nodes; max_nodes is {most}.")
         if unset := unset_variables(graph, arguments):
             raise FlowError(f"it has no value for {', '.join(unset)}. Add that to `with`.")
         if missing := missing_requirements(graph, job.run.options, job.root, job.agent_spec()):
@@ -52,6 +68,10 @@ def _generate(job: Job, value: object, arguments: dict[str, object]) -> Graph:
     except FlowError as error:
         first = one_line(error.problems[0].message)
         raise NodeFailure(f"its generated flow is refused: {first}", str(error)) from None
+    for warning in document.warnings:
+        job.run.warn(f'"{job.name}": {warning}', job.name)
+    if "budget" in document.settings:
+        job.run.warn(f'"{job.name}": a generated flow\'s own `budget` is ignored.', job.name)
     return graph
 
 
