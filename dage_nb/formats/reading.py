@@ -1,13 +1,21 @@
 """Picks the reader for a file, or for a flow that was made at run time."""
 
+import contextlib
 import os
+import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from dage_nb.flow import limits
 from dage_nb.flow.document import Document
 from dage_nb.flow.problems import FlowError, Place, did_you_mean
-from dage_nb.flow.values import fenced
+from dage_nb.flow.values import fenced, find_json
+from dage_nb.formats.json_reader import read_json_value
 from dage_nb.formats.yaml_reader import read_yaml, read_yaml_value
+
+_TASKFLOW_KEYS = ("phases", "chain", "tasks", "task")
+_OUTER_FENCE = re.compile(r"^```[^\n`]*\n(.*?)(?:^```|\Z)", re.DOTALL | re.MULTILINE)
+_YAML_FLOW = re.compile(r"^(?:nodes|phases):", re.MULTILINE)
 
 
 def read_file(path: str | os.PathLike[str], *, loading: tuple[str, ...] = ()) -> Document:
@@ -23,8 +31,12 @@ def read_file(path: str | os.PathLike[str], *, loading: tuple[str, ...] = ()) ->
             return read_file(file.parent / os.path.expanduser(name), loading=(*loading, real))
 
         document = read_notebook(data, source, load)
+    elif file.suffix.lower() == ".json":
+        document = _from_value(read_json_value(data, source), source, Path(real).parent)
     else:
         document = read_yaml(data, source)
+        if not document.nodes and _is_taskflow(document.settings):
+            document = _from_value(read_yaml_value(data, source), source, Path(real).parent)
     document.path = real
     return document
 
@@ -43,8 +55,34 @@ def read_used(name: str, user: Document) -> Document:
 def read_generated(value: object, source: str) -> Document:
     """A flow as an agent or a program gives it: a mapping, or text with perhaps a fence."""
     if isinstance(value, str):
-        value = read_yaml_value((fenced(value) or [value])[-1], source)
-    return Document.from_mapping(value, source)
+        value = _value_in(value, source)
+    return _from_value(value, source, Path.cwd(), is_plan=True)
+
+
+def _value_in(answer: str, source: str) -> object:
+    # Only a fence at the margin can hold the flow. An indented one is part of a prompt.
+    for text in (*reversed(_OUTER_FENCE.findall(answer)), answer):
+        if _YAML_FLOW.search(text):
+            return read_yaml_value(text, source)
+    with contextlib.suppress(ValueError):
+        return find_json(answer)
+    return read_yaml_value((fenced(answer) or [answer])[-1], source)
+
+
+def _is_taskflow(value: object) -> bool:
+    if isinstance(value, Mapping):
+        return "nodes" not in value and any(key in value for key in _TASKFLOW_KEYS)
+    return isinstance(value, list) and all(
+        isinstance(one, Mapping) and "id" in one for one in value
+    )
+
+
+def _from_value(value: object, source: str, folder: Path, *, is_plan: bool = False) -> Document:
+    if not _is_taskflow(value):
+        return Document.from_mapping(value, source)
+    from dage_nb.formats.taskflow.flow import read_taskflow
+
+    return read_taskflow(value, source, folder, is_plan=is_plan)
 
 
 def _read_bytes(file: Path, source: str) -> bytes:

@@ -164,13 +164,9 @@ def _node_cell(name: str, keys: object) -> str | None:
     keys = _as_a_cell_reads(keys)
     kind = keys.get("type")
     body_key = BODY_KEYS.get(str(kind).replace("claude", "agent"), "")
-    unsaid = {body_key}
-    if (
-        (kind == "agent" and (keys.get("role") != "gate" or "agent" in keys))
-        or (kind, keys.get("role")) == ("shell", "gate")
-        or (kind == "flow" and "use" in keys)
-    ):
-        unsaid.add("type")
+    is_command = keys.get("role") == "gate" and "agent" not in keys
+    implied = "flow" if keys.keys() & {"use", "def"} else "shell" if is_command else "agent"
+    unsaid = {body_key, "type"} if kind == implied else {body_key}
     order = sorted(keys, key=lambda key: key not in ("type", "role"))
     header = " ".join(
         ["%%dage", _word(name), *(_flag(k, keys[k]) for k in order if k not in unsaid)]

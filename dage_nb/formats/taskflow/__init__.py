@@ -1,0 +1,1 @@
+"""taskflow's JSON, translated into the keys of a flow document."""
