@@ -1,0 +1,62 @@
+"""The real Claude Code as a node of `dage run`, against a scripted API."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from support.agent_programs import claude_env
+from support.scripted_api import TOKENS_PER_REPLY, Call, Fail, Say, ScriptedApi, Stall
+
+
+def run_flow(bench, *steps, **env):
+    flow = bench.base / "flow.yaml"
+    flow.write_text(
+        "autofix: false\n"
+        "nodes:\n"
+        "  write: {prompt: Write the answer., timeout: 120}\n"
+        "  check: {role: gate, deps: [write], cmd: grep -x 42 answer}\n"
+    )
+    subprocess.run(["git", "init", "-q", bench.cwd], check=True, env=bench.env)
+    # The command as it is, but for the waits between tries.
+    program = (
+        "import runpy, dage_nb.agents.asking as asking; asking.RETRY_DELAYS = (0,)\n"
+        "runpy.run_module('dage_nb', run_name='__main__')"
+    )
+    with ScriptedApi(*steps) as api:
+        done = subprocess.run(
+            [sys.executable, "-c", program, "run", flow, "--json"],
+            cwd=bench.cwd,
+            env=claude_env(api, bench.home) | env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+    assert done.returncode in (0, 1) and done.stdout, done.stderr
+    return done.returncode, json.loads(done.stdout)["nodes"]
+
+
+def write(path):
+    return Call("Write", {"file_path": str(path), "content": "42\n"})
+
+
+def test_claude_writes_a_file_that_a_gate_checks(bench):
+    status, nodes = run_flow(bench, write(bench.cwd / "answer"), Say("Written."))
+    assert status == 0 and nodes["check"]["output"] == "42"
+    assert nodes["write"]["output"] == "Written."
+    assert nodes["write"]["changed_files"] == ["answer"]
+    assert nodes["write"]["tokens"] == 2 * TOKENS_PER_REPLY and nodes["write"]["cost_usd"] > 0
+
+
+@pytest.mark.parametrize("cause", ["401", "429", "denied a write", "stalled"])
+def test_a_fault_fails_the_node_with_its_cause(bench, cause):
+    steps = {
+        "401": [Fail(401)],
+        "429": [Fail(429)],
+        "denied a write": [write(bench.home / "answer"), Say("Written.")],
+        "stalled": [Stall()],
+    }[cause]
+    status, nodes = run_flow(bench, *steps, DAGE_STALL_SECONDS="2" if cause == "stalled" else "")
+    assert status == 1 and nodes["write"]["status"] == "failed"
+    assert cause in nodes["write"]["reason"]
+    assert nodes["check"]["status"] == "skipped"
