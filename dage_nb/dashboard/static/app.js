@@ -43,8 +43,11 @@ class App {
   );
   element = h(
     "",
-    // Keeps MathJax off "${...}", and the notebook's one-key shortcuts out of the graph.
-    { class: "dage tex2jax_ignore mathjax_ignore", "data-lm-suppress-shortcuts": true },
+    {
+      class: "dage tex2jax_ignore mathjax_ignore", // "${...}" is no formula
+      // Keeps plain keys from the notebook, where "dd" would delete the cell.
+      onkeydown: (event) => isChord(event) || event.stopPropagation(),
+    },
     this.#header.element,
     this.#notices,
     this.#questions,
@@ -139,6 +142,7 @@ class App {
   };
 
   #selectNextMatch() {
+    this.#renderToolbar(); // Enter can come before the frame that follows the typing
     const matches = this.matches ?? [];
     if (matches.length) this.select(matches[(matches.indexOf(this.selected) + 1) % matches.length]);
   }

@@ -67,6 +67,10 @@ function chip(app, name) {
   return button(".chip", label, () => app.select(name), { title: name });
 }
 
+function isChord({ ctrlKey, metaKey, altKey, shiftKey, key }) {
+  return ctrlKey || metaKey || altKey || (shiftKey && key === "Enter");
+}
+
 function duration(seconds) {
   if (seconds < 0.9995) return `${Math.round(Math.max(seconds, 0) * 1000)}ms`;
   return seconds < 59.95 ? `${seconds.toFixed(1)}s` : stopwatch(Math.round(seconds));

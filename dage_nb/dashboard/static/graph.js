@@ -135,12 +135,11 @@ class Graph {
       0: () => this.fit(),
       "/": () => app.focusSearch(),
     };
-    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    if (isChord(event)) return;
     if (event.key in ARROWS) app.select(this.#neighbour(...ARROWS[event.key]) ?? app.selected);
     else if (event.key in actions) actions[event.key]();
     else return;
     event.preventDefault();
-    event.stopPropagation();
   }
 
   /** The nearest node in a direction, where a step sideways counts double. */

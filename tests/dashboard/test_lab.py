@@ -1,0 +1,165 @@
+"""Real flows, run by the magics in real JupyterLab and Notebook 7."""
+
+import re
+from contextlib import ExitStack
+
+import nbformat
+import pytest
+from nbformat.sign import NotebookNotary
+from playwright.sync_api import expect
+from support.lab import lab  # noqa: F401
+
+LOAD = "%load_ext dage_nb"
+HELD = "until test -e go; do sleep 0.05; done"
+FAILING = (
+    LOAD,
+    "%%dage\nautofix: false",
+    "%%dage build --shell\necho built >> builds",
+    "%%dage tests --gate --deps build\ntest -e fixed || { echo broken-$((40+2)) >&2; exit 3; }",
+    "%%dage ship --shell --deps tests\necho shipped",
+    "%dage run",
+)
+
+
+@pytest.fixture
+def notebook(lab):  # noqa: F811
+    """Opens and runs a notebook, which must raise no error of ours and reach for no network."""
+    opened = []
+    with ExitStack() as stack:
+
+        def start(*cells, **options):
+            opened.append(stack.enter_context(lab.notebook(*cells, **options)))
+            opened[-1].run_all()
+            return opened[-1]
+
+        yield start
+    for each in opened:
+        assert [error for error in each.errors if "blob:" in error] == []
+        assert each.outside == []
+    assert "rate exceeded" not in lab.log.read_text()
+
+
+def expect_status(book, name, status):
+    expect(book.node(name)).to_have_attribute("data-status", status)
+
+
+def panel(book):
+    return book.dashboard.get_by_role("region", name="Selected node")
+
+
+def test_status_and_output_are_live_and_the_selection_outlasts_the_run(notebook):
+    book = notebook(
+        LOAD,
+        f"%%dage slow --shell\necho first-$((1+1)); {HELD}; echo last-$((2+2))",
+        "%%dage table --python --deps slow\nfrom IPython.display import HTML, display\n"
+        "display(HTML('<table><tr><td>rich cell</td></tr></table>'))",
+        "%dage run",
+    )
+    expect_status(book, "slow", "running")
+    expect_status(book, "table", "pending")
+    expect(book.node("slow")).to_contain_text(re.compile(r"shell · [1-9]\d*s"))
+    book.node("slow").click()
+    expect(panel(book)).to_contain_text("first-2")
+    assert "widget-view" not in str(book.save().cells[3].outputs)
+
+    (book.folder / "go").touch()
+    book.wait_for(book.cell(3))
+    expect_status(book, "table", "success")
+    expect(panel(book)).to_contain_text("last-4")
+    book.node("slow").click()
+    book.page.keyboard.press("ArrowRight")
+    expect(panel(book).frame_locator("iframe").get_by_text("rich cell")).to_be_visible()
+    book.page.keyboard.press("a")  # would add a cell, were the notebook listening
+    expect(book.page.locator(".jp-Notebook .jp-Cell")).to_have_count(4)
+
+
+def test_buttons_approve_edit_reject_and_cancel_under_a_plain_run(notebook):
+    asks = "".join(f"\n  {name}: {{type: approval, prompt: May I}}" for name in ("a", "b", "c"))
+    book = notebook(LOAD, f"%%dage\nnodes:{asks}", f"%%dage slow --shell\n{HELD}", "%dage run")
+
+    def press(name, label):
+        card = book.dashboard.get_by_role("region", name=f"Approval: {name}")
+        card.get_by_role("button", name=label, exact=True).click()
+
+    press("a", "Approve")
+    expect_status(book, "a", "success")
+    press("b", "Reject")
+    expect_status(book, "b", "failed")
+    press("c", "Edit")
+    book.page.keyboard.type("add a date")
+    press("c", "Send")
+    expect_status(book, "c", "success")
+    book.node("c").click()
+    expect(panel(book)).to_contain_text("add a date")
+    book.button("Cancel").click()
+    expect_status(book, "slow", "cancelled")
+    expect(book.button("Cancel")).to_have_count(0)
+
+
+def test_a_failed_gate_has_a_card_and_can_be_run_again_from_it(notebook):
+    book = notebook(*FAILING)
+    card = book.dashboard.get_by_role("region", name="Gate failed: tests")
+    for part in ("test -e fixed", "exit status 3", "broken-42", "ship"):
+        expect(card).to_contain_text(part)
+    expect(book.dashboard).to_contain_text("%dage run --resume")
+    book.wait_for(book.cell(5))
+
+    (book.folder / "fixed").touch()
+    book.button("Re-run from here").click()
+    expect_status(book, "ship", "success")
+    expect(book.node("build")).to_contain_text("reused")
+    assert (book.folder / "builds").read_text() == "built\n"
+
+    book.dashboard.get_by_label("Run", exact=True).select_option(index=1)
+    expect(card).to_contain_text("broken-42")
+    book.dashboard.get_by_label("Run", exact=True).select_option(label="This run")
+    expect_status(book, "tests", "success")
+    assert "Succeeded" in book.save().cells[5].outputs[0].data["text/html"]
+
+
+def test_a_reopened_notebook_is_live_with_its_kernel_and_readable_without(notebook, lab):  # noqa: F811
+    book = notebook(*FAILING)
+    book.wait_for(book.cell(5))
+    document = book.save()
+    book.reload()
+    book.node("build").click()
+    expect(panel(book)).to_contain_text("Re-run from here")
+
+    for trusted in (False, True):
+        copy = book.folder / f"copy-{trusted}.ipynb"
+        document.metadata["copy"] = trusted
+        if trusted:
+            NotebookNotary(data_dir=str(lab.home / ".local/share/jupyter")).sign(document)
+        nbformat.write(document, copy)
+        with lab.open(copy) as reopened:
+            cell = reopened.cell(5)
+            expect(cell).to_contain_text("broken-42")
+            picture = cell.get_by_alt_text("The graph: 1 success, 1 failed, 1 skipped")
+            expect(picture).not_to_have_js_property("naturalWidth", 0)
+            expect(cell).not_to_contain_text("widget")
+            assert reopened.is_trusted() == trusted
+
+
+def test_a_flood_of_nodes_and_lines_ends_in_the_right_state(notebook):
+    book = notebook(
+        LOAD,
+        "import json\nnodes = {f'n{i}': {'code': '1'} for i in range(1999)}\n"
+        "json.dump({'nodes': {'loud': {'cmd': 'seq 100000'}, **nodes}}, open('big.yaml', 'w'))",
+        "%dage load big.yaml",
+        "%dage run",
+    )
+    expect(book.dashboard.locator("[data-node][data-status=success]")).to_have_count(2000)
+    book.dashboard.get_by_label("Find a node").fill("loud")
+    book.page.keyboard.press("Enter")
+    expect(panel(book)).to_contain_text("99999 100000")
+
+
+def test_notebook_7_shows_a_background_run_and_saves_its_end(notebook):
+    cells = (LOAD, f"%%dage slow --shell\n{HELD}", "%dage run --background")
+    book = notebook(*cells, app="notebook", theme="dark")
+    expect_status(book, "slow", "running")
+    assert book.execute("6 * 7") == "42"
+    (book.folder / "go").touch()
+    expect_status(book, "slow", "success")
+    book.execute("import time; time.sleep(0.5)")
+    assert "Succeeded" in book.save().cells[2].outputs[0].data["text/html"]
