@@ -4,14 +4,18 @@ import asyncio
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, overload
 
 from dage_nb.flow.document import Document, Keys
 from dage_nb.flow.problems import Place
 from dage_nb.formats.reading import read_file
+from dage_nb.jupyter.kernel import cell_of_file, kernel_shell, notebook_path, shell_of_cell
 from dage_nb.launch.plan import prepare
 from dage_nb.launch.run import Run, start
 from dage_nb.nodes.options import Options
+
+if TYPE_CHECKING:
+    from dage_nb.jupyter.watch import Watch
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -75,15 +79,24 @@ class Flow:
         """Like `run`, and leaves the caller's event loop free meanwhile."""
         return await self._start(nodes, options).wait_async()
 
-    def _start(self, nodes: tuple[str, ...], options: RunOptions) -> Run:
-        return start(prepare(self._document.copy(), self._options(nodes, options)))
+    def _start(self, nodes: tuple[str, ...], given: RunOptions) -> "Run | Watch":
+        options = self._options(nodes, given)
+        if not (shell := shell_of_cell()):
+            return start(prepare(self._document.copy(), options))
+        from dage_nb.jupyter.watch import Watch, in_notebook
+
+        options = in_notebook(shell, options)
+        return Watch(shell, options, lambda options: prepare(self._document.copy(), options))
 
     def _options(self, nodes: tuple[str, ...], given: RunOptions) -> Options:
         if unknown := given.keys() - RunOptions.__optional_keys__:
             known = ", ".join(RunOptions.__annotations__)
             raise TypeError(f"a run has no option {unknown.pop()!r}. It has {known}")
         main = vars(sys.modules["__main__"])  # in a kernel, the notebook's variables
-        program = os.path.basename(main.get("__file__") or main.get("__session__") or "python")
+        shell = kernel_shell()
+        program = os.path.basename(
+            notebook_path(shell) if shell else main.get("__file__") or "python"
+        )
         return Options(
             only=nodes,
             vars=dict(given.get("vars") or {}),
@@ -119,4 +132,5 @@ def _callers_place() -> Place:
     frame = sys._getframe()
     while frame.f_back and frame.f_code.co_filename == __file__:
         frame = frame.f_back
-    return Place(os.path.basename(frame.f_code.co_filename), frame.f_lineno)
+    file = frame.f_code.co_filename
+    return Place(cell_of_file(file) or os.path.basename(file), frame.f_lineno)

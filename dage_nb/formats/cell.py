@@ -87,7 +87,8 @@ def _split(line: str) -> list[_Word]:
         if raw in ("'", '"'):
             raise ValueError(f"a {raw} on the magic's line is never closed.")
         if raw[0] in "—–−" or raw.startswith(("-—", "-–")):
-            raise ValueError(f'"{raw}" starts with a long dash. Type two hyphens: --{raw[1:]}')
+            flag = raw.lstrip("-—–−")
+            raise ValueError(f'"{raw}" starts with a long dash. Type two hyphens: --{flag}')
         if re.search("[“”‘’]", _QUOTED.sub("", raw)):
             raise ValueError(f'{raw} has curly quotes. Type straight ones: "')
         words.append(_Word(raw, _QUOTED.sub(_unquote, raw)))

@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 from copy import copy
 from itertools import count
+from pathlib import Path
 
 from dage_nb.flow.document import Document, Keys
 from dage_nb.flow.problems import FlowError, Place, did_you_mean
+from dage_nb.formats.writing import moved_to
 
 DEFAULT_NAME = "main"  # of a notebook's flow, until `%dage use` names another
 
@@ -13,7 +15,7 @@ DEFAULT_NAME = "main"  # of a notebook's flow, until `%dage use` names another
 class CellFlow:
     """Where two cells define the same thing, the one that ran last wins."""
 
-    def __init__(self, source: str = "", path: str | None = None) -> None:
+    def __init__(self, source: str, path: str) -> None:
         self._source, self._path = source, path
         self._cells: dict[str, Document] = {}
         self._positions: dict[str, int] = {}  # a node keeps its place when its cell runs again
@@ -27,6 +29,17 @@ class CellFlow:
             self._positions.setdefault(new, self._positions[old])
         for name in defined.nodes:
             self._positions.setdefault(name, next(self._next_position))
+
+    def adopt(self, loaded: Document) -> Document:
+        """A file's flow, with each `use` still leading to the sub-flow beside that file."""
+        folder = Path(self._path).resolve().parent
+        if loaded.errors or Path(loaded.path or "").parent == folder:
+            return loaded
+        adopted = loaded.copy()
+        for name, keys in moved_to(loaded, folder).nodes.items():
+            if keys != loaded.nodes[name]:  # the others keep the lines of their keys
+                adopted.nodes[name] = keys
+        return adopted
 
     def copy(self) -> "CellFlow":
         twin = copy(self)

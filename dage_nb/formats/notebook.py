@@ -1,15 +1,15 @@
 """A saved notebook as a flow: what its cells would define under Run All. No kernel starts."""
 
 import json
+import os
 import re
-import shlex
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 from dage_nb.flow.document import Document
 from dage_nb.flow.problems import FlowError, Place, Problem
-from dage_nb.formats.cell import read_cell, split_cell
+from dage_nb.formats.cell import read_cell, split_cell, split_line
 from dage_nb.formats.cell_flow import DEFAULT_NAME, CellFlow
 
 _EDIT = re.compile(r"^%dage +(use|load|rm|reset)\b(.*)", re.MULTILINE)
@@ -17,7 +17,7 @@ _EDIT = re.compile(r"^%dage +(use|load|rm|reset)\b(.*)", re.MULTILINE)
 
 def read_notebook(data: bytes, source: str, load: Callable[[str], Document]) -> Document:
     """Gives the flow that is in use at the notebook's end. `load` serves `%dage load`."""
-    flows = {DEFAULT_NAME: CellFlow(source)}
+    flows = {DEFAULT_NAME: CellFlow(source, os.path.expanduser(source))}
     current = DEFAULT_NAME
     errors: list[Problem] = []
     for number, text in _code_cells(data, source):
@@ -26,15 +26,16 @@ def read_notebook(data: bytes, source: str, load: Callable[[str], Document]) -> 
             if cell := split_cell(text):
                 flows[current].define(where, read_cell(cell, where))
                 continue
-            for verb, rest in _EDIT.findall(text):
-                arguments = shlex.split(rest, comments=True)
+            for verb, rest in [] if text.lstrip().startswith("%%") else _EDIT.findall(text):
+                arguments = split_line(rest)
                 if verb == "use" and arguments:
                     current = arguments[0]
                 if verb == "reset" or current not in flows:
-                    flows[current] = CellFlow(source)
+                    flows[current] = CellFlow(source, os.path.expanduser(source))
                 for argument in arguments:
                     if verb == "load":
-                        flows[current].define(argument, load(argument))
+                        loaded = load(argument)
+                        flows[current].define(f"file {loaded.path}", flows[current].adopt(loaded))
                     elif verb == "rm":
                         flows[current].remove(argument)
         except FlowError as error:
@@ -42,8 +43,6 @@ def read_notebook(data: bytes, source: str, load: Callable[[str], Document]) -> 
                 Problem(p.place if p.place.source else Place(where), p.message)
                 for p in error.problems
             ]
-        except ValueError as error:
-            errors.append(Problem(Place(where), f"{error}."))
     document = flows[current].document()
     document.errors += errors
     if not document.nodes:

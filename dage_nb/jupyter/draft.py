@@ -21,7 +21,7 @@ class _Built(NamedTuple):
 
 class Draft:
     def __init__(self, path: str) -> None:
-        self.cells = CellFlow(path=path)
+        self.cells = CellFlow("", path)
         # Kept, so that a cell costs about the same however many came before it.
         self._built: dict[str, _Built] = {}
         self._defaults: Mapping[str, Any] = {}
@@ -46,6 +46,11 @@ class Draft:
                 built[name] = known[name]
             else:
                 built[name] = _build(name, written, place, defaults, Findings())
+        spellings = {name.casefold(): name for name in built if name not in defined.nodes}
+        for name in defined.nodes:
+            if (twin := spellings.setdefault(name.casefold(), name)) != name:
+                message = f'nodes "{twin}" and "{name}" differ only in case. Rename one.'
+                findings.error(defined.nodes.place_of(name), message)
         for cycle in graph.cycles({name: one.info.deps for name, one in built.items()}):
             # Deleting a cell can bring back an older node, and with it a cycle of others.
             if own := [name for name in cycle if name in defined.nodes]:

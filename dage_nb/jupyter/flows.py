@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any
 
 from dage_nb.flow.document import Document
-from dage_nb.flow.problems import Problem
+from dage_nb.flow.problems import FlowError, Problem
 from dage_nb.formats.cell import Cell, read_cell, split_cell
 from dage_nb.formats.cell_flow import DEFAULT_NAME
 from dage_nb.jupyter.draft import Draft
@@ -31,6 +31,12 @@ class Flows:
 
     def document(self, name: str | None = None) -> Document:
         return self.drafts[name or self.name].cells.document()
+
+    def written(self, name: str | None = None) -> Document:
+        """Raises FlowError for a flow with no nodes."""
+        if not (document := self.document(name)).nodes:
+            raise FlowError("the flow has no nodes yet. Run a cell that starts with `%%dage NAME`.")
+        return document
 
     def use(self, name: str) -> None:
         self.drafts.setdefault(name, Draft(self._path))

@@ -2,8 +2,30 @@
 
 import os
 import sys
+import threading
 from functools import cache
 from typing import Any
+
+from dage_nb.nodes.routing import in_node
+
+
+def kernel_shell() -> Any:
+    """None outside a kernel, where IPython is not even imported."""
+    shell = sys.modules["IPython"].get_ipython() if "ipykernel.zmqshell" in sys.modules else None
+    return shell if hasattr(shell, "kernel") else None
+
+
+def shell_of_cell() -> Any:
+    """None unless a cell is calling, rather than a node or a thread of the user's."""
+    is_cell = threading.current_thread() is threading.main_thread() and not in_node()
+    return kernel_shell() if is_cell else None
+
+
+def cell_of_file(name: str) -> str | None:
+    """The cell that the kernel compiled under this file name."""
+    shell = kernel_shell()
+    number = shell.compile._filename_map.get(name) if shell else None
+    return f"cell [{number}]" if number else None
 
 
 def request(shell: Any) -> dict[str, Any]:

@@ -9,17 +9,22 @@ from IPython.core.magic import no_var_expand
 
 from dage_nb.cli.inspecting import counted
 from dage_nb.cli.main import carry_out
-from dage_nb.cli.parser import HelpShown, parse
+from dage_nb.cli.parser import HelpShown, parse, verb_parser, verbs
 from dage_nb.dashboard.cell import cell_preview
 from dage_nb.dashboard.text import listed
 from dage_nb.flow.document import Document
 from dage_nb.formats.cell import split_line
 from dage_nb.formats.reading import read_file
+from dage_nb.formats.writing import write_flow
+from dage_nb.jupyter.completion import Completer
 from dage_nb.jupyter.flows import Flows, warn
+from dage_nb.jupyter.help import cell_help, line_help
 from dage_nb.jupyter.rewriting import RunRewriter, take_cell_literally
 from dage_nb.jupyter.running import Interrupted, Request
 from dage_nb.jupyter.watch import Watch, going, on_interrupt
 from dage_nb.launch.run import Run
+from dage_nb.nodes.routing import in_node
+from dage_nb.nodes.threads import Stopped
 
 
 class DageMagics:
@@ -34,12 +39,15 @@ class DageMagics:
             (before_cell, rewriter.before_cell),
             (shell.input_transformers_cleanup, take_cell_literally),
             (shell.input_transformers_post, rewriter),
+            (shell.Completer.custom_matchers, Completer(self._flows).match),
         ]
 
     def cell(self, line: str, body: str) -> None:
         defined = self._flows.define(line, body)
+        if defined.settings or len(defined.nodes) != 1:
+            print(_summary(defined))
         if len(defined.nodes) != 1:
-            return print(_summary(defined))
+            return
         (name,) = defined.nodes
         nodes = self._flows.draft.nodes()
         missing = [dep for dep in (*nodes[name].deps, *nodes[name].soft_deps) if dep not in nodes]
@@ -60,8 +68,11 @@ class DageMagics:
                 Request(self._shell, flows, arguments).show()
             case "load":
                 loaded = read_file(arguments.file)
-                warn(flows.draft.define(f"file {loaded.path}", loaded))
+                warn(flows.draft.define(f"file {loaded.path}", flows.draft.cells.adopt(loaded)))
                 print(_summary(loaded))
+            case "export" if not arguments.file:
+                write_flow(flows.written(), arguments.output)
+                print(f"Wrote {arguments.output}.")
             case "rm":
                 flows.draft.remove(arguments.nodes)
                 print(f"Removed {listed(arguments.nodes, 10)}.")
@@ -100,6 +111,8 @@ class DageMagics:
         def interrupt(number: int, _frame: object) -> None:
             interrupts.append(number)
             run.cancel()
+            if in_node():  # an async node is holding up the kernel's loop
+                raise Stopped
 
         if request.waits:
             with on_interrupt(interrupt):
@@ -146,6 +159,7 @@ def load(shell: Any) -> None:
     def line(line: str) -> object:
         return magics.line(line)
 
+    cell.__doc__, line.__doc__ = cell_help(), line_help()
     shell.register_magic_function(cell, "cell", "dage")
     shell.register_magic_function(line, "line", "dage")
     for hooks, hook in magics.hooks:
@@ -162,8 +176,13 @@ def unload(shell: Any) -> None:
 
 
 def _parse(line: str) -> Namespace | None:
+    words = split_line(line)
+    # While it parses, argparse takes the % of "%dage" in its own usage line for a format.
+    if words and words[0] in verbs(magic=True) and {"-h", "--help"} & set(words):
+        verb_parser(words[0], magic=True).print_help()
+        return None
     try:
-        return parse(split_line(line), magic=True)
+        return parse(words, magic=True)
     except HelpShown:
         return None
 

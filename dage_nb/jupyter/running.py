@@ -17,10 +17,11 @@ from dage_nb.formats.cell_flow import DEFAULT_NAME
 from dage_nb.formats.reading import read_file
 from dage_nb.jupyter.flows import Flows
 from dage_nb.jupyter.kernel import is_headless
-from dage_nb.jupyter.watch import StoredRuns, Watch, in_notebook, refuse_twin
+from dage_nb.jupyter.watch import StoredRuns, Watch, in_notebook
 from dage_nb.launch.execution import forecast_events
 from dage_nb.launch.plan import Plan, prepare
 from dage_nb.launch.run import Run, RunFailed
+from dage_nb.nodes.options import Options
 from dage_nb.store.journal import read_events
 from dage_nb.store.runs import find_run
 
@@ -59,13 +60,11 @@ class Request:
         """None for a dry run."""
         arguments = self._arguments
         if arguments.dry_run:
-            print_forecast(self._plan(to_run=False), as_json=arguments.json)
+            print_forecast(self._prepare(self._options, to_run=False), as_json=arguments.json)
             return None
         if arguments.json and arguments.background:
             raise FlowError("--json needs the run's end. Drop --background, or use run.report().")
-        plan = self._plan()
-        refuse_twin(plan)
-        return Watch(self._shell, plan, self._plan, quiet=not self.waits)
+        return Watch(self._shell, self._options, self._prepare, quiet=not self.waits)
 
     def conclude(self, run: Run) -> None:
         if self._arguments.json:
@@ -74,14 +73,14 @@ class Request:
             raise RunFailed(run)
 
     def validate(self) -> None:
-        print_validation(self._plan(to_run=False))
+        print_validation(self._prepare(self._options, to_run=False))
 
     def show(self) -> None:
         if self._file and not _is_file(self._file):
             root = workspace_from(self._arguments)
             events = read_events(find_run(root, self._file))
         else:
-            plan = self._plan(to_run=False)
+            plan = self._prepare(self._options, to_run=False)
             root, events = plan.root, forecast_events(plan)
         if self._arguments.output:
             write_view(events, Path(self._arguments.output))
@@ -94,16 +93,10 @@ class Request:
         else:
             print_graph(events)
 
-    def _plan(self, again_from: tuple[str, ...] = (), *, to_run: bool = True) -> Plan:
-        options = self._options
-        if again_from:
-            options = structs.replace(options, from_nodes=again_from, force=False)
+    def _prepare(self, options: Options, *, to_run: bool = True) -> Plan:
         if self._file:
             return prepare(read_file(self._file), options, to_run=to_run)
-        document = self._flows.document(self._name)
-        if not document.nodes:
-            raise FlowError("the flow has no nodes yet. Run a cell that starts with `%%dage NAME`.")
-        plan = prepare(document, options, to_run=to_run)
+        plan = prepare(self._flows.written(self._name), options, to_run=to_run)
         if self._name != DEFAULT_NAME:
             plan.options.flow += f":{self._name}"
         return plan

@@ -29,8 +29,6 @@ from dage_nb.store.runs import find_run, run_folders
 _POLL_SECONDS = 0.1
 _MOST_OFFERED = 50
 
-Replan = Callable[[tuple[str, ...]], Plan]  # the flow as it is now, from these nodes on
-
 _watches: "WeakSet[Watch]" = WeakSet()  # a run that is going keeps its own alive
 
 
@@ -74,11 +72,15 @@ class StoredRuns:
 
 class Watch(StoredRuns):
     def __init__(
-        self, shell: Any, plan: Plan, replan: Replan | None, *, quiet: bool = False
+        self, shell: Any, options: Options, prepare: Callable[[Options], Plan], quiet: bool = False
     ) -> None:
-        """Starts the run. A `quiet` one writes nothing to a terminal."""
+        """Starts the run. `prepare` reads the flow as it is at the time of each start.
+
+        A `quiet` run writes nothing to a terminal.
+        """
+        self._shell, self._options, self._prepare = shell, options, prepare
+        self.plan = plan = _refuse_twin(prepare(options))
         super().__init__(plan.root)
-        self._shell, self._replan, self.plan = shell, replan, plan
         self._questions: deque[ev.NodeWaiting] = deque()
         self._dashboard = Dashboard(self) if hasattr(shell, "kernel") else None
         self._terminal: TerminalQuestions | None = None
@@ -142,14 +144,14 @@ class Watch(StoredRuns):
 
     def rerun_from(self, node: str) -> None:
         assert self._dashboard
-        if not self._replan:
-            raise FlowError("a replay always runs whole. Run its cell again.")
         if self.run.status == "running":  # a second click
             return
-        plan = self._replan(self.run._declared_behind(node))
-        refuse_twin(plan)
+        again = structs.replace(
+            self._options, from_nodes=self.run._declared_behind(node), force=False
+        )
+        self.plan = _refuse_twin(self._prepare(again))
         self._dashboard.follow()
-        self.run = start(plan, self._listeners)
+        self.run = start(self.plan, self._listeners)
 
     def _finish(self) -> None:
         if self._dashboard:
@@ -173,14 +175,15 @@ class Watch(StoredRuns):
                 run.answer(question.node, "reject", "the notebook gave no answer")
 
 
-def refuse_twin(plan: Plan) -> None:
+def _refuse_twin(plan: Plan) -> Plan:
     """Running a `--background` cell twice would pay for every agent twice."""
-    for watch in going():
-        same_job = watch.plan.options.flow == plan.options.flow and watch.plan.root == plan.root
-        if same_job and watch.plan.options.command == plan.options.command:
+    for watch in going() if plan.options.command else ():
+        same_flow = watch.plan.options.flow == plan.options.flow and watch.plan.root == plan.root
+        if same_flow and watch.plan.options.command == plan.options.command:
             raise FlowError(
                 f"this flow is still running, as {watch.run.id}. Wait, or use `%dage cancel`."
             )
+    return plan
 
 
 @contextmanager

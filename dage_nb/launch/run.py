@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from dage_nb.engine import events as ev
+from dage_nb.flow.graph import reachable
 from dage_nb.flow.problems import DageError, did_you_mean
 from dage_nb.launch.execution import Execution
 from dage_nb.launch.plan import Plan
@@ -38,6 +39,8 @@ class NodeResult:
     @property
     def value(self) -> Any:
         """The live object of a Python node, parsed JSON, or else the output. None on failure."""
+        if (result := self._job.result) and result.ok and result.remote:
+            result.remote.bring(self._job, result)
         return value_of(self._job)
 
 
@@ -111,9 +114,14 @@ class Run(Mapping[str, NodeResult]):
             await asyncio.sleep(_POLL_SECONDS)
 
     def _declared_behind(self, name: str) -> tuple[str, ...]:
-        """The flow's own node that this is, or that the run made it for."""
-        jobs, declared = self._execution.context.jobs, self._execution.plan.graph.nodes
-        return (next((j.name for j in jobs[name].lineage() if j.name in declared), name),)
+        """The flow's own nodes that this one is, is part of or, if a replan added it, follows."""
+        declared = self._execution.plan.graph.nodes
+
+        def sources(name: str) -> tuple[str, ...]:
+            info = self._state.nodes[name].info
+            return () if name in declared else (info.parent,) if info.parent else info.deps
+
+        return tuple(filter(reachable([name], sources).__contains__, declared)) or tuple(declared)
 
     def __getitem__(self, name: str) -> NodeResult:
         if name not in self._state.nodes:

@@ -76,6 +76,10 @@ class Routed:
             self.capture.write("stdout", f"{bundle.get('text/plain', '')}\n")
 
 
+def in_node() -> bool:
+    return _current.get() is not None
+
+
 def route_output(run: RunContext) -> None:
     """Lasts until the run closes."""
     if run in _runs and isinstance(sys.stdout, _Stream):
@@ -85,7 +89,9 @@ def route_output(run: RunContext) -> None:
             if not isinstance(getattr(sys, name), _Stream):
                 setattr(sys, name, _Stream(getattr(sys, name), name))
         if (shell := _shell()) and not isinstance(shell.display_pub.publish, _Publish):
-            shell.display_pub.publish = _Publish(shell.display_pub.publish)
+            publisher = shell.display_pub
+            publisher.publish = _Publish(publisher.publish)
+            publisher.clear_output = _Clear(publisher.clear_output)
         _runs.add(run)
         run.cleanups.append(lambda: _unroute(run))
 
@@ -99,7 +105,9 @@ def _unroute(run: RunContext) -> None:
             if isinstance(stream := getattr(sys, name), _Stream):
                 setattr(sys, name, stream.original)
         if (shell := _shell()) and isinstance(shell.display_pub.publish, _Publish):
-            shell.display_pub.publish = shell.display_pub.publish.original
+            publisher = shell.display_pub
+            publisher.publish = publisher.publish.original
+            publisher.clear_output = publisher.clear_output.original
 
 
 def _shell() -> Any:
@@ -138,6 +146,17 @@ class _Publish:
             routed.display(data)
         else:
             self.original(data, *args, **options)
+
+
+class _Clear:
+    """A node that clears its output must not wipe the dashboard."""
+
+    def __init__(self, original: Any) -> None:
+        self.original = original
+
+    def __call__(self, *args: Any, **options: Any) -> None:
+        if not in_node():
+            self.original(*args, **options)
 
 
 def _route_figures() -> None:

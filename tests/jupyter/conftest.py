@@ -1,0 +1,1 @@
+from support.kernel import kernel, shared_kernel  # noqa: F401

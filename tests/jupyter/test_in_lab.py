@@ -1,0 +1,26 @@
+"""What only a real front end gives: cell ids, deleted cells, and its Interrupt button."""
+
+from playwright.sync_api import expect
+from support.kernel import journal
+from support.lab import lab  # noqa: F401
+
+
+def test_the_flow_follows_the_notebook_as_it_is_edited(lab):  # noqa: F811
+    cells = [f"# {name}\n%%dage {name} --shell\necho {name}" for name in ("one", "two", "three")]
+    with lab.notebook("%load_ext dage_nb", *cells) as notebook:
+        notebook.run_all()
+        notebook.wait_for(notebook.cell(3))
+        expect(notebook.cell(3).locator("img")).to_be_visible()
+        notebook.cell(1).locator(".cm-content").fill("%%dage renamed --shell\nsleep 60")
+        notebook.run_cell(1)
+        expect(notebook.cell(1).get_by_alt_text("renamed")).to_be_visible()
+        notebook.cell(2).locator(".jp-InputPrompt").click()
+        notebook.command("notebook:delete-cell")
+        assert notebook.execute("%dage validate").startswith("layer 0: renamed, three\n")
+
+        cell = notebook.run("%dage run")
+        expect(notebook.node("renamed")).to_have_attribute("data-status", "running")
+        notebook.command("notebook:interrupt-kernel")
+        expect(notebook.node("renamed")).to_have_attribute("data-status", "cancelled")
+        expect(cell).to_contain_text("Interrupted: run ")
+        assert journal(notebook.folder, "RunStarted")[0].flow == "flow.ipynb"
