@@ -62,6 +62,9 @@ async def _in_place(job: Job, work: Work) -> Result:
             result = await work(job, site.path)
         finally:
             change = await site.change()
+            if site.moved_head and job.node.type == "agent":
+                message = f'"{job.name}" committed or switched branch in the workspace by itself.'
+                job.run.warn(f"{message} `worktree: true` keeps it from your HEAD.", job.name)
             trespass = change and _trespass(job, change)
             if trespass:
                 await site.undo()
@@ -107,8 +110,8 @@ async def land(job: Job, tree: "Worktree", result: Result) -> Result:
 
 
 async def set_aside(job: Job, tree: "Worktree") -> None:
-    change = await tree.change()
-    record_change(job, change, landed=False, branch=await tree.keep() if change.files else None)
+    """Unless a cancel came just too late to stop its merge."""
+    record_change(job, await tree.change(), landed=tree.landed, branch=await tree.keep())
 
 
 def watched_globs(job: Job) -> list[str]:

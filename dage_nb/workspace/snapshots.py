@@ -1,0 +1,148 @@
+"""A working tree as it stands, as a git tree."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from dage_nb.workspace.git import GitError, MergeConflict, listing_of, names_in, run_git
+from dage_nb.workspace.repository import ABSENT, Repository
+
+LARGEST_UNTRACKED_BYTES = 50 << 20  # more is data, which would swell the user's repository
+MOST_PRIVATE_FILES = 20_000
+MOST_PRIVATE_BYTES = 500 << 20
+_PRIVATE_SECONDS = 10
+
+_NEVER = (".dage", ".ipynb_checkpoints", "__pycache__")
+_ENVIRONMENTS = (".venv", "venv", "node_modules")
+_UNTRACKED = ("ls-files", "-z", "--others", "--exclude-standard", *(f"-x{name}" for name in _NEVER))
+
+
+def private_repository(root: Path, state: Path) -> Repository:
+    """Tracks a folder that is in no repository, and leaves nothing in it but `.dage/`."""
+    repository = Repository(root, state / "snapshots", private=True)
+    exclude = repository.git_dir / "info" / "exclude"
+    if not exclude.exists():
+        run_git(state, "init", "--quiet", "--bare", "--template=", repository.git_dir)
+        repository.git("config", "core.autocrlf", "false")
+        exclude.parent.mkdir(exist_ok=True)
+        exclude.write_text("\n".join((*_ENVIRONMENTS, ".env", ".env.*", ".*_cache", "")))
+    return repository
+
+
+@contextlib.contextmanager
+def staged(
+    repository: Repository,
+    include: Sequence[str] = (),
+    *,
+    start: Path | None = None,
+    links: Sequence[str] = (),
+) -> Iterator[Path]:
+    """A scratch index that holds the working tree. `include` globs count though ignored."""
+    own = repository.git_dir / "index"
+    with repository.scratch_index(start or own) as index:
+        new = _untracked(repository, index, links if start else ())
+        modified = names_in(repository.git("ls-files", "-z", "--modified", index=index))
+        _add(repository, index, [*new, *modified])
+        if repository.private and index.exists():  # so that next time less is read
+            os.replace(shutil.copy2(index, own.with_suffix(".new")), own)
+        _add(repository, index, _included(repository, include))
+        yield index
+
+
+def snapshot(
+    repository: Repository,
+    include: Sequence[str] = (),
+    *,
+    start: Path | None = None,
+    links: Sequence[str] = (),
+) -> str:
+    with staged(repository, include, start=start, links=links) as index:
+        return repository.line("write-tree", index=index)
+
+
+def bring_in(repository: Repository, base: str, target: str, include: Sequence[str]) -> None:
+    """Makes the change from `base` to `target` in the working tree as it is now.
+
+    All of it or, with MergeConflict, none.
+    """
+    with staged(repository, include) as index:
+        now = repository.line("write-tree", index=index)
+        merged, conflicts = repository.merge(base, now, target)
+        conflicts = conflicts or _in_the_way(repository, now, merged)
+        if conflicts:
+            raise MergeConflict([repository.from_root(path) for path in conflicts])
+        # This refuses, before it writes anything, if a file has changed since it was staged.
+        repository.git("read-tree", "-m", "-u", now, merged, index=index)
+
+
+def _in_the_way(repository: Repository, now: str, merged: str) -> list[str]:
+    """Files that no snapshot holds, such as ignored ones, and that git would overwrite."""
+    differences = repository.differences(now, merged)
+    going = {repository.top / one.path for one in differences if one.new.startswith(ABSENT)}
+    blocked = []
+    for one in differences:
+        if one.old.startswith(ABSENT):
+            path = repository.top / one.path
+            there = next(part for part in (path, *path.parents) if os.path.lexists(part))
+            if there.is_symlink() or not there.is_dir():
+                lost = {there}
+            else:
+                lost = {p for p in path.rglob("*") if not p.is_dir()} if there == path else set()
+            if lost - going:
+                blocked.append(one.path)
+    return blocked
+
+
+def _untracked(repository: Repository, index: Path, links: Sequence[str]) -> list[str]:
+    timeout = _PRIVATE_SECONDS if repository.private else None
+    pending = names_in(repository.git(*_UNTRACKED, index=index, timeout=timeout))
+    linked = {os.path.normpath(repository.prefix + link) for link in links}
+    files: dict[str, int] = {}
+    while pending:
+        name = pending.pop()
+        if name.endswith("/"):  # a repository of its own, such as a cloned theme
+            listing = run_git(repository.top / name, *_UNTRACKED, "--cached").stdout
+            pending += [name + inner for inner in names_in(listing)]
+        elif name not in linked and (size := _size(repository.top / name)) is not None:
+            files[name] = size
+        if repository.private and len(files) > MOST_PRIVATE_FILES:
+            raise GitError(f"the folder has over {MOST_PRIVATE_FILES:,} files")
+    if repository.private and sum(files.values()) > MOST_PRIVATE_BYTES:
+        raise GitError(f"the folder holds over {MOST_PRIVATE_BYTES >> 20} MB")
+    return list(files)
+
+
+def _size(path: Path) -> int | None:
+    """None for what is left out of snapshots."""
+    try:
+        size = path.lstat().st_size
+    except OSError:  # deleted meanwhile
+        return None
+    is_readable = path.is_symlink() or (path.is_file() and os.access(path, os.R_OK))
+    in_our_worktree = ".dage/worktrees/" in str(path)  # what an agent made there must not be lost
+    return size if is_readable and (size <= LARGEST_UNTRACKED_BYTES or in_our_worktree) else None
+
+
+def _included(repository: Repository, patterns: Sequence[str]) -> list[str]:
+    if not patterns:
+        return []
+    from wcmatch import glob
+
+    flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.NODIR
+    skipped = [f"**/{name}/**" for name in (*_NEVER, *_ENVIRONMENTS, ".git")] + ["**/.git"]
+    found = glob.glob(patterns, flags=flags, root_dir=repository.root, exclude=skipped)
+    inside = (name for name in found if not name.startswith(("/", "../")))
+    return [
+        repository.prefix + name for name in inside if not (repository.root / name).is_symlink()
+    ]
+
+
+def _add(repository: Repository, index: Path, names: Sequence[str]) -> None:
+    folders = {repository.top / os.path.dirname(name) for name in names}
+    behind_links = {folder for folder in folders if folder.resolve() != folder}
+    names = [name for name in names if repository.top / os.path.dirname(name) not in behind_links]
+    if names:
+        flags = ("--add", "--remove", "--replace", "-z", "--stdin")
+        repository.git("update-index", *flags, stdin=listing_of(names), index=index)
