@@ -162,10 +162,8 @@ class _Attempt:
         if future.status == "error":
             raised = await asyncio.wrap_future(self._link.call(future.exception))
             error = f"{type(raised).__name__}: {raised}"
-            while raised := raised.__cause__:
-                error += f"\n{raised}"
-        if "No module named 'dage_nb" in error:
-            return NodeFailure("the cluster lacks dage-nb. Install it there too", error)
+        if error.startswith("ModuleNotFoundError") and "dage_nb" in error:
+            return NodeFailure("its worker lacks dage-nb. Install the same version there", error)
         return NodeFailure(f"the cluster could not run it: {one_line(error)}", error)
 
     def _let_go(self) -> None:

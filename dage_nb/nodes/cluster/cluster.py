@@ -50,15 +50,14 @@ class Cluster:
     async def close(self) -> None:
         """A caller in Python may yet ask for `.value`, and the command never does."""
         run = self._run
-        if self._opening:
-            self._opening.cancel()
+        if self._opening:  # the thread that connects can't be cancelled
             await asyncio.gather(self._opening, return_exceptions=True)
         self.shared.clear()
         if not (connection := self._connection):
             return
         if connection.held and run.options.namespace is not None:
             if run.options.dask != LOCAL:
-                weakref.finalize(run, _close_soon, connection).atexit = False  # type: ignore[misc]
+                weakref.finalize(run, _close_soon, connection).atexit = False
                 return
             for job in run.jobs.values():
                 if job.result and job.result.remote:

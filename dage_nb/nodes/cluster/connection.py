@@ -10,12 +10,13 @@ from itertools import count
 from typing import Any
 
 from distributed import Client
+from distributed.comm.addressing import resolve_address
 
 from dage_nb.flow.problems import FlowError
 from dage_nb.nodes.cluster.mailbox import open_muted
 from dage_nb.nodes.result import one_line
 
-CONNECT_SECONDS = 4
+CONNECT_SECONDS = 3
 
 
 class Connection:
@@ -29,14 +30,15 @@ class Connection:
         if not isinstance(target, str | Client):
             raise FlowError(f'dask= takes an address, "local" or a Client, not {target!r}.')
         if isinstance(target, Client) and target.status != "running":
-            raise FlowError(f"the Dask client is {target.status}. Open a new one.")
+            raise FlowError(f"the Dask client is {target.status}, not running. Open a new one.")
         address = target if isinstance(target, str) else self.client.scheduler.address
         # An asynchronous client lives on the caller's loop, which a blocking run holds up.
         self._is_ours = isinstance(target, str) or self.client._asynchronous
         try:
             if self._is_ours:
                 security = getattr(target, "security", None)
-                self.client = Client(
+                resolve_address(address)  # a Client that fails on this is slow to let go
+                self.client = Client(  # type: ignore[no-untyped-call]
                     address, timeout=seconds, set_as_default=False, security=security
                 )
             identity = self.call(lambda: self.client.scheduler.identity()).result(seconds)

@@ -22,11 +22,11 @@ class _WithoutHttp:
         self.http_server.stop()
 
 
-class _Scheduler(_WithoutHttp, Scheduler):  # type: ignore[misc]
+class _Scheduler(_WithoutHttp, Scheduler):
     pass
 
 
-class _Worker(_WithoutHttp, Worker):  # type: ignore[misc]
+class _Worker(_WithoutHttp, Worker):
     pass
 
 

@@ -7,7 +7,7 @@ from dage_nb.nodes.cluster.cluster import Cluster
 from dage_nb.nodes.cluster.connection import Connection
 from dage_nb.nodes.cluster.parcels import pack
 from dage_nb.nodes.cluster.reads import dependencies_read, names_read
-from dage_nb.nodes.cluster.worker import Parcels, ShellOrder, label, run_node
+from dage_nb.nodes.cluster.worker import Parcels, ShellOrder, label
 from dage_nb.nodes.job import Job
 from dage_nb.nodes.python import variables_for
 from dage_nb.nodes.resolve import Resolver
@@ -29,6 +29,12 @@ async def submit(job: Job, resolver: Resolver, cluster: Cluster, ticket: str) ->
         else:
             own, common = {("code", ""): _shell_order(job, resolver)}, {}
 
+        # Pickled by value, so the scheduler needs no dage-nb, and a worker without it survives.
+        def task(*arguments: Any) -> bytes | None:
+            from dage_nb.nodes.cluster.worker import run_node
+
+            return run_node(*arguments)
+
         def send() -> Any:
             for key in common.keys() - shared.keys():
                 parcel = pack(label(*key), common[key])
@@ -36,7 +42,7 @@ async def submit(job: Job, resolver: Resolver, cluster: Cluster, ticket: str) ->
             parcels = {key: pack(label(*key), value) for key, value in own.items()}
             parcels = {**{key: shared[key] for key in common}, **ready, **parcels}
             arguments = (connection.topic, ticket, job.name, list(parcels), *parcels.values())
-            return connection.submit(job.scope.prefix + job.home, run_node, *arguments)
+            return connection.submit(job.scope.prefix + job.home, task, *arguments)
 
         return await asyncio.to_thread(send)
 
