@@ -96,6 +96,30 @@ class NodeDisplayed(Event, frozen=True):
     data: dict[str, Any]
 
 
+class AgentAsked(Event, frozen=True):
+    """Digests by which a replay knows the prompt again (docs/sharing.md)."""
+
+    node: str
+    prompt: str
+    written: str
+
+
+class AgentAnswered(Event, frozen=True):
+    """Before any check. An attempt that was asked and has none of these failed."""
+
+    node: str
+    output: str
+    log: str | None = None  # all of it, if that is more, as a path below the run's folder
+
+
+class SnapshotTaken(Event, frozen=True):
+    """The workspace's files, in a run that may call an agent."""
+
+    at: Literal["start", "end"]
+    tree: str  # git's id
+    git: bool = False  # whether the workspace was a repository
+
+
 class UsageReported(Event, frozen=True):
     """What a node has spent since its last report."""
 
@@ -110,6 +134,7 @@ class FilesChanged(Event, frozen=True):
     diff: str = ""  # the start of the patch, for reading
     patch: str | None = None  # all of it, as a path below the run's folder
     branch: str | None = None  # holds the work, when it was not merged
+    aside: bool = False  # it was undone, or never merged
 
 
 class AttemptFailed(Event, frozen=True):
@@ -174,6 +199,9 @@ AnyEvent = (
     | NodeOutput
     | ToolCalled
     | NodeDisplayed
+    | AgentAsked
+    | AgentAnswered
+    | SnapshotTaken
     | UsageReported
     | FilesChanged
     | AttemptFailed

@@ -11,6 +11,7 @@ from dage_nb.engine import events as ev
 from dage_nb.engine.runner import Runner
 from dage_nb.flow.problems import FlowError
 from dage_nb.launch.plan import Plan
+from dage_nb.launch.recorder import Recorder
 from dage_nb.nodes.cluster.finding import uses_cluster
 from dage_nb.nodes.context import RunContext
 from dage_nb.nodes.executor import NodeExecutor
@@ -88,14 +89,17 @@ class Execution:
             self._done.set()
 
     async def _run(self) -> None:
-        run = self.context
+        run, recorder = self.context, Recorder(self.plan, self.context)
         try:
             self._begin()
             tasks = enlist(run, self._scope.populate(run))
             self._begun.set()
+            await recorder.begin()
             if self._stopped:
                 self._loop.call_soon(run.runner.cancel)
             await run.runner.run(tasks)
+            if not self._stopped:
+                await recorder.end()
         except Exception:
             self._stopped = ("failed", f"a fault in dage-nb:\n{traceback.format_exc()}")
         finally:
@@ -116,10 +120,13 @@ class Execution:
                 budget.usd,
                 budget.tokens,
                 resumes,
+                options.playback.recording.run if options.playback else None,
             )
         )
         for warning in self.plan.warnings:
             run.warn(str(warning))
+        if options.playback:
+            options.playback.begin(run)
         if options.resume and not resumes:
             run.warn("there is no earlier run of this flow to go on from, so all of it runs.")
 
@@ -131,6 +138,9 @@ class Execution:
                 prune_runs(run.root, keep)
         except OSError as error:
             run.warn(f"results.json could not be written: {error}")
+        if run.options.playback and not self._stopped:
+            for difference in run.options.playback.differences(run.state).values():
+                run.warn(difference)
         status, reason = self._stopped or ("success", "")
         if not self._stopped and (failures := run.state.failures()):
             first = failures[0]

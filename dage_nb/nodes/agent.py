@@ -6,6 +6,7 @@ from dage_nb.agents.asking import ask
 from dage_nb.agents.protocol import AgentError, Request
 from dage_nb.agents.registry import find_backend, spec_problem
 from dage_nb.engine import events as ev
+from dage_nb.nodes.asked import asked
 from dage_nb.nodes.capture import Capture, set_output
 from dage_nb.nodes.context import RunContext
 from dage_nb.nodes.job import Job
@@ -20,6 +21,9 @@ async def run_agent(job: Job, resolver: Resolver, capture: Capture) -> Result:
     node, run = job.node, job.run
     prompt = full_prompt(job, resolver)
     show_resolved(job, prompt)
+    if playback := run.options.playback:
+        return await playback.answer(job, resolver, capture, prompt)
+    run.emit(asked(job, resolver, prompt))
     notes = run.scratch_folder() / "notes.md"
     request = Request(
         node=job.name,
@@ -46,11 +50,16 @@ async def run_agent(job: Job, resolver: Resolver, capture: Capture) -> Result:
             request = replace(request, prompt=f"{prompt}\n\nYour last session left:\n{answer}")
     except AgentError as error:
         return Result(error=error.detail).fail(one_line(str(error), 500))
-    return set_output(job, Result(), answer)
+    result = set_output(job, Result(), answer)
+    log = f"logs/{result.output_file.name}" if result.output_file else None
+    run.emit(ev.AgentAnswered(job.name, result.output, log))
+    return result
 
 
 def agent_problem(job: Job) -> str | None:
     """Why no agent can work for this node now."""
+    if playback := job.run.options.playback:
+        return playback.lack_of_help(job)
     return budget_spent(job.run) or spec_problem(job.agent_spec(), job.run.env, job.node.model)
 
 

@@ -11,9 +11,11 @@ from dage_nb.nodes.result import NodeFailure, Result, one_line
 
 async def run_approval(job: Job, resolver: Resolver, capture: Capture) -> Result:
     answer = await ask_person(job, resolver.render(job.node.body) or f'Go on past "{job.name}"?')
+    result = Result(replayed=bool(job.run.options.playback))
     if answer.decision == "reject":
-        return Result().fail(f"rejected: {one_line(answer.note)}" if answer.note else "rejected")
-    return Result(output=answer.note.strip())
+        return result.fail(f"rejected: {one_line(answer.note)}" if answer.note else "rejected")
+    result.output = answer.note.strip()
+    return result
 
 
 async def ask_person(job: Job, question: str, proposal: str = "") -> ev.NodeAnswered:
@@ -22,6 +24,8 @@ async def ask_person(job: Job, question: str, proposal: str = "") -> ev.NodeAnsw
     # An item of a map is approved along with the map.
     if {job.name, job.scope.prefix + job.home}.intersection(run.options.approve):
         answer = ev.NodeAnswered(job.name, "approve")
+    elif playback := run.options.playback:
+        answer = playback.decision(job)
     elif not run.options.can_ask:
         raise NodeFailure(f"there is nobody to ask for approval. Pass --approve {job.name}")
     else:

@@ -56,6 +56,8 @@ async def attempt(job: Job) -> Result:
     place = in_scratch if job.node.scratch else placed
     if not is_remote(job.node):
         job.begin_attempt()
+        if (playback := job.run.options.playback) and job.node.type == "agent":
+            return await playback.attempt(job, place, _work)
         return await place(job, _work)
     # Losing its worker costs a node none of its retries.
     for left in reversed(range(_MOST_LOST_WORKERS if job.node.idempotent else 1)):

@@ -32,7 +32,7 @@ def record_change(job: Job, change: "Change", *, landed: bool, branch: str | Non
         job.aside = f"on the branch {branch}" if branch else f"in {run.folder / stored}"
     files = job.changed_files if landed else change.files
     diff = patch[:_SHOWN_BYTES].decode(errors="replace")
-    run.emit(ev.FilesChanged(job.name, files, diff, stored, branch))
+    run.emit(ev.FilesChanged(job.name, files, diff, stored, branch, aside=not landed))
 
 
 def await_commit(job: Job, patch: bytes) -> None:

@@ -71,6 +71,8 @@ async def _live(job: Job) -> Result:
     result = reuse.stored_result(job) or await _work(job)
     if result.remote:
         await fetch_final_output(job, result)
+    if run.options.playback:
+        await run.options.playback.hold_racer(job)
     if node.adaptive and result.ok:
         from dage_nb.nodes.replan import replan
 

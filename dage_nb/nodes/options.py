@@ -8,6 +8,8 @@ from msgspec import Struct
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+    from dage_nb.nodes.playback import Playback
+
 
 class Options(Struct, kw_only=True):
     only: tuple[str, ...] = ()  # run just these nodes and their ancestors
@@ -28,3 +30,4 @@ class Options(Struct, kw_only=True):
     cache_agents: bool = False
     namespace: Mapping[str, Any] | None = None  # the notebook's variables
     loop: "AbstractEventLoop | None" = None  # the caller's, where async nodes run
+    playback: "Playback | None" = None  # answers for the agents and people of a replay

@@ -40,6 +40,8 @@ def missing_requirements(
                 note(node, key, f"{reference.text} names no variable {where}.{hint}")
         if is_remote(node):
             note(node, "executor", remote_lack())
+        if options.playback:  # it needs no agent
+            continue
         if node.type == "agent" and (node.body.source or (node.score and node.score.judge)):
             spec = agent_spec(options.agent, node.agent or inherited)
             # A node's own PATH or endpoint may hold references, and is only known when it starts.

@@ -34,7 +34,8 @@ class Secrets:
         for name, value in env.items():
             found = _URL_PASSWORD.findall(value)
             if _SECRET_NAME.search(name) and not (value[:1] == "/" and os.path.exists(value)):
-                found = [value.strip()]
+                # In a patch, the lines of a key don't follow each other.
+                found = [value.strip(), *map(str.strip, value.splitlines())]
             for secret in found:
                 for form in (secret, json.dumps(secret)[1:-1]):
                     if len(form) >= _SHORTEST and form not in marks:
@@ -50,6 +51,11 @@ class Secrets:
                 if hidden is not None:
                     hidden.add(secret)
         return text
+
+    def names_in(self, env: Mapping[str, str]) -> tuple[str, ...]:
+        """The variables that hold one."""
+        marks = {mark.rstrip("+]") for mark in self._marks.values()}
+        return tuple(name for name in env if f"[redacted:{name}" in marks)
 
     def hide_bytes(self, data: bytes) -> bytes:
         return self.hide(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")

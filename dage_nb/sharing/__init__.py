@@ -1,0 +1,1 @@
+"""Turns a stored run into a folder that anyone can replay."""

@@ -1,0 +1,89 @@
+"""A `binder/` folder that installs this very version of dage-nb, with no need for PyPI's."""
+
+import base64
+import hashlib
+import re
+import sys
+import zipfile
+from collections.abc import Iterable, Iterator
+from importlib import metadata
+from pathlib import Path
+
+_NAME = "dage-nb"
+_PACKAGE = Path(__file__).parents[1]
+_ENVIRONMENT = """\
+channels:
+  - conda-forge
+dependencies:
+  - python={python}
+  - git>=2.38
+  - graphviz
+  - ipykernel>=7.4
+  - pip
+"""
+_POST_BUILD = """\
+#!/bin/bash
+set -e
+python -m pip install --no-cache-dir binder/{wheel} -r binder/requirements-flow.txt
+"""
+_WHEEL = "Wheel-Version: 1.0\nGenerator: dage-nb\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+
+
+def write_binder(folder: Path, modules: Iterable[str]) -> None:
+    """`modules` are those that the flow's Python imports."""
+    folder.mkdir()
+    wheel = _write_wheel(folder)
+    python = "{}.{}".format(*sys.version_info)
+    (folder / "environment.yml").write_text(_ENVIRONMENT.format(python=python))
+    lines = ["# What the flow needs from PyPI. Add what its commands run, such as pytest."]
+    (folder / "requirements-flow.txt").write_text("\n".join([*lines, *_pins(modules), ""]))
+    (folder / "postBuild").write_text(_POST_BUILD.format(wheel=wheel))
+    (folder / "postBuild").chmod(0o755)
+
+
+def _pins(modules: Iterable[str]) -> list[str]:
+    wanted = {re.split("[.:]", module)[0] for module in modules} - sys.stdlib_module_names
+    owners = metadata.packages_distributions() if wanted else {}
+    found = (metadata.distribution(name) for module in wanted for name in owners.get(module, ()))
+    # One that came from a folder or a URL may share its name with a stranger's on PyPI.
+    return sorted(
+        {
+            f"{one.name}=={one.version.partition('+')[0]}"
+            for one in found
+            if one.name != _NAME and not _is_local(one)
+        }
+    )
+
+
+def _is_local(distribution: metadata.Distribution) -> bool:
+    is_condas = (distribution.read_text("INSTALLER") or "").strip() == "conda"
+    return distribution.read_text("direct_url.json") is not None and not is_condas
+
+
+def _write_wheel(folder: Path) -> str:
+    """From the files that are running now, so an editable install gives its present state."""
+    installed = metadata.distribution(_NAME)
+    stem = f"dage_nb-{installed.version}"
+    name, info, record = f"{stem}-py3-none-any.whl", f"{stem}.dist-info", []
+    entries = dict(_package_files())
+    for part in ("METADATA", "entry_points.txt", "licenses/LICENSE"):
+        if text := installed.read_text(part):
+            entries[f"{info}/{part}"] = text.encode()
+    entries[f"{info}/WHEEL"] = _WHEEL.encode()
+    for path, data in entries.items():
+        digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+        record.append(f"{path},sha256={digest},{len(data)}\n")
+    entries[f"{info}/RECORD"] = "".join([*record, f"{info}/RECORD,,\n"]).encode()
+    with zipfile.ZipFile(folder / name, "w") as wheel:
+        for path, data in entries.items():
+            entry = zipfile.ZipInfo(path)  # with no time, so that the same files give one wheel
+            entry.external_attr = 0o100644 << 16
+            wheel.writestr(entry, data, zipfile.ZIP_DEFLATED)
+    return name
+
+
+def _package_files() -> Iterator[tuple[str, bytes]]:
+    for path in sorted(_PACKAGE.rglob("*")):
+        relative = path.relative_to(_PACKAGE.parent)
+        if path.is_file() and not any(p.startswith((".", "__pycache__")) for p in relative.parts):
+            yield relative.as_posix(), path.read_bytes()

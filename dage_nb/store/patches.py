@@ -1,0 +1,54 @@
+"""Looks inside git's patches."""
+
+import base64
+import codecs
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from dage_nb.workspace.git import run_git
+
+_HEADER = re.compile(rb'^diff --git (?:"[ab]/((?:[^"\\\n]|\\.)*)" ".*"|[ab]/(.*) [ab]/\2)$', re.M)
+_BINARY_HUNK = re.compile(rb"^(literal|delta) [0-9]+\n((?:[A-Za-z]\S+\n)+)", re.MULTILINE)
+
+
+def by_file(patch: bytes) -> list[tuple[str, bytes]]:
+    """Each file's name, with its part of a patch that has no renames."""
+    parts = []
+    for part in filter(None, re.split(rb"(?m)^(?=diff --git )", patch)):
+        header = _HEADER.match(part)
+        name = (header[2] or codecs.escape_decode(header[1])[0]) if header else b""
+        parts.append((os.fsdecode(name), part))
+    return parts
+
+
+def applies(folder: Path, patch: bytes, *flags: str) -> bool:
+    """Tries `git apply`. Without --check, give it only a patch that we made ourselves."""
+    arguments = ("apply", "--whitespace=nowarn", *flags)
+    return not run_git(folder, *arguments, stdin=patch, env={"GIT_DIR": os.devnull}).returncode
+
+
+def binary_contents(part: bytes) -> Iterator[bytes]:
+    """What its binary hunks hold, which compression hides from a search."""
+    for kind, lines in _BINARY_HUNK.findall(part.partition(b"\nGIT binary patch\n")[2]):
+        packed = b"".join(base64.b85decode(line[1:]) for line in lines.split())
+        data = zlib.decompressobj().decompress(packed)  # which ignores the last line's padding
+        yield data if kind == b"literal" else _inserted(data)
+
+
+def _inserted(delta: bytes) -> bytes:
+    at, pieces = 0, []
+    for _ in range(2):  # the sizes before and after
+        while delta[at] & 0x80:
+            at += 1
+        at += 1
+    while at < len(delta):
+        operation, at = delta[at], at + 1
+        if operation & 0x80:  # a copy, with one byte for each of its other bits
+            at += operation.bit_count() - 1
+        else:
+            pieces.append(delta[at : at + operation])
+            at += operation
+    return b"".join(pieces)

@@ -1,0 +1,53 @@
+"""`setup.json`: what a run was given, which `share` needs beside its events."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from dage_nb.flow.problems import FlowError, Place
+from dage_nb.store.runs import run_file
+from dage_nb.store.secrets import Secrets
+
+_FILE = "setup.json"
+
+
+class Setup(msgspec.Struct):
+    flow: dict[str, Any] = {}  # with the run's variables, and its sub-flow files as `def`
+    flaw: str = ""  # why the flow has no text form
+    only: tuple[str, ...] = ()
+    variables: dict[str, Any] = {}  # those of the notebook that the flow reads
+    imports: dict[str, str] = {}  # a variable's `module` or `module:name`
+    missing: dict[str, str] = {}  # why a variable is in neither
+    secrets: tuple[str, ...] = ()  # the names of those that the environment had
+
+
+def write_setup(folder: Path, setup: Setup, secrets: Secrets) -> None:
+    try:
+        text = json.dumps(msgspec.structs.asdict(setup), default=_plain)
+    except (TypeError, ValueError, RecursionError) as error:
+        text = json.dumps({"flaw": str(error)})
+    if secrets.hide(text) != text:
+        text = json.dumps(secrets.scrub(json.loads(text)))
+    run_file(folder, _FILE).write_text(text)
+
+
+def read_setup(folder: Path) -> Setup:
+    try:
+        return msgspec.convert(json.loads((folder / _FILE).read_bytes()), Setup)
+    except (OSError, ValueError, msgspec.ValidationError):
+        message = "the flow of this run was not stored. Run it again, and share that run."
+        raise FlowError(message, Place(str(folder))) from None
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, range):
+        return list(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if callable(value):
+        name = getattr(value, "__name__", "")
+        raise TypeError(f"the node {name}() is a Python function. Give its code as text")
+    raise TypeError(f"it holds a {type(value).__name__}. Use plain values")
