@@ -15,7 +15,7 @@ import dage_nb
 
 WORKERS = max(2, min(CPU_COUNT, 8))
 ITEMS = 4 * WORKERS
-STEPS = 10_000_000
+STEPS = 6_000_000
 EMPTY_ITEMS = 300
 ROUNDS = 3
 
