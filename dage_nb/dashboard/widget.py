@@ -100,8 +100,6 @@ class Dashboard:
                 return
             self._save()
             self._saved = True
-            if self._greeted:
-                self._offer_stored_runs()
         self._retire_older()
 
     def close(self) -> None:
@@ -193,7 +191,9 @@ class Dashboard:
                     ended = self._update()
                 if ended:
                     self.finish()
-                self._offer_stored_runs()
+            case {"kind": "runs"} if self._controls:
+                runs = self._controls.stored_runs()[:_MOST_STORED_RUNS]
+                self._send({"kind": "runs", "runs": runs})
             case {"kind": "overlay"}:
                 with self._lock:
                     if not self._saved:
@@ -219,10 +219,6 @@ class Dashboard:
                     controls.answer(run_id, name, decision, note)
             case {"kind": "rerun", "node": str(name)} if state.end:
                 controls.rerun_from(name)
-
-    def _offer_stored_runs(self) -> None:
-        if self._controls and self._widget:
-            self._send({"kind": "runs", "runs": self._controls.stored_runs()[:_MOST_STORED_RUNS]})
 
 
 def _has_audience(shell: Any) -> bool:

@@ -60,6 +60,7 @@ def test_status_and_output_are_live_and_the_selection_outlasts_the_run(notebook)
     expect(book.node("slow")).to_contain_text(re.compile(r"shell · [1-9]\d*s"))
     book.node("slow").click()
     expect(panel(book)).to_contain_text("first-2")
+    expect(book.cell(3).locator(".dage-saved .dage")).to_be_visible()
     assert "widget-view" not in str(book.save().cells[3].outputs)
 
     (book.folder / "go").touch()

@@ -66,7 +66,7 @@ class App {
     this.link = link;
     this.store = link.store;
     link.store.listeners.add(this.#onChange);
-    this.#render();
+    this.redraw();
   }
 
   get canControl() {

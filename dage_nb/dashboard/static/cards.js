@@ -87,20 +87,15 @@ function nextSteps(app, { other_failures, stale, resume }) {
     await navigator.clipboard.writeText(resume);
     target.textContent = "Copied";
   };
+  const command = [
+    h("span.text.code", {}, resume),
+    navigator.clipboard && button(".quiet", "Copy", copy),
+  ];
   const cause = ([name, why]) => h(".chips", {}, chip(app, name), why);
   return [
     other_failures && labelled("Also failed", other_failures),
     stale.length && labelled("Will run", stale.map(cause)),
-    resume &&
-      labelled(
-        "To go on",
-        h(
-          ".chips",
-          {},
-          h("span.text.code", {}, resume),
-          navigator.clipboard && button(".quiet", "Copy", copy),
-        ),
-      ),
+    resume && h(".labelled.resume", {}, h("span.soft", {}, "To go on"), h(".chips", {}, command)),
   ];
 }
 

@@ -72,7 +72,7 @@ class Graph {
 
   /** Until the user takes over, the view keeps what matters in sight. */
   #settle() {
-    if (this.viewport.moved || !this.#drawing) return;
+    if (this.viewport.moved || !this.#drawing || !this.element.clientWidth) return;
     this.#followed = this.#inFocus();
     this.viewport.fit(this.#shapes.size <= MOST_IN_DETAIL ? SMALLEST_LEGIBLE : 0);
     this.reveal(this.#followed);
@@ -97,7 +97,7 @@ class Graph {
       shape.dataset.status = node.status;
       shape.querySelector(".dage-icon").setAttribute("d", LOOK.icons[node.status]);
     }
-    shape.dataset.mark = node.mark ?? "";
+    if (node.mark || shape.dataset.mark) shape.dataset.mark = node.mark ?? "";
     const counting = node.status === "running" && node.started;
     const elapsed = counting && stopwatch(store.now - node.started);
     setText(shape.querySelector(".dage-caption"), dotted(node.caption, elapsed));

@@ -6,7 +6,7 @@ const PADDING = 8;
 
 class Viewport {
   #svg = null;
-  #view = { x: 0, y: 0, scale: 1 };
+  #view = { x: 0, y: 0, scale: 0.1 }; // far until fitted, which spares laying out all the text
   #drag = null;
   moved = false; // by the user, whose view is then left alone
 

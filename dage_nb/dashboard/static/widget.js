@@ -1,11 +1,14 @@
 // The widget: feeds a Store from the kernel, and keeps a dashboard wherever the cell's output is.
 // That is first the widget's own view, and then the saved form, which the dashboard stands in for.
 
+const LONG_RUN_MS = 1000;
+
 class Link {
   store = new Store();
   runs = [];
   #model;
   #serial = null;
+  #timer = null;
   #views = new Set();
   #mounted = new Map(); // host element -> {app, displaced}
   #spare = null; // an app whose host has gone, waiting for the next with its selection intact
@@ -44,6 +47,7 @@ class Link {
 
   close() {
     this.#observer.disconnect();
+    clearTimeout(this.#timer);
     for (const [host, { displaced }] of this.#mounted) host.append(...displaced);
     for (const app of this.#apps) app.dispose();
   }
@@ -52,13 +56,24 @@ class Link {
     return present([[...this.#mounted.values()].map(({ app }) => app), this.#spare]);
   }
 
+  /** Work for the kernel that a short run is spared. */
+  #prepareForLongRun() {
+    if (!this.store.going) return;
+    this.send({ kind: "runs" });
+    // Where the saved form can be overlaid, it may as well be what an autosave keeps.
+    const canOverlay = [...this.#views].some((view) => view.closest(".jp-OutputArea"));
+    if (canOverlay) this.send({ kind: "overlay" });
+  }
+
   #receive(message) {
     if (message.kind === "update") {
       // After a gap, wait for the whole state, which the kernel repeats until it is greeted.
       if (!message.whole && message.serial - 1 !== this.#serial) return;
       this.#serial = message.serial;
+      const justEnded = message.run.status !== "running" && (message.whole || this.store.going);
       this.store.connected = true;
       this.store.apply(message);
+      if (justEnded) this.send({ kind: "runs" });
       this.#mount();
     } else if (message.kind === "runs") {
       this.runs = message.runs;
@@ -78,6 +93,7 @@ class Link {
     const hosts = [...this.#views, ...saved].filter((host) => host.isConnected);
     const fresh = hosts.filter((host) => !this.#mounted.has(host));
     if (!fresh.length) return;
+    this.#timer ??= setTimeout(() => this.#prepareForLongRun(), LONG_RUN_MS);
     for (const [host, { app, displaced }] of this.#mounted) {
       if (hosts.includes(host)) continue;
       host.replaceChildren(...displaced);
@@ -94,8 +110,6 @@ class Link {
         element.scrollTop = this.#scrolled.get(element) ?? 0;
       }
       app.redraw();
-      // Where the saved form can be overlaid, it may as well be what an autosave keeps.
-      if (this.#views.has(host) && host.closest(".jp-OutputArea")) this.send({ kind: "overlay" });
     }
   }
 
