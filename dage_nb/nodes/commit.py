@@ -51,7 +51,9 @@ def _verified_patches(gate: Job) -> list[tuple[Job, bytes]]:
 def _leading_to(job: Job) -> list[Job]:
     if not job.in_graph:
         return [job.parent] if job.parent else []
-    upstream = [job.scope.jobs[name] for name in job.node.upstream]
+    edges = (job.scope.jobs[name] for name in job.node.needs + job.node.any_of)
+    # What lies behind an optional gate that failed has not been verified.
+    upstream = [one for one in edges if one.result and one.result.status != "failed"]
     return [*upstream, job.parent] if job.parent else upstream
 
 

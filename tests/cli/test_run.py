@@ -134,12 +134,8 @@ def test_a_person_at_a_terminal_is_asked(project, typed, status, output):
     flow = "nodes: {ok: {type: approval, prompt: Ship it?}}"
     process = project.start(flow, "--json", stdin=terminal, stderr=terminal, stdout=subprocess.PIPE)
     screen = b""
-    for line in typed.splitlines(keepends=True):
-        asked = screen.count(b"? ") + screen.count(b"Note: ")
-        while not (
-            screen.endswith((b"dit? ", b"Note: "))
-            and screen.count(b"? ") + screen.count(b"Note: ") > asked
-        ):
+    for answered, line in enumerate(typed.splitlines(keepends=True)):
+        while screen.count(b"[e]dit? ") + screen.count(b"Note: ") <= answered:
             assert select.select([person], [], [], 30)[0]
             screen += os.read(person, 1000)
         os.write(person, line.encode())

@@ -37,7 +37,9 @@ def test_a_result_is_on_disk_before_its_dependants_start(project):
     assert project.run("""
         nodes:
           a: {cmd: echo $((6 * 7))}
-          b: {deps: a, cmd: grep -q 'NodeEnde[d].*"42"' .dage/runs/*/journal.jsonl}
+          b:
+            deps: a
+            cmd: grep -q 'NodeEnde[d].*"42"' .dage/runs/*/journal.jsonl
     """).ok
 
 

@@ -1,0 +1,203 @@
+import asyncio
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from dage_nb.workspace.git import MergeConflict
+from dage_nb.workspace.workspace import Workspace
+
+
+def bash(script, folder):
+    identity = 'git() { command git -c user.name=T -c user.email=t@example.com "$@"; }\n'
+    return subprocess.check_output(
+        ["bash", "-ec", identity + script], cwd=folder, text=True
+    ).strip()
+
+
+def work(root, script, meanwhile="", node="a", links=(), **options):
+    """Runs the script in a worktree, and `meanwhile` in the workspace. Then lands it."""
+
+    async def go():
+        async with Workspace(root, links=links).isolated(node, **options) as tree:
+            bash(script, tree.path)
+            bash(meanwhile, root)
+            change = await tree.change()
+            await tree.land()
+            return change
+
+    return asyncio.run(go())
+
+
+def users_state(root):
+    return bash(
+        "git rev-parse -q --verify HEAD || true; git ls-files --stage; git branch; git stash list",
+        root,
+    )
+
+
+@pytest.fixture
+def repo(project):
+    return project.init_git(
+        **{
+            "README": "one\ntwo\nthree\nfour\nfive\n",
+            "sub/file": "x\n",
+            ".gitignore": "*.log\nvendor/\n",
+        }
+    )
+
+
+@pytest.mark.parametrize(
+    ("situation", "folder"),
+    [
+        ("echo mine >> README; echo new > draft; rm .gitignore", "."),
+        ("echo staged >> README; git add README; echo unstaged >> README", "."),
+        ("git checkout -q --detach", "."),
+        ("rm -rf .git; git init -q", "."),
+        ("true", "sub"),
+        ("mkdir new", "new"),
+        ("git worktree add -q ../outside/other", "../outside/other"),
+        (
+            "for h in pre-commit post-checkout reference-transaction; do printf '#!/bin/sh\\nexit 1' > .git/hooks/$h; chmod +x .git/hooks/$h; done",
+            ".",
+        ),
+        ("git config commit.gpgSign true; git config user.useConfigOnly true", "."),
+        ("git init -q nested", "."),
+    ],
+    ids=[
+        "dirty",
+        "staged",
+        "detached",
+        "no-commit",
+        "subfolder",
+        "empty-subfolder",
+        "worktree",
+        "hooks",
+        "no-identity",
+        "nested",
+    ],
+)
+def test_work_lands_in_the_working_tree_and_nothing_else_of_the_users_moves(
+    repo, situation, folder
+):
+    bash(situation, repo.root)
+    root = repo.root / folder
+    before, files = users_state(root), bash("cat README 2> /dev/null || true", root)
+    change = work(root, "cat README > seen 2> /dev/null || true")
+    assert change.files == ("seen",) and (root / "seen").read_text().strip() == files
+    assert users_state(root) == before and ".dage" not in bash("git status --porcelain -uall", root)
+
+
+def test_an_agent_sees_the_users_uncommitted_changes_as_uncommitted(repo):
+    bash("echo mine >> README; touch draft", repo.root)
+    work(repo.root, "git status --porcelain > $OUTSIDE/status")
+    assert (repo.outside / "status").read_text() == " M README\n?? draft\n"
+
+
+def test_binary_files_deletions_modes_links_and_odd_names_land(repo):
+    work(
+        repo.root,
+        r"printf '\0\377' > 'é *.bin'; rm -r sub; touch sub; chmod +x README; ln -s README ./-link",
+    )
+    assert (repo.root / "é *.bin").read_bytes() == b"\0\xff" and (repo.root / "sub").is_file()
+    assert os.access(repo.root / "README", os.X_OK) and os.readlink(repo.root / "-link") == "README"
+
+
+def test_edits_that_the_user_makes_meanwhile_are_merged_with(repo):
+    work(repo.root, "echo agent >> README", meanwhile="sed -i.log s/one/user/ README")
+    assert repo.read("README") == "user\ntwo\nthree\nfour\nfive\nagent\n"
+
+
+def test_a_conflict_lands_nothing_and_never_takes_an_existing_branch(repo):
+    repo.git("branch", "dage-a")
+    with pytest.raises(MergeConflict) as caught:
+        work(repo.root, "echo agent > README; touch other", meanwhile="echo user > README")
+    assert (caught.value.files, caught.value.branch) == (("README",), "dage-a-2")
+    assert repo.git("status", "--porcelain") == "M README" and repo.read("README") == "user\n"
+    assert repo.git("log", "-1", "--format=%s", "dage-a-2") == "dage: a"
+    assert repo.git("rev-parse", "dage-a") == repo.git("rev-parse", "HEAD")
+
+
+@pytest.mark.parametrize("mine", ["notes.log", "notes.log/inside"])
+def test_an_ignored_file_is_never_overwritten(repo, mine):
+    repo.write(mine, "precious")
+    with pytest.raises(MergeConflict):
+        work(repo.root, "echo > .gitignore; echo agent > notes.log")
+    assert repo.read(mine) == "precious"
+
+
+def test_included_files_count_though_they_are_ignored(repo):
+    repo.write("old.log", "old\n")
+    change = work(repo.root, "cat old.log > new.log; echo more >> old.log", include=["*.log"])
+    assert change.files == ("new.log", "old.log") and repo.read("new.log") == "old\n"
+
+
+def test_linked_folders_are_there_and_are_no_change(repo):
+    repo.write("vendor/lib", "code")
+    for _ in range(2):
+        assert set(work(repo.root, "cat vendor/lib > used", links=["vendor/"]).files) <= {"used"}
+    assert repo.read("used") == repo.read("vendor/lib") == "code"
+
+
+def test_an_agent_may_commit_switch_branch_and_clone(repo):
+    script = "git switch -qc mine; touch one; git add one; git commit -qm x; git init -q theme; touch theme/two"
+    assert work(repo.root, script).files == ("one", "theme/two")
+    assert (
+        repo.git("log", "--format=%s") == "start" and repo.git("branch", "--show-current") == "main"
+    )
+    repo.git("branch", "-D", "mine")  # which git refuses while a worktree has it checked out
+
+
+def test_an_agent_that_deletes_its_git_file_cannot_reach_the_users_repository(repo):
+    before = users_state(repo.root)
+    for name in ("one", "two"):
+        assert work(repo.root, f"rm .git; touch {name}").files == (name,)
+    assert users_state(repo.root) == before
+
+
+def test_a_worktree_is_reused_and_starts_clean(repo):
+    work(repo.root, "touch junk.log; ls -i README > $OUTSIDE/first", node="each[0]")
+    work(repo.root, "test ! -e junk.log; ls -i README | cmp - $OUTSIDE/first", node="each[1]")
+    assert len(repo.git("worktree", "list").splitlines()) == 2
+
+
+def test_a_worktree_that_is_not_ours_is_neither_used_nor_removed(repo):
+    repo.git("worktree", "add", "-q", ".dage/worktrees/dage-a")
+    repo.write(".dage/worktrees/dage-a/theirs", "kept")
+    work(repo.root, "touch new")
+    assert asyncio.run(Workspace(repo.root).prune()) == ["dage-a-2"]
+    assert repo.read(".dage/worktrees/dage-a/theirs") == "kept"
+    assert len(repo.git("worktree", "list").splitlines()) == 2
+
+
+def test_a_copy_of_the_workspace_leaves_the_originals_worktrees_alone(repo):
+    work(repo.root, "touch one")
+    copy = shutil.copytree(repo.root, repo.outside / "copy", symlinks=True)
+    bash("git add -A; git commit -qm more", copy)
+    before = repo.git("worktree", "list")
+    assert work(copy, "touch two").files == ("two",) and repo.git("worktree", "list") == before
+
+
+def test_a_killed_runs_work_is_put_on_a_branch_before_its_worktree_is_reused(repo):
+    flow = "nodes: {a: {prompt: go, worktree: true}}"
+    repo.agent("echo half > work; kill -9 $PPID")
+    repo.dage("run", repo.flow(flow), code=-9)
+    repo.agent("test ! -e work")
+    assert repo.run(flow).ok and repo.git("show", "dage-a:work") == "half"
+
+
+def test_variables_that_redirect_git_are_ignored(repo, monkeypatch):
+    monkeypatch.setenv("GIT_INDEX_FILE", str(repo.outside / "index"))
+    monkeypatch.setenv("GIT_DIR", str(repo.outside))
+    assert work(repo.root, "touch new").files == ("new",) and not (repo.outside / "index").exists()
+
+
+def test_sixteen_agents_at_once(repo):
+    repo.agent(
+        "signal $PROMPT; for i in $(seq 0 15); do await $i || exit 1; done; echo $PROMPT > f$PROMPT"
+    )
+    run = repo.run(
+        f"concurrency: 16\nnodes: {{each: {{over: {list(range(16))}, prompt: '${{item}}'}}}}"
+    )
+    assert run.ok and [repo.read(f"f{i}") for i in range(16)] == [f"{i}\n" for i in range(16)]
