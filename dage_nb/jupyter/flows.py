@@ -59,7 +59,9 @@ class Flows:
 
     def define(self, line: str, body: str) -> Document:
         """Raises FlowError, and then nothing has changed."""
-        cell_id, typed = self._running_id, self._running
+        cell_id = request(self._shell).get("metadata", {}).get("cellId")
+        # A widget's callback, say, can call the magic long after the last cell began.
+        typed = self._running if cell_id == self._running_id else None
         cell = Cell(line, body, typed.first_line if typed else 1)
         defined = read_cell(cell, cell_label(self._shell))
         if cell_id and typed:

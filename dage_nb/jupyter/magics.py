@@ -1,6 +1,5 @@
 """`%%dage` and `%dage`."""
 
-import os
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -10,17 +9,19 @@ from IPython.core.magic import no_var_expand
 from dage_nb.cli.inspecting import counted
 from dage_nb.cli.main import carry_out
 from dage_nb.cli.parser import HelpShown, parse, verb_parser, verbs
+from dage_nb.cli.planning import DraftFailed, draft
 from dage_nb.dashboard.cell import cell_preview
 from dage_nb.dashboard.text import listed
 from dage_nb.flow.document import Document
 from dage_nb.formats.cell import split_line
 from dage_nb.formats.reading import read_file
-from dage_nb.formats.writing import write_flow
+from dage_nb.formats.writing import as_yaml, write_flow
 from dage_nb.jupyter.completion import Completer
 from dage_nb.jupyter.flows import Flows, warn
 from dage_nb.jupyter.help import cell_help, line_help
+from dage_nb.jupyter.kernel import is_headless
 from dage_nb.jupyter.rewriting import RunRewriter, take_cell_literally
-from dage_nb.jupyter.running import Interrupted, Request
+from dage_nb.jupyter.running import Interrupted, ReplayRequest, Request, is_flow_file
 from dage_nb.jupyter.watch import Watch, going, on_interrupt
 from dage_nb.launch.run import Run
 from dage_nb.nodes.routing import in_node
@@ -31,7 +32,7 @@ class DageMagics:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._flows = Flows(shell)
-        self._workspace: Path | None = None  # of the last run
+        self._elsewhere: Path | None = None  # the last run's workspace, if not the current folder
         rewriter = RunRewriter(shell)
         before_cell = shell.events.callbacks["pre_run_cell"]
         self.hooks: list[tuple[list[Any], Any]] = [
@@ -58,12 +59,12 @@ class DageMagics:
             return None
         flows = self._flows
         match arguments.verb:
-            case "run":
+            case "run" | "replay":
                 return self.run_blocking(line)
             case "validate":
                 Request(self._shell, flows, arguments).validate()
             case "show":
-                if arguments.file:
+                if arguments.file and not is_flow_file(arguments.file):
                     self._look_where_runs_went(arguments)
                 Request(self._shell, flows, arguments).show()
             case "load":
@@ -73,6 +74,11 @@ class DageMagics:
             case "export" if not arguments.file:
                 write_flow(flows.written(), arguments.output)
                 print(f"Wrote {arguments.output}.")
+            case "plan":
+                self._plan(arguments)
+            case "demo":
+                arguments.no_launch = True  # Jupyter is running already
+                carry_out(arguments)
             case "rm":
                 flows.draft.remove(arguments.nodes)
                 print(f"Removed {listed(arguments.nodes, 10)}.")
@@ -98,7 +104,7 @@ class DageMagics:
                 watch.wait()
             except KeyboardInterrupt:
                 raise Interrupted(f"run {run.id} is cancelled.") from None
-            request.conclude(run)
+            request.conclude(watch)
         return run
 
     async def run_awaiting(self, line: str, target: str | None = None) -> Run | None:
@@ -119,23 +125,42 @@ class DageMagics:
                 await watch.wait_async()
             if interrupts:
                 raise Interrupted(f"run {run.id} is cancelled.")
-            request.conclude(run)
+            request.conclude(watch)
         return run
 
     def _start(self, line: str, target: str | None) -> tuple[Request, Watch] | None:
         if not (arguments := _parse(line)):
             return None
-        request = Request(self._shell, self._flows, arguments)
+        here = Path.cwd()
+        kind = ReplayRequest if arguments.verb == "replay" else Request
+        request = kind(self._shell, self._flows, arguments)
         if not (watch := request.start()):
             return None
-        self._workspace = watch.plan.root
+        self._elsewhere = None if watch.plan.root == here else watch.plan.root
         if target:
             self._shell.user_ns[target] = watch.run
         return request, watch
 
     def _look_where_runs_went(self, arguments: Namespace) -> None:
-        if self._workspace and getattr(arguments, "repo_dir", "") is None:
-            arguments.repo_dir = os.fspath(self._workspace)
+        if getattr(arguments, "repo_dir", "") is None:
+            variables = self._flows.document().settings.get("vars") or {}
+            arguments.repo_dir = str(self._elsewhere or variables.get("repo_dir") or ".")
+
+    def _plan(self, arguments: Namespace) -> None:
+        try:
+            if not arguments.output:
+                # One cell, since JupyterLab takes no more than that from a kernel.
+                cell = f"%%dage\n{as_yaml(draft(arguments))}"
+                self._shell.set_next_input(cell)
+                print(
+                    cell
+                    if is_headless(self._shell)
+                    else "The draft is in a new cell. Read it, then run it."
+                )
+            elif carry_out(arguments):
+                raise DraftFailed(f"{arguments.output} was not written.")
+        except KeyboardInterrupt:
+            raise Interrupted("the draft is cancelled.") from None
 
     def _use(self, name: str | None) -> None:
         flows = self._flows
@@ -197,8 +222,7 @@ def _summary(defined: Document) -> str:
 def _cancel() -> None:
     watches = going()
     for watch in watches:
-        watch.run.cancel()
-    for watch in watches:
-        print(f"Run {watch.wait().id}: {watch.run.status}")
+        run = watch.stop()
+        print(f"Run {run.id}: {run.status}")
     if not watches:
         print("No run is going.")

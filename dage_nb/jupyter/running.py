@@ -1,7 +1,8 @@
-"""`%dage run`, and the verbs that look at what it would do."""
+"""`%dage run` and `replay`, and the verbs that look at what a run would do."""
 
 import json
 import os
+import sys
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -20,12 +21,13 @@ from dage_nb.jupyter.kernel import is_headless
 from dage_nb.jupyter.watch import StoredRuns, Watch, in_notebook
 from dage_nb.launch.execution import forecast_events
 from dage_nb.launch.plan import Plan, prepare
-from dage_nb.launch.run import Run, RunFailed
+from dage_nb.launch.replay import ReplayDiffers, check_replay, prepare_replay
+from dage_nb.launch.run import RunFailed
 from dage_nb.nodes.options import Options
 from dage_nb.store.journal import read_events
 from dage_nb.store.runs import find_run
 
-FLOW_SUFFIXES = (".yaml", ".yml", ".json", ".ipynb")
+_FLOW_SUFFIXES = (".yaml", ".yml", ".json", ".ipynb")
 
 
 class Interrupted(KeyboardInterrupt):
@@ -43,7 +45,7 @@ class Request:
         self._name = flows.name
         self._file: str | None = getattr(arguments, "file", None)
         nodes = getattr(arguments, "targets", [])
-        if nodes and nodes[0] not in flows.document().nodes and _is_file(nodes[0]):
+        if nodes and nodes[0] not in flows.document().nodes and is_flow_file(nodes[0]):
             self._file, *nodes = nodes
         options = structs.replace(options_from(arguments), only=tuple(nodes))
         if arguments.verb == "run":
@@ -66,17 +68,20 @@ class Request:
             raise FlowError("--json needs the run's end. Drop --background, or use run.report().")
         return Watch(self._shell, self._options, self._prepare, quiet=not self.waits)
 
-    def conclude(self, run: Run) -> None:
+    def conclude(self, watch: Watch) -> None:
         if self._arguments.json:
-            print(json.dumps(run.report()))
-        if not run.ok and not self._arguments.allow_fail:
-            raise RunFailed(run)
+            print(json.dumps(watch.run.report()))
+        self._judge(watch)
+
+    def _judge(self, watch: Watch) -> None:
+        if not watch.run.ok and not self._arguments.allow_fail:
+            raise RunFailed(watch.run)
 
     def validate(self) -> None:
         print_validation(self._prepare(self._options, to_run=False))
 
     def show(self) -> None:
-        if self._file and not _is_file(self._file):
+        if self._file and not is_flow_file(self._file):
             root = workspace_from(self._arguments)
             events = read_events(find_run(root, self._file))
         else:
@@ -102,5 +107,28 @@ class Request:
         return plan
 
 
-def _is_file(word: str) -> bool:
-    return word.lower().endswith(FLOW_SUFFIXES) or os.path.isfile(os.path.expanduser(word))
+class ReplayRequest(Request):
+    def start(self) -> Watch:
+        if self._arguments.background:
+            raise FlowError("a replay moves the kernel into its scratch copy. Drop --background.")
+        return Watch(self._shell, self._options, self._prepare)
+
+    def _judge(self, watch: Watch) -> None:
+        if watch.run.status == "cancelled":
+            return super()._judge(watch)
+        try:
+            verdict = check_replay(watch.plan, watch.run)
+        except ReplayDiffers as error:
+            if not self._arguments.allow_fail:
+                raise
+            verdict = str(error)
+        print(verdict, file=sys.stderr if self._arguments.json else sys.stdout)
+
+    def _prepare(self, options: Options, *, to_run: bool = True) -> Plan:
+        if options.from_nodes:
+            raise FlowError("a replay always runs whole. Run its cell again.")
+        return prepare_replay(self._arguments.folder, options, self._flows.document())
+
+
+def is_flow_file(word: str) -> bool:
+    return word.lower().endswith(_FLOW_SUFFIXES) or os.path.isfile(os.path.expanduser(word))

@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
@@ -24,7 +25,7 @@ from dage_nb.launch.plan import Plan
 from dage_nb.launch.run import Run, start
 from dage_nb.nodes.options import Options
 from dage_nb.store.journal import read_events
-from dage_nb.store.runs import find_run, run_folders
+from dage_nb.store.runs import JOURNAL, find_run, run_folders
 
 _POLL_SECONDS = 0.1
 _MOST_OFFERED = 50
@@ -55,7 +56,7 @@ class StoredRuns:
 
     def stored_runs(self) -> list[tuple[str, str]]:
         folders = run_folders(self._root)[:_MOST_OFFERED]
-        return [(folder.name, run_label(folder)) for folder in folders]
+        return [(folder.name, _label(folder)) for folder in folders]
 
     def stored_events(self, run_id: str) -> list[ev.AnyEvent]:
         return read_events(find_run(self._root, run_id))
@@ -94,7 +95,7 @@ class Watch(StoredRuns):
             self._listeners += [progress, self._terminal]
         try:
             self.run = start(plan, self._listeners)
-        except FlowError:
+        except BaseException:
             if self._dashboard:
                 self._dashboard.close()
             raise
@@ -104,16 +105,17 @@ class Watch(StoredRuns):
         """Blocks the kernel, so questions go through `input`. Interrupt cancels the run."""
         run = self.run
         try:
-            if self._terminal:
-                self._terminal.serve(run)
-            while run.wait(_POLL_SECONDS).status == "running":
-                self._ask(run)
+            # In a cell that awaits, the kernel's own handler would wait for the next `await`.
+            with on_interrupt(signal.default_int_handler):
+                if self._terminal:
+                    self._terminal.serve(run)
+                while run.wait(_POLL_SECONDS).status == "running":
+                    self._ask(run)
+                run.wait()  # the status is final a moment before the last listener is done
         except KeyboardInterrupt:
-            run.cancel()
+            self.stop()
             raise
-        finally:
-            run.wait()
-            self._finish()
+        self._finish()
         return run
 
     async def wait_async(self) -> Run:
@@ -134,6 +136,12 @@ class Watch(StoredRuns):
                 self._finish()
         return run
 
+    def stop(self) -> Run:
+        self.run.cancel()
+        self.run.wait()
+        self._finish()
+        return self.run
+
     def cancel(self, run_id: str) -> None:
         if run_id == self.run.id:
             self.run.cancel()
@@ -151,6 +159,7 @@ class Watch(StoredRuns):
         )
         self.plan = _refuse_twin(self._prepare(again))
         self._dashboard.follow()
+        self._questions.clear()
         self.run = start(self.plan, self._listeners)
 
     def _finish(self) -> None:
@@ -173,6 +182,21 @@ class Watch(StoredRuns):
                         break
             except EOFError:
                 run.answer(question.node, "reject", "the notebook gave no answer")
+
+
+def _label(folder: Path) -> str:
+    """Every dashboard asks for these, and each costs the reading of a whole journal."""
+    has_ended = (folder / "results.json").exists()
+    return (
+        _lasting_label(folder, (folder / JOURNAL).stat().st_size)
+        if has_ended
+        else run_label(folder)
+    )
+
+
+@lru_cache(maxsize=2 * _MOST_OFFERED)
+def _lasting_label(folder: Path, _journal_size: int) -> str:
+    return run_label(folder)
 
 
 def _refuse_twin(plan: Plan) -> Plan:

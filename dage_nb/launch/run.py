@@ -50,6 +50,7 @@ class Run(Mapping[str, NodeResult]):
     def __init__(self, execution: Execution) -> None:
         self._execution = execution
         self._state = execution.context.state
+        self._is_cancelled = False
 
     @property
     def id(self) -> str:
@@ -74,6 +75,7 @@ class Run(Mapping[str, NodeResult]):
 
     def cancel(self) -> None:
         """Asks the run to stop, and returns at once."""
+        self._is_cancelled = True
         self._execution.cancel()
 
     def answer(self, node: str, decision: ev.Decision = "approve", note: str = "") -> None:
@@ -84,7 +86,8 @@ class Run(Mapping[str, NodeResult]):
 
     def wait(self, timeout: float | None = None) -> Self:
         """Blocks until the run ends, or for `timeout` seconds. Interrupt cancels the run."""
-        loop = self._execution.plan.options.loop
+        needs_loop = self.status == "running" and not self._is_cancelled
+        loop = self._execution.plan.options.loop if needs_loop else None
         try:
             if loop and loop is asyncio._get_running_loop():
                 _reenter(loop).run_until_complete(self._poll(timeout))
@@ -152,7 +155,11 @@ class RunFailed(DageError):
 def start(plan: Plan, listeners: Sequence[ev.Listener] = ()) -> Run:
     """Returns once the run has its nodes. Raises FlowError if it can't be stored."""
     execution = Execution(plan, listeners)
-    execution.start()
+    try:
+        execution.start()
+    except KeyboardInterrupt:  # or it would go on, with nobody holding it
+        execution.cancel()
+        raise
     return Run(execution)
 
 

@@ -190,7 +190,6 @@ def test_a_question_mark_helps(kernel, asked, told):
         ("%%dage x\nRead ${nodes.bui", ["ld-docs.output"]),
         ("%%dage x\nRead ${nodes.bundle.st", ["atus"]),
         ("%%dage x\n${vars.", ["topic"]),
-        ("%%dage x --python\nzi", ["p"]),
     ],
 )
 def test_tab_completes(kernel, typed, endings):

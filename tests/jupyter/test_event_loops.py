@@ -84,6 +84,9 @@ def test_a_script_may_block_inside_its_own_loop(project):
 def test_a_cell_patches_asyncio_only_to_block_on_an_async_node(fresh):
     fresh.run("exercise()")
     fresh.run("assert (await bound.run_async()).output == 'HELLO!'")
+    fresh.run("%%dage a --python\nawait asyncio.sleep(60)")
+    fresh.run("run = %dage run --background")
+    fresh.run("%dage cancel\nrun.wait()")
     assert not fresh.value("patched()")
     for _ in range(2):
         fresh.run("run = bound.run()")

@@ -1,4 +1,4 @@
-"""What only a real front end gives: cell ids, deleted cells, and its Interrupt button."""
+"""What only a real front end gives: cell ids, deleted cells, Interrupt, and new cells."""
 
 from playwright.sync_api import expect
 from support.kernel import journal
@@ -24,3 +24,7 @@ def test_the_flow_follows_the_notebook_as_it_is_edited(lab):  # noqa: F811
         expect(notebook.node("renamed")).to_have_attribute("data-status", "cancelled")
         expect(cell).to_contain_text("Interrupted: run ")
         assert journal(notebook.folder, "RunStarted")[0].flow == "flow.ipynb"
+
+        (notebook.folder / "draft.yaml").write_text("nodes: {drafted: {cmd: echo}}")
+        notebook.execute('%dage plan "a goal" --agent "command:cat draft.yaml"')
+        assert notebook.save().cells[-1].source.startswith("%%dage\nnodes:\n  drafted:")

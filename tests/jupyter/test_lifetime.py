@@ -5,6 +5,7 @@ import os
 import pty
 import subprocess
 import sys
+from operator import le
 
 import nbformat
 from support.kernel import WIDGET, execute_notebook, open_kernel
@@ -62,11 +63,15 @@ def test_200_runs_leave_no_threads_descriptors_or_widgets(kernel):
     kernel.run("%%dage a --shell\necho a")
     kernel.run("%%dage b --python --deps a\na")
     kernel.run("""
-        import gc, psutil, threading, time
+        import asyncio, gc, psutil, threading, time
         from ipywidgets.widgets.widget import _instances as widgets
 
         def census():
             time.sleep(0.3)  # for threads that have been told to stop
+            # The kernel keeps a socket for each thread that has published, for up to 10 seconds.
+            publisher = get_ipython().kernel.iopub_thread
+            sweep = publisher._event_pipe_gc()
+            asyncio.run_coroutine_threadsafe(sweep, publisher.io_loop.asyncio_loop).result()
             gc.collect()
             runs = sum(type(one).__name__ == "Run" for one in gc.get_objects())
             process = psutil.Process()
@@ -75,8 +80,7 @@ def test_200_runs_leave_no_threads_descriptors_or_widgets(kernel):
     kernel.run("for _ in range(10):\n    %dage run")
     before = kernel.value("census()")
     kernel.run("for _ in range(190):\n    %dage run")
-    after = kernel.value("census()")
-    assert all(now <= then for now, then in zip(after, before, strict=True)), (before, after)
+    assert eventually(lambda: all(map(le, kernel.value("census()"), before))), before
 
 
 def test_terminal_ipython_shows_progress_and_asks_there(project):

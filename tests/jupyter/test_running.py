@@ -17,6 +17,7 @@ PLACES = {
     "function": "def f():\n    run = %dage run\n    return run\nrun = f()",
     "class": "class C:\n    run = %dage run\nrun = C.run",
     "await": "import asyncio\nawait asyncio.sleep(0)\nrun = %dage run",
+    "awaiting": "async def f():\n    run = %dage run\n    return run\nrun = await f()",
     "time": "%%time\nrun = %dage run",
     "capture": "%%capture\nrun = %dage run",
 }
@@ -73,7 +74,7 @@ def test_only_the_edited_agent_is_paid_for_and_show_says_so(kernel):
     a, b = kernel.run("%dage run --dry-run").text.splitlines()
     assert "reusable" in a and "stale" in b
     shown = kernel.run("%dage show")
-    assert shown.widget and "stale" in shown.displays[0]["text/html"].lower()
+    assert shown.widget and "`prompt` changed" in shown.displays[0]["text/html"]
     assert kernel.project.asked() == []
     kernel.run("%dage run")
     assert kernel.project.asked() == ["b"]
@@ -111,7 +112,7 @@ def test_a_background_run_leaves_the_kernel_free_until_it_is_cancelled(kernel):
     assert not is_alive(pid)
 
 
-@pytest.mark.parametrize("place", ["plain", "function", "await"])
+@pytest.mark.parametrize("place", ["plain", "function", "await", "awaiting"])
 def test_interrupt_cancels_the_run_and_the_cell(kernel, place):
     kernel.run(SLEEPER)
     cell = kernel.start(PLACES[place] + "\nprint('went on')")
@@ -152,15 +153,20 @@ def test_a_click_answers_while_the_cell_waits(kernel, place):
         journal(kernel.project.root, kind) for kind in ("RunStarted", "NodeWaiting")
     )
     answer = {"node": "ok", "decision": "edit", "note": "by click", "asked": asked.time}
-    cell.until(
-        lambda: (
-            b"Ship it?" in b"".join(b for m in cell.messages for b in m["buffers"])
-            and b'"waiting"' in b"".join(b for m in cell.messages for b in m["buffers"])
-        )
-    )
+    cell.until(lambda: b'"waiting"' in cell.drawn)
     kernel.click(cell.widget, kind="answer", run=start.id, **answer)
     assert not cell.finish().error
     assert kernel.value("run.output") == "by click"
+
+
+@hears_clicks
+def test_the_cancel_button_stops_the_cell(kernel):
+    kernel.run(SLEEPER)
+    cell = kernel.start("%dage run")
+    pid = sleeper_pid(kernel)
+    cell.until(lambda: b'"running"' in cell.drawn)
+    kernel.click(cell.widget, kind="cancel", run=journal(kernel.project.root, "RunStarted")[0].id)
+    assert cell.finish().error == "RunFailed: cancelled" and not is_alive(pid)
 
 
 def test_where_the_cell_must_block_questions_come_as_input(kernel):

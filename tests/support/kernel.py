@@ -95,7 +95,9 @@ class Kernel:
     def refuse(self, source, **options):
         """Returns the cell's error, which must come without a traceback."""
         cell = self.start(source, **options).finish()
-        assert re.match(r"(FlowError|RunFailed): ", cell.error), cell.error or cell.text
+        assert re.match(r"(FlowError|RunFailed|ReplayDiffers|DraftFailed): ", cell.error), (
+            cell.error or cell.text
+        )
         return cell.error
 
     def value(self, expression):
@@ -176,9 +178,17 @@ class Execution:
     def displays(self):
         """What stands in the cell, after all updates."""
         shown = {}
-        for index, content in enumerate(self.contents("display_data", "update_display_data")):
+        for index, content in enumerate(self.contents("display_data")):
             shown[content.get("transient", {}).get("display_id", index)] = content["data"]
+        for content in self.contents("update_display_data"):
+            if (id := content["transient"]["display_id"]) in shown:
+                shown[id] = content["data"]
         return list(shown.values())
+
+    @property
+    def drawn(self):
+        """All that dashboards have sent to the page."""
+        return b"".join(buffer for message in self.messages for buffer in message["buffers"])
 
     @property
     def widget(self):

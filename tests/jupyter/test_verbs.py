@@ -1,0 +1,40 @@
+"""`plan`, `share` and `replay`, which do more in a notebook than on the command line."""
+
+
+def test_plan_offers_a_cell_and_defines_nothing_until_that_runs(kernel):
+    kernel.project.agent("echo 'nodes: {a: {cmd: echo one}, b: {cmd: echo two, deps: a}}'")
+    (offer,) = kernel.run('%dage plan "count to two"').reply["payload"]
+    assert "count to two" in kernel.project.prompt("plan") and kernel.nodes() == []
+    kernel.run(offer["text"])
+    assert kernel.nodes() == ["a", "b"]
+
+
+def test_a_plan_that_fails_stops_the_notebook(kernel):
+    kernel.project.agent("exit 1")
+    assert "drafted no flow" in kernel.refuse('%dage plan "a goal"')
+    assert "out.yaml was not written" in kernel.refuse('%dage plan "a goal" -o out.yaml')
+
+
+def test_a_shared_run_replays_and_raises_where_it_differs(kernel):
+    project = kernel.project.init_git()
+    shared = project.outside / "shared"
+    project.agent("echo hello > made.txt; echo wrote it")
+    kernel.run("%%dage a\nWrite made.txt.")
+    kernel.run('%%dage check --gate --deps a\ngrep hello made.txt && test ! -e "$OUTSIDE/broken"')
+    kernel.run("%dage run")
+    assert "replay.ipynb" in kernel.run(f"%dage share {shared}").text
+    assert project.asked() == ["a"]
+
+    cell = kernel.run(f"run = %dage replay {shared}")
+    assert "as in the recording" in cell.text and "<img" in cell.displays[0]["text/html"]
+    assert kernel.value("[run['a'].replayed, os.getcwd()]") == [True, str(project.root)]
+    (project.outside / "broken").touch()
+    assert "differs from the recording at check" in kernel.refuse(f"%dage replay {shared}")
+    assert "differs" in kernel.run(f"%dage replay {shared} --allow-fail").text
+    assert "Drop --background" in kernel.refuse(f"%dage replay {shared} --background")
+    assert project.asked() == []
+
+    (project.outside / "broken").unlink()
+    kernel.run(f"os.chdir({str(shared)!r})")
+    kernel.run("%%dage check --gate --deps a\ngrep goodbye made.txt")
+    assert "at check" in kernel.refuse("%dage replay .")  # beside a recording, the cells count
