@@ -6,10 +6,12 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, overload
 
+from dage_nb.engine.events import ReuseForecast
 from dage_nb.flow.document import Document, Keys
 from dage_nb.flow.problems import Place
 from dage_nb.formats.reading import read_file
 from dage_nb.jupyter.kernel import cell_of_file, kernel_shell, notebook_path, shell_of_cell
+from dage_nb.launch.execution import forecast_events
 from dage_nb.launch.plan import prepare
 from dage_nb.launch.run import Run, start
 from dage_nb.nodes.options import Options
@@ -70,6 +72,16 @@ class Flow:
         """Returns the warnings, or raises FlowError with every problem. Runs nothing."""
         plan = prepare(self._document, self._options((), {}), to_run=False)
         return [str(warning) for warning in plan.warnings]
+
+    def dry_run(self, *nodes: str, **options: Unpack[RunOptions]) -> dict[str, str | None]:
+        """For each node, why a run would run it, or None if its stored result would do."""
+        given = self._options(nodes, options)
+        if shell := shell_of_cell():
+            from dage_nb.jupyter.watch import in_notebook
+
+            given = in_notebook(shell, given)
+        events = forecast_events(prepare(self._document, given, to_run=False))
+        return {one.node: one.cause or None for one in events if isinstance(one, ReuseForecast)}
 
     def run(self, *nodes: str, **options: Unpack[RunOptions]) -> Run:
         """Runs the flow, or these nodes and their ancestors, to the end. See `Run.ok`."""

@@ -45,8 +45,9 @@ def command_line(verb: str, arguments: Namespace) -> str:
     words = list(arguments.targets)
     for name, value in arguments.var:
         words += ["--var", f"{name}={as_text(value)}"]
-    for flag, value in (("--agent", arguments.agent), ("--repo-dir", arguments.repo_dir)):
-        words += [flag, value] if value else []
+    for flag, value in vars(arguments).items():
+        if flag in ("agent", "repo_dir", "concurrency", "dask") and value:
+            words += [f"--{flag.replace('_', '-')}", str(value)]
     return f"{verb} {shlex.join(words)}".strip()
 
 

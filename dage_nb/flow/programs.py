@@ -1,9 +1,9 @@
 """A Python node's code or function, compiled once and ready to call."""
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import lru_cache
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 from msgspec import Struct
@@ -11,6 +11,10 @@ from msgspec import Struct
 RESULT = "__dage_value__"  # receives the value of the last expression
 GIVEN_NAMES = ("inputs", "vars")
 _CO_COROUTINE = 0x80
+
+# Whether it awaits, and its parameters without and with a default.
+_Signature = tuple[bool, tuple[str, ...], tuple[str, ...]]
+_signatures: dict[Hashable, _Signature] = {}  # a loop that adds closures shares their code
 
 
 class Program(Struct, frozen=True):
@@ -30,14 +34,15 @@ def compile_program(code: object) -> Program:
     raise ValueError("Python code or a function was expected.")
 
 
-def global_names(code: CodeType) -> set[str]:
+@lru_cache(maxsize=1024)
+def global_names(code: CodeType) -> frozenset[str]:
     """Every name that the code may look up. Attribute names are among them."""
     names, stack = set[str](), [code]
     while stack:
         inner = stack.pop()
         names.update(inner.co_names)
         stack.extend(value for value in inner.co_consts if isinstance(value, CodeType))
-    return names
+    return frozenset(names)
 
 
 @lru_cache(maxsize=1024)
@@ -68,15 +73,26 @@ def _hint(error: SyntaxError) -> str:
 
 
 def _from_function(function: Callable[..., Any]) -> Program:
+    if type(function) is FunctionType and not function.__dict__:  # no decorator has wrapped it
+        defaults = (len(function.__defaults__ or ()), *(function.__kwdefaults__ or ()))
+        key: Hashable = (function.__code__, defaults)
+        if key not in _signatures:
+            _signatures[key] = _signature(function)
+        awaits, required, optional = _signatures[key]
+    else:
+        awaits, required, optional = _signature(function)
+    source = f"{getattr(function, '__name__', 'function')}({', '.join(required)})"
+    return Program(source, awaits, None, function, required, optional)
+
+
+def _signature(function: Callable[..., Any]) -> _Signature:
     import inspect
 
-    required, optional = [], []
-    for name, parameter in inspect.signature(function).parameters.items():
-        if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-            if parameter.default is parameter.empty:
-                required.append(name)
-            else:
-                optional.append(name)
-    source = f"{getattr(function, '__name__', 'function')}({', '.join(required)})"
-    awaits = inspect.iscoroutinefunction(function)
-    return Program(source, awaits, None, function, tuple(required), tuple(optional))
+    named = [
+        parameter
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+    ]
+    required = tuple(one.name for one in named if one.default is one.empty)
+    optional = tuple(one.name for one in named if one.default is not one.empty)
+    return inspect.iscoroutinefunction(function), required, optional

@@ -46,6 +46,7 @@ class Execution:
         settings = plan.graph.settings
         self._concurrency = plan.options.concurrency or settings.concurrency
         self.context.runner = Runner(NodeExecutor(self.context), self._concurrency)
+        self._flush_is_due = False
         self._loop = asyncio.SelectorEventLoop()
         self._stopped: tuple[ev.RunStatus, str] | None = None
         self._thread = threading.Thread(target=self._run_thread, name="dage-run", daemon=True)
@@ -132,6 +133,7 @@ class Execution:
 
     def _end(self) -> None:
         run = self.context
+        self._flush()
         try:
             write_results(run.folder, run.state)
             if keep := run.settings.max_runs_history:
@@ -150,25 +152,39 @@ class Execution:
         ):
             status, reason = "cancelled", f'"{lost[0].name}" was cancelled'
         run.emit(ev.RunEnded(status, self._scope.graph.final, reason))
-        if self._journal:
-            self._journal.close()
+        self._close_journal()
 
     def _record(self, event: ev.AnyEvent) -> None:
         if self._journal:
-            try:
-                self._journal.append(event)
-            except OSError as error:
-                # Nothing more may start: its inputs would not be on record.
-                self._journal.close()
-                self._journal = None
-                where = self.context.folder
-                self._stop("failed", f"the journal in {where} can't be written: {error.strerror}")
+            self._journal.append(event)
+            if isinstance(event, ev.RunEnded):
+                self._flush()
+            elif not self._flush_is_due:
+                # The loop calls in order, so this comes before any node that the event lets start.
+                self._flush_is_due = True
+                self._loop.call_soon(self._flush)
         for listener in self._listeners:
             try:
                 listener(event)
             except Exception as error:  # a broken view must not cost the run
                 self._listeners = [other for other in self._listeners if other is not listener]
                 self._loop.call_soon(self.context.warn, f"a view of the run failed: {error!r}")
+
+    def _flush(self) -> None:
+        self._flush_is_due = False
+        try:
+            if self._journal:
+                self._journal.flush()
+        except OSError as error:
+            self._close_journal()
+            # Nothing more may start: its inputs would not be on record.
+            where = self.context.folder
+            self._stop("failed", f"the journal in {where} can't be written: {error.strerror}")
+
+    def _close_journal(self) -> None:
+        if self._journal:
+            self._journal.close()
+            self._journal = None
 
 
 def forecast_events(plan: Plan) -> list[ev.AnyEvent]:

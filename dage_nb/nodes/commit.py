@@ -1,7 +1,10 @@
 """`auto_commit`: a gate that passes commits the work that led up to it."""
 
+import itertools
+
 from dage_nb.engine import events as ev
 from dage_nb.flow.graph import reachable
+from dage_nb.nodes.changes import await_commit
 from dage_nb.nodes.job import Job
 
 
@@ -31,6 +34,19 @@ async def commit_verified(gate: Job) -> None:
                 await run.workspace.push()
     except GitError as error:
         run.warn(f'auto_commit after "{gate.name}": {error}', gate.name)
+
+
+def recall_repairs(gate: Job) -> None:
+    """A repair that landed in a run where the gate didn't pass is part of what it checks now."""
+    if not gate.run.settings.auto_commit:
+        return
+    last = gate.run.history.latest(gate.name)
+    for number in itertools.count(1) if last and last.node.status != "success" else ():
+        repair = gate.run.history.latest(f"_autofix_{gate.name}" + f"#{number}" * (number > 1))
+        change = repair.node.change if repair else None
+        if not repair or not change or not change.patch or change.aside:
+            return
+        await_commit(gate, (repair.folder / change.patch).read_bytes())
 
 
 def forget_committed(gate: Job) -> None:

@@ -46,6 +46,7 @@ class RunContext:
         self.replans = 0
         self.uncommitted: list[tuple[Job, bytes]] = []  # patches, in the order that they landed
         self.rechecked: list[Job] = []  # passed gates that run again after a repair
+        self.revoked: dict[str, str] = {}  # for a node, the gate before it that a repair broke
         self.cleanups: list[Callable[[], object]] = []
         self._record = record
         self._warned: set[str] = set()

@@ -48,6 +48,7 @@ class NodeExecutor:
         return result.status == "failed" and job.node.optional
 
     def skip(self, name: str, root: str) -> None:
+        root = self._run.jobs[root].outcome.blocked_by or root
         status = self._run.jobs[root].outcome.status
         how = "failed" if status == "failed" else f"was {status}"
         self._run.jobs[name].end(Result("skipped", reason=f'"{root}" {how}', blocked_by=root))
@@ -59,6 +60,8 @@ class NodeExecutor:
 
 async def _live(job: Job) -> Result:
     node, run = job.node, job.run
+    if gate := run.revoked.get(job.name):
+        return Result("skipped", reason=f'"{gate}" failed', blocked_by=gate)
     if node.references:
         if any(ref.name == "default_branch" and ref.root == "run" for _, ref in node.references):
             run.default_branch = await run.workspace.default_branch()

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+from functools import lru_cache
 from pathlib import Path
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 
@@ -30,6 +31,8 @@ def fingerprint(value: object) -> str:
     """Covers plain data, and the user's functions with all that they read. Raises Opaque."""
     if type(value) is str:
         return digest(value)
+    if type(value) is FunctionType and _reads_nothing(value):
+        return _of_code(value.__code__)
     words: list[str] = []
     stack, seen = [value], set[int]()
     while stack:
@@ -49,14 +52,25 @@ def fingerprint(value: object) -> str:
             stack += _what_it_reads(item) if id(item) not in seen else ()
             seen.add(id(item))
         elif isinstance(item, CodeType):
-            stack += (item.co_code, item.co_consts, item.co_names, item.co_varnames)
+            words.append(_of_code(item))
         else:
             words.append(_imported_name(item))
     return digest("\0".join(words))
 
 
+def _reads_nothing(function: FunctionType) -> bool:
+    if function.__closure__ or function.__defaults__ or function.__kwdefaults__:
+        return False
+    return function.__globals__.keys().isdisjoint(global_names(function.__code__))
+
+
+@lru_cache(maxsize=1024)
+def _of_code(code: CodeType) -> str:
+    return fingerprint((code.co_code, code.co_consts, code.co_names, code.co_varnames))
+
+
 def _what_it_reads(function: FunctionType) -> list[object]:
-    names = sorted(global_names(function.__code__).intersection(function.__globals__))
+    names = sorted(function.__globals__.keys() & global_names(function.__code__))
     try:
         closure = [cell.cell_contents for cell in function.__closure__ or ()]
     except ValueError:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from dage_nb.flow import graph
 from dage_nb.flow.references import literal
 from dage_nb.nodes.capture import LAST_WORDS
-from dage_nb.nodes.commit import commit_verified
+from dage_nb.nodes.commit import commit_verified, recall_repairs
 from dage_nb.nodes.job import Job, detached
 from dage_nb.nodes.resolve import Resolver
 from dage_nb.nodes.result import Result
@@ -17,6 +17,7 @@ _REPAIR_SECONDS = 1800.0
 
 
 async def run_gate(job: Job, check: Callable[[Job], Awaitable[Result]]) -> Result:
+    recall_repairs(job)
     result = await check(job)
     for _ in range(_efforts(job)):
         if result.ok or not result.repairable or not _has_agent(job):
@@ -116,7 +117,16 @@ async def _recheck(job: Job) -> str | None:
     for gate in () if job.sandbox else broken:
         failure = again[gate].outcome
         gate.end(replace(failure, reason=f'the repair of "{job.name}" broke it: {failure.reason}'))
+        _block_behind(gate)
     return f'its repair broke "{broken[0].name}"' if broken else None
+
+
+def _block_behind(gate: Job) -> None:
+    """The scheduler has let its dependants through. Those that have yet to start must not."""
+    edges = {name: node.needs for name, node in gate.scope.graph.nodes.items()}
+    behind = graph.reachable([gate.home], graph.dependants_of(edges).__getitem__)
+    if not gate.node.optional:
+        gate.run.revoked.update({gate.scope.prefix + name: gate.name for name in behind})
 
 
 async def _annotate(job: Job) -> None:

@@ -1,6 +1,6 @@
 """All that a node's result depends on, as digests whose labels can explain a difference."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Set
 
 from dage_nb.flow.keys import NODE_KEYS
 from dage_nb.flow.model import Node
@@ -132,7 +132,7 @@ def _reads(node: Node, name: str) -> bool:
     return bool(node.program and {name, "inputs"} & _names_in(node))
 
 
-def _names_in(node: Node) -> set[str]:
+def _names_in(node: Node) -> Set[str]:
     assert node.program
     program = node.program
     return (
@@ -145,6 +145,8 @@ def _names_in(node: Node) -> set[str]:
 def _variables_read(job: Job, node: Node) -> Iterator[tuple[str, str]]:
     assert node.program
     names, namespace = _names_in(node), job.run.options.namespace
+    if not names:
+        return
     home = job.scope.jobs[job.home].node
     if "vars" in names:
         yield "var:vars", _of_variable("vars", dict(job.scope.vars))

@@ -25,7 +25,7 @@ def placed(job: Job, work: Work) -> Awaitable[Result]:
     if node.type == "agent":
         return _place_agent(job, work)
     if node.type in ("shell", "python"):
-        writes = node.role != "context" and (job.run.settings.auto_commit or is_cached(job))
+        writes = node.role != "context" and (_commits(job) or is_cached(job))
         if node.role == "gate" or writes:
             return _between_merges(job, work)
     return work(job, job.root)
@@ -42,7 +42,9 @@ async def _place_agent(job: Job, work: Work) -> Result:
     only_reads = node.role in ("context", "gate")
     if await job.workspace.in_repository():
         guarded = only_reads or node.protect or job.confined_to
-        if guarded or (could_overlap(job) if node.worktree is None else node.worktree):
+        # In place, what the user edits meanwhile would be committed as the agent's.
+        wanted = node.worktree if node.worktree is not None else _commits(job) or could_overlap(job)
+        if guarded or wanted:
             return await _in_worktree(job, work)
     elif only_reads:
         return await work(job, job.root)
@@ -52,6 +54,10 @@ async def _place_agent(job: Job, work: Work) -> Result:
             "`git init` gives each a worktree."
         )
     return await _in_place(job, work)
+
+
+def _commits(job: Job) -> bool:
+    return bool(job.run.settings.auto_commit) and not job.sandbox
 
 
 async def _in_place(job: Job, work: Work) -> Result:

@@ -7,6 +7,7 @@ the process from exiting.
 import asyncio
 import contextlib
 import threading
+from collections import deque
 from collections.abc import Callable, Coroutine
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -22,10 +23,12 @@ class Workers:
     def __init__(self) -> None:
         self._idle: list[_Worker] = []
         self._spare_loop: asyncio.AbstractEventLoop | None = None
+        self._returned: deque[tuple[asyncio.Future[Any], object]] = deque()
+        self._delivery_is_due = False
 
     async def call(self, function: Callable[[], _T]) -> _T:
         """`function` must catch all that it raises."""
-        worker = self._idle.pop() if self._idle else _Worker()
+        worker = self._idle.pop() if self._idle else _Worker(self._hand_back)
         future: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
         worker.calls.put((function, future))
         try:
@@ -51,6 +54,20 @@ class Workers:
         if self._spare_loop:
             self._spare_loop.call_soon_threadsafe(self._spare_loop.stop)
 
+    def _hand_back(self, future: "asyncio.Future[Any]", value: object) -> None:
+        """Waking the loop costs more than a short node does, so one waking serves many."""
+        self._returned.append((future, value))
+        if not self._delivery_is_due:
+            self._delivery_is_due = True
+            future.get_loop().call_soon_threadsafe(self._deliver)
+
+    def _deliver(self) -> None:
+        self._delivery_is_due = False
+        while self._returned:
+            future, value = self._returned.popleft()
+            if not future.done():
+                future.set_result(value)
+
     def _spare(self) -> asyncio.AbstractEventLoop:
         if self._spare_loop is None:
             self._spare_loop = asyncio.new_event_loop()
@@ -64,8 +81,9 @@ def _serve(loop: asyncio.AbstractEventLoop) -> None:
 
 
 class _Worker(threading.Thread):
-    def __init__(self) -> None:
+    def __init__(self, hand_back: "Callable[[asyncio.Future[Any], object], None]") -> None:
         super().__init__(name="dage-python", daemon=True)
+        self._hand_back = hand_back
         self.calls: SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None]
         self.calls = SimpleQueue()
         self.start()
@@ -75,7 +93,7 @@ class _Worker(threading.Thread):
         with contextlib.suppress(Stopped, RuntimeError):
             while call := self.calls.get():
                 function, future = call
-                future.get_loop().call_soon_threadsafe(_deliver, future, function())
+                self._hand_back(future, function())
                 del call, function, future
 
     def abandon(self) -> None:
@@ -87,8 +105,3 @@ class _Worker(threading.Thread):
             ctypes.c_ulong(self.ident), ctypes.py_object(Stopped)
         )
         self.calls.put(None)
-
-
-def _deliver(future: "asyncio.Future[_T]", value: _T) -> None:
-    if not future.done():
-        future.set_result(value)

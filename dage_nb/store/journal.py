@@ -30,6 +30,7 @@ class Journal:
         self._folder = folder
         self._encode = msgspec.json.Encoder().encode
         self._streamed = Counter[str]()
+        self._unwritten: list[bytes] = []
         self._file = self._create()
         try:
             self._write(self._encode(_Header(FORMAT, VERSION)) + b"\n")
@@ -38,15 +39,20 @@ class Journal:
             raise
 
     def append(self, event: ev.AnyEvent) -> None:
-        """Unbuffered, so that the event survives our death. Raises OSError."""
+        """It is on disk after the next `flush`."""
         line = self._encode(event) + b"\n"
         if isinstance(event, ev.NodeOutput):
             self._streamed[event.node] += len(line)
             if self._streamed[event.node] > _STREAMED_BYTES:
                 return
-        elif isinstance(event, ev.NodeEnded | ev.RunEnded) and not os.fstat(self._file).st_nlink:
+        self._unwritten.append(line)
+
+    def flush(self) -> None:
+        """What was appended now survives our death. Raises OSError."""
+        if not os.fstat(self._file).st_nlink:
             self._restore()
-        self._write(line)
+        lines, self._unwritten = self._unwritten, []
+        self._write(b"".join(lines))
 
     def close(self) -> None:
         os.close(self._file)

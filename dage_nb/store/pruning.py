@@ -18,4 +18,5 @@ def prune_runs(workspace: Path, keep: int) -> list[str]:
                 removed.append(folder.name)
     if not run_folders(workspace):
         (workspace / ".dage" / "latest").unlink(missing_ok=True)
+        shutil.rmtree(workspace / ".dage" / "snapshots", ignore_errors=True)
     return removed

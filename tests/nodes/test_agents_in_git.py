@@ -151,3 +151,17 @@ def test_skills_context_files_and_sessions_reach_the_agent(project):
     prompt = project.prompt("a")
     assert "Use tabs." in prompt and "0123\n[cut" in prompt and "halfway" in prompt
     assert project.asked() == ["a", "a"]
+
+
+def test_what_the_user_saves_while_a_lone_agent_works_is_not_committed(repo):
+    repo.agent(f"touch answer; echo mine > {repo.root}/README")
+    repo.run("auto_commit: true\nnodes: {a: {prompt: go}, ok: {role: gate, deps: a, cmd: 'true'}}")
+    assert repo.git("show", "--name-only", "--format=") == "answer"
+
+
+def test_a_resumed_gate_commits_the_earlier_runs_work_and_repair_too(repo):
+    repo.agent("echo $DAGE_NODE >> answer")
+    flow = "auto_commit: true\nnodes: {a: {prompt: go}, ok: {role: gate, deps: a, cmd: test -e $OUTSIDE/up}}"
+    assert not repo.run(flow).ok
+    (repo.outside / "up").touch()
+    assert repo.run(flow, resume=True).ok and repo.git("show", "HEAD:answer") == "a\n_autofix_ok"

@@ -122,3 +122,16 @@ def test_design_docs_are_annotated_after_a_gate_and_nothing_else_is(project):
     assert project.run(flow).ok and project.read("design.md") == "plan\nnote\n"
     project.agent("echo unverified > code")
     assert project.run(flow).ok and project.read("code") == "old\n"
+
+
+def test_a_gate_that_a_repair_broke_blocks_what_has_yet_to_start_behind_it(project):
+    project.write("a", "")
+    project.agent("rm a")
+    run = project.run("""
+        nodes:
+          first: {role: gate, recheck: true, cmd: test -e a}
+          second: {role: gate, deps: [first], cmd: 'false'}
+          ship: {deps: [first], when: "${nodes.second.status}", cmd: touch shipped}
+          tell: {deps: [ship], cmd: touch told}
+    """)
+    assert run["ship"].reason == run["tell"].reason == '"first" failed'
