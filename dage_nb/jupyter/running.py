@@ -21,7 +21,6 @@ from dage_nb.jupyter.kernel import is_headless
 from dage_nb.jupyter.watch import StoredRuns, Watch, in_notebook
 from dage_nb.launch.execution import forecast_events
 from dage_nb.launch.plan import Plan, prepare
-from dage_nb.launch.replay import ReplayDiffers, check_replay, prepare_replay
 from dage_nb.launch.run import RunFailed
 from dage_nb.nodes.options import Options
 from dage_nb.store.journal import read_events
@@ -114,6 +113,8 @@ class ReplayRequest(Request):
         return Watch(self._shell, self._options, self._prepare)
 
     def _judge(self, watch: Watch) -> None:
+        from dage_nb.launch.replay import ReplayDiffers, check_replay
+
         if watch.run.status == "cancelled":
             return super()._judge(watch)
         try:
@@ -125,6 +126,8 @@ class ReplayRequest(Request):
         print(verdict, file=sys.stderr if self._arguments.json else sys.stdout)
 
     def _prepare(self, options: Options, *, to_run: bool = True) -> Plan:
+        from dage_nb.launch.replay import prepare_replay
+
         if options.from_nodes:
             raise FlowError("a replay always runs whole. Run its cell again.")
         return prepare_replay(self._arguments.folder, options, self._flows.document())
