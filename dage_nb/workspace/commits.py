@@ -30,9 +30,11 @@ def commit_patches(repository: Repository, patches: Sequence[bytes], subject: st
         repository.git("read-tree", old, index=index)
         tangled = {path for patch in patches for path in _apply(repository, index, patch)}
         new = repository.line("write-tree", index=index)
-    new = repository.without(
-        new, [d for d in repository.differences(old, new) if d.path in tangled]
-    )
+    differences = repository.differences(old, new)
+    # A file in a submodule is for that repository to commit.
+    submodules = tuple(f"{one.path}/" for one in differences if one.old.startswith("160000"))
+    tangled |= {one.path for one in differences if f"{one.path}/".startswith(submodules)}
+    new = repository.without(new, [one for one in differences if one.path in tangled])
     if tangled:  # one that is as in HEAD had been committed already
         tangled &= {one.path for one in repository.differences(new, snapshot(repository))}
     left_out = tuple(sorted(map(repository.from_root, tangled)))

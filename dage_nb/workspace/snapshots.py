@@ -2,11 +2,12 @@
 
 import contextlib
 import os
+import re
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from dage_nb.workspace.git import GitError, MergeConflict, listing_of, names_in, run_git
+from dage_nb.workspace.git import GitError, MergeConflict, listing_of, names_in, output_of, run_git
 from dage_nb.workspace.repository import ABSENT, Repository
 
 LARGEST_UNTRACKED_BYTES = 50 << 20  # more is data, which would swell the user's repository
@@ -17,6 +18,8 @@ _PRIVATE_SECONDS = 10
 _NEVER = (".dage", ".ipynb_checkpoints", "__pycache__")
 _ENVIRONMENTS = (".venv", "venv", "node_modules")
 _UNTRACKED = ("ls-files", "-z", "--others", "--exclude-standard", *(f"-x{name}" for name in _NEVER))
+_UNWATCHED = re.compile(rb"\0(?:. (160000)|[a-zS] [0-9]+) \w+ [0-9]\t([^\0]+)")
+_REFUSAL = re.compile(rb"not uptodate|would be (overwritten|removed)|would lose")
 
 
 def private_repository(root: Path, state: Path) -> Repository:
@@ -42,6 +45,8 @@ def staged(
     """A scratch index that holds the working tree. `include` globs count though ignored."""
     own = repository.git_dir / "index"
     with repository.scratch_index(start or own) as index:
+        if not start and not repository.private:
+            _watch_everything(repository, index)
         new = _untracked(repository, index, links if start else ())
         modified = names_in(repository.git("ls-files", "-z", "--modified", index=index))
         _add(repository, index, [*new, *modified])
@@ -74,7 +79,27 @@ def bring_in(repository: Repository, base: str, target: str, include: Sequence[s
         if conflicts:
             raise MergeConflict([repository.from_root(path) for path in conflicts])
         # This refuses, before it writes anything, if a file has changed since it was staged.
-        repository.git("read-tree", "-m", "-u", now, merged, index=index)
+        done = repository.attempt("read-tree", "-m", "-u", now, merged, index=index)
+        if done.returncode and not _REFUSAL.search(done.stderr):  # such as a full disk, midway
+            _add(repository, index, [one.path for one in repository.differences(now, merged)])
+            partial = repository.line("write-tree", index=index)
+            repository.attempt("read-tree", "-m", "-u", partial, now, index=index)
+        output_of(done)
+
+
+def _watch_everything(repository: Repository, index: Path) -> None:
+    """Makes submodules plain folders, and has git look at files that it was told to overlook."""
+    listing = repository.git("ls-files", "-z", "--stage", "-v", index=index)
+    found = [(bool(link), os.fsdecode(name)) for link, name in _UNWATCHED.findall(b"\0" + listing)]
+    overlooked = [name for link, name in found if not link and (repository.top / name).exists()]
+    for flag, names in (
+        ("--force-remove", [name for link, name in found if link]),
+        ("--no-assume-unchanged", overlooked),
+        ("--no-skip-worktree", overlooked),
+    ):
+        if names:
+            stdin = listing_of(names)
+            repository.git("update-index", flag, "-z", "--stdin", stdin=stdin, index=index)
 
 
 def _in_the_way(repository: Repository, now: str, merged: str) -> list[str]:
@@ -104,7 +129,12 @@ def _untracked(repository: Repository, index: Path, links: Sequence[str]) -> lis
         name = pending.pop()
         if name.endswith("/"):  # a repository of its own, such as a cloned theme
             listing = run_git(repository.top / name, *_UNTRACKED, "--cached").stdout
-            pending += [name + inner for inner in names_in(listing)]
+            pending += [name + inner for inner in names_in(listing) if inner != "./"]
+        elif (
+            os.path.exists(f"{repository.top}/{name}/.git")
+            and not (repository.top / name).is_symlink()
+        ):
+            pending.append(f"{name}/")  # a submodule of that one
         elif name not in linked and (size := _size(repository.top / name)) is not None:
             files[name] = size
         if repository.private and len(files) > MOST_PRIVATE_FILES:

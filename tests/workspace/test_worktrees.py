@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from dage_nb.workspace.git import MergeConflict
+from dage_nb.workspace.git import GitError, MergeConflict
 from dage_nb.workspace.workspace import Workspace
 
 
@@ -201,3 +201,34 @@ def test_sixteen_agents_at_once(repo):
         f"concurrency: 16\nnodes: {{each: {{over: {list(range(16))}, prompt: '${{item}}'}}}}"
     )
     assert run.ok and [repo.read(f"f{i}") for i in range(16)] == [f"{i}\n" for i in range(16)]
+
+
+def test_a_submodules_files_are_there_and_work_on_them_lands_but_is_not_committed(repo):
+    bash(
+        "git clone -q . ../outside/theme; git -c protocol.file.allow=always submodule -q add $OUTSIDE/theme; git commit -qm theme",
+        repo.root,
+    )
+    for number in "12":
+        change = work(
+            repo.root, f"echo {number} >> theme/README; touch theme/new{number} own{number}"
+        )
+    assert repo.read("theme/README").endswith("five\n1\n2\n")
+    commit = asyncio.run(Workspace(repo.root).commit([change.patch], "verified"))
+    assert (
+        repo.git("show", "--name-only", "--format=") == "own2" and "theme/new2" in commit.left_out
+    )
+
+
+@pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])
+def test_a_file_that_git_was_told_to_overlook_keeps_the_users_edit(repo, flag):
+    bash(f"git update-index {flag} README; sed -i.log s/one/user/ README", repo.root)
+    work(repo.root, "grep user README; echo agent >> README")
+    assert repo.read("README") == "user\ntwo\nthree\nfour\nfive\nagent\n"
+
+
+def test_a_merge_that_fails_midway_is_taken_back(repo):
+    repo.write(".gitattributes", "zzz filter=broken\n")
+    breakage = "git config filter.broken.smudge false; git config filter.broken.clean cat; git config filter.broken.required true"
+    with pytest.raises(GitError):
+        work(repo.root, "echo agent > README; echo x > zzz", meanwhile=breakage)
+    assert repo.git("status", "--porcelain") == "?? .gitattributes"
