@@ -13,6 +13,7 @@ from dage_nb.dashboard.routes import BOX_HEIGHT, Box, Columns, direct, tie
 
 MARGIN = 12
 _ACROSS_GAP, _DOWN_GAP = 40, 16
+_STEP = BOX_HEIGHT + _DOWN_GAP
 _POINTS = 72  # to the inch, Graphviz's unit
 
 # Past these, a layered drawing is a thin strip that nobody can read, and slow to make.
@@ -61,7 +62,9 @@ def lay_out(widths: tuple[int, ...], edges: tuple[Edge, ...]) -> Layout:
 
 def layered(widths: tuple[int, ...], edges: tuple[Edge, ...]) -> Layout:
     """Graphviz's layout, left to right."""
-    plain = _run_dot(_dot_source(widths, edges), small=len(widths) + len(edges) <= _MOST_IN_PROCESS)
+    stacks = _stacks(len(widths), edges)
+    source = _dot_source(widths, edges, stacks)
+    plain = _run_dot(source, small=len(widths) + len(edges) <= _MOST_IN_PROCESS)
     rows = [line.split() for line in plain.replace("\\\n", "").splitlines()]
     width, height = (float(inches) * _POINTS for inches in rows[0][2:4])
 
@@ -74,8 +77,12 @@ def layered(widths: tuple[int, ...], edges: tuple[Edge, ...]) -> Layout:
         down = height - float(y) * _POINTS if upright else float(y) * _POINTS
         return round(float(x) * _POINTS + MARGIN), round(down + MARGIN)
 
-    centres = {int(row[1]): point(*row[2:4]) for row in rows if row[0] == "node"}
-    boxes = [Box(*centres[box], size) for box, size in enumerate(widths)]
+    boxes = [Box(0, 0, 0)] * len(widths)
+    for row in rows:
+        if row[0] == "node":
+            stack, (x, y) = stacks[int(row[1])], point(*row[2:4])
+            for place, box in enumerate(stack if upright else reversed(stack)):
+                boxes[box] = Box(x, y + _STEP * (2 * place + 1 - len(stack)) // 2, widths[box])
     # Every third point of a spline lies on it.
     guides = {
         (int(row[1]), int(row[2])): [
@@ -88,13 +95,24 @@ def layered(widths: tuple[int, ...], edges: tuple[Edge, ...]) -> Layout:
     paths = [
         tie(boxes[tail], boxes[head])
         if kind == "aside"
-        else columns.route(boxes[tail], boxes[head], guides[tail, head])
+        else columns.route(boxes[tail], boxes[head], guides.get((tail, head), ()))
         for tail, head, kind in edges
     ]
     return Layout(round(width) + 2 * MARGIN, round(height) + 2 * MARGIN, boxes, paths)
 
 
-def _dot_source(widths: tuple[int, ...], edges: tuple[Edge, ...]) -> str:
+def _stacks(count: int, edges: tuple[Edge, ...]) -> dict[int, list[int]]:
+    """Each box with its asides. Graphviz takes them as one, so that nothing comes between."""
+    stacks = {box: [box] for box in range(count)}
+    for tail, head, kind in reversed(edges):
+        if kind == "aside" and tail in stacks:
+            stacks[tail][1:1] = stacks.pop(head)
+    return stacks
+
+
+def _dot_source(
+    widths: tuple[int, ...], edges: tuple[Edge, ...], stacks: dict[int, list[int]]
+) -> str:
     import graphviz
 
     def inches(points: int) -> str:
@@ -105,14 +123,24 @@ def _dot_source(widths: tuple[int, ...], edges: tuple[Edge, ...]) -> str:
         node_attr={"shape": "box", "label": "", "fixedsize": "true", "height": inches(BOX_HEIGHT)},
         edge_attr={"dir": "none"},
     )
-    for box, width in enumerate(widths):
-        graph.node(str(box), width=inches(width))
+    ends = {}
+    for box, stack in stacks.items():
+        width = max(widths[each] for each in stack)
+        if len(stack) == 1:
+            graph.node(str(box), width=inches(width))
+            ends[box] = str(box)
+            continue
+        # An empty table, whose top cell is where edges attach. Any text would load fonts.
+        label = (
+            '<<table border="0" cellspacing="0" cellpadding="0">'
+            f'<tr><td port="own" width="{width}" height="{BOX_HEIGHT}"></td></tr>'
+            f'<tr><td height="{_STEP * (len(stack) - 1)}"></td></tr></table>>'
+        )
+        graph.node(str(box), label, shape="plain", fixedsize="false")
+        ends[box] = f"{box}:own"
     for tail, head, kind in edges:
-        graph.edge(str(tail), str(head), weight="1" if kind == "dep" else "0")
-        if kind == "aside":
-            with graph.subgraph(graph_attr={"rank": "same"}) as pair:
-                pair.node(str(tail))
-                pair.node(str(head))
+        if tail in ends and head in ends:
+            graph.edge(ends[tail], ends[head], weight="1" if kind == "dep" else "0")
     return str(graph.source)
 
 
@@ -163,15 +191,15 @@ def _packed(widths: tuple[int, ...], edges: tuple[Edge, ...], depths: list[int])
 
     boxes = [Box(0, 0, 0)] * len(widths)
     top = right = MARGIN
-    gap, step = _ACROSS_GAP if edges else _DOWN_GAP, BOX_HEIGHT + _DOWN_GAP
+    gap = _ACROSS_GAP if edges else _DOWN_GAP
     for start in range(0, len(columns), across):
         band, left = columns[start : start + across], MARGIN
         for column in band:
             width = max(widths[box] for box in column)
             for row, box in enumerate(column):
-                boxes[box] = Box(left + width // 2, top + row * step + BOX_HEIGHT // 2, width)
+                boxes[box] = Box(left + width // 2, top + row * _STEP + BOX_HEIGHT // 2, width)
             left += width + gap
         right = max(right, left - gap)
-        top += max(map(len, band)) * step
+        top += max(map(len, band)) * _STEP
     paths = [direct(boxes[tail], boxes[head]) for tail, head, _ in edges]
     return Layout(right + MARGIN, max(top - _DOWN_GAP, 0) + MARGIN, boxes, paths, packed=True)

@@ -86,6 +86,24 @@ def test_what_was_declared_first_is_on_top():
     assert boxes[0].y < boxes[1].y < boxes[2].y
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_repairs_touch_their_gate(seed):
+    widths, edges = random_graph(12, seed)
+    asides = (Edge(4, 12, "aside"), Edge(4, 13, "aside"))
+    boxes = lay_out((*widths, 200, 200), edges + asides).boxes
+    column = [box for box in sorted(boxes) if box.x == boxes[4].x]
+    gate, first, second = (column.index(boxes[box]) for box in (4, 12, 13))
+    assert first - gate == second - first and abs(first - gate) == 1
+    assert all(b.y - a.y > BOX_HEIGHT for a, b in itertools.pairwise(column))
+
+
+def test_a_repair_leaves_a_chain_straight_and_graphviz_silent(capfd):
+    edges = (Edge(0, 1, "dep"), Edge(1, 2, "dep"), Edge(1, 3, "aside"))
+    heights = [box.y for box in lay_out((130,) * 4, edges).boxes]
+    assert heights[0] == heights[1] == heights[2] < heights[3]
+    assert capfd.readouterr().err == ""
+
+
 def test_a_long_chain_wraps_into_a_page():
     placed = lay_out((130,) * 200, tuple(Edge(i, i + 1, "dep") for i in range(199)))
     assert placed.width < 5 * placed.height

@@ -26,7 +26,7 @@ class App {
   #found = h("span.soft");
   #search = h("input", {
     type: "search",
-    placeholder: "Find a node",
+    placeholder: "Find",
     "aria-label": "Find a node",
     oninput: () => this.redraw(),
     onkeydown: (event) => event.key === "Enter" && this.#selectNextMatch(),
