@@ -1,0 +1,58 @@
+"""`dage demo`: copies the example notebooks, and opens the first."""
+
+import os
+import sys
+from argparse import Namespace
+from importlib.util import find_spec
+from pathlib import Path
+
+from dage_nb.flow.problems import FlowError
+
+_PACKAGE = Path(__file__).parents[1]
+_HOMES = (_PACKAGE / "notebooks", _PACKAGE.parent / "notebooks")  # in a wheel, in a checkout
+_EXAMPLES = ("quickstart.ipynb", "patterns.ipynb", "build-a-blog.ipynb", "blog/*.*")
+
+
+def demo(arguments: Namespace) -> int:
+    folder = Path(arguments.folder).expanduser()
+    try:
+        kept = _copy_examples(folder)
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}"
+        raise FlowError(f"the examples can't be copied ({cause}). Name another DIR.") from None
+    for path in kept:
+        print(f"Kept your {path}. Delete it to get a fresh copy.")
+    print(f"The examples are in {folder}. Start with {_EXAMPLES[0]}.", flush=True)
+    if not arguments.no_launch:
+        _become_jupyterlab(folder)
+    return 0
+
+
+def _copy_examples(folder: Path) -> list[Path]:
+    """Returns the copies that were there already, and differ."""
+    home = next((home for home in _HOMES if (home / _EXAMPLES[0]).is_file()), None)
+    if home is None:
+        raise FlowError("this copy of dage-nb has no examples. Install it from its repository.")
+    kept = []
+    for original in (path for pattern in _EXAMPLES for path in home.glob(pattern)):
+        copy = folder / original.relative_to(home)
+        if not os.path.lexists(copy):
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(original.read_bytes())
+        elif copy.read_bytes() != original.read_bytes():
+            kept.append(copy)
+    return kept
+
+
+def _become_jupyterlab(folder: Path) -> None:
+    """In this process's place, so that Ctrl-C and the exit status are JupyterLab's own."""
+    if find_spec("jupyterlab") is None:
+        raise FlowError(
+            f"JupyterLab isn't installed. Open {folder / _EXAMPLES[0]} in another front end, or "
+            "install dage-nb with its `lab` extra and run this again."
+        )
+    command = [sys.executable, "-m", "jupyterlab", _EXAMPLES[0]]
+    if os.geteuid() == 0:  # as in a container, where Jupyter would refuse to start
+        command.append("--allow-root")
+    os.chdir(folder)
+    os.execv(sys.executable, command)

@@ -1,0 +1,88 @@
+import graphlib
+import json
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import nbformat
+import pytest
+from support.examples import NOTEBOOKS, copy_examples, execute, text_of
+
+STDLIB = Path(sysconfig.get_path("stdlib"))
+REPORT = "import json; print(json.dumps(run.report()))"
+
+
+@pytest.fixture
+def run_all(project):
+    copy_examples(project.root)
+    env = {**project.env, "TMPDIR": str(project.outside), "SCRIPTED_PACE": "0"}
+    return lambda name, *cells, **options: execute(project.root / name, env, *cells, **options)
+
+
+def test_each_notebook_has_a_test_here_and_is_stored_without_outputs():
+    paths = list(NOTEBOOKS.glob("*.ipynb"))
+    assert {path.stem for path in paths} == {"quickstart", "patterns", "build-a-blog"}
+    for path in paths:
+        assert not any(cell.get("outputs") for cell in nbformat.read(path, 4).cells), path
+
+
+def test_the_quickstart_fails_its_gate_then_passes_and_calls_no_agent(project, run_all):
+    cells = run_all("quickstart.ipynb", REPORT)
+    failed, fixed = (text_of(cell) for cell in cells if "%dage run" in cell.source)
+    assert "Gate failed: check" in failed and "is no row" in failed and "Blocked: largest" in failed
+    assert fixed.startswith("Succeeded: 5 of 5")
+    rows = [line.split("\t") for line in project.read("modules.tsv").splitlines()]
+    assert [row[0] for row in rows] == [path.stem for path in sorted(STDLIB.glob("[a-z]*.py"))]
+    largest = json.loads(text_of(cells[-1]))["nodes"]["largest"]["output"].split()
+    assert int(largest[1]) == max(int(row[1]) for row in rows)
+    assert project.asked() == []
+
+
+def test_each_pattern_gives_its_answer(project, run_all):
+    cells = run_all("patterns.ipynb", "%dage use if_else", "%dage run --var module=keyword --json")
+    chain, diamond, branch, tally, loop, race, plan, approval, other_branch = (
+        text_of(cell) for cell in cells if "%dage run" in cell.source
+    )
+    assert "kinds of action" in chain and "lzma saves" in diamond
+    assert "class ArgumentParser(" in branch and "import " not in branch
+    assert "kwlist = [" in other_branch
+    assert "[('sys', " in tally
+    assert " zipfile" in loop and " stat " in loop and " genericpath " in loop
+    assert race.endswith(repr(graphlib.__name__))
+    sources = "".join(path.read_text() for path in STDLIB.glob("json/[a-z]*.py"))
+    assert f'"{len(list(filter(None, sources.splitlines())))} lines' in plan
+    assert "bytes, packed" in approval
+    assert project.asked() == []
+
+
+def test_the_showcase_builds_its_site_with_one_repair_and_five_commits_twice(project, run_all):
+    nodes = json.loads(text_of(run_all("build-a-blog.ipynb", REPORT, times=2)[-1]))["nodes"]
+    assert all(node["status"] == "success" and not node["reused"] for node in nodes.values())
+    assert nodes.pop("_autofix_gate_blog")["changed_files"] == ["theme/templates/article.html"]
+    gates = {name: node["attempts"] for name, node in nodes.items() if name.startswith("gate_")}
+    assert len(nodes) == 22 and len(gates) == 5
+    assert gates == {**dict.fromkeys(gates, 1), "gate_blog": 2}
+    assert project.asked() == []
+
+    _, site = sorted(project.outside.glob("blog-*"))
+    subjects = project.git("-C", site, "log", "--format=%s").splitlines()[:-1]
+    assert sorted(line.split(":")[0] for line in subjects) == sorted(f"feat({g})" for g in gates)
+    assert project.git("-C", site, "status", "--porcelain") == ""
+    assert "strip_tags" not in project.git("-C", site, "log", "--patch")
+    assert {"dage-post_template", "dage-glossary"} <= {
+        path.name for path in (site / ".dage/worktrees").iterdir()
+    }
+    assert "<title>Let git find the fault" in (site / "output/blog/bisect.html").read_text()
+    assert "blog/bisect.html" in (site / "output/index.html").read_text()
+    assert "<dt>Gate</dt>" in (site / "output/glossary.html").read_text()
+
+    (site / "output/about.html").unlink()
+    check = ["python", "check_site.py", "output", "--links", "404.html=Welcome"]
+    problems = subprocess.run(check, cwd=site, capture_output=True, text=True)
+    assert problems.returncode == 1
+    assert "links to ../about.html" in problems.stderr and "lacks 'Welcome'" in problems.stderr
+
+
+def test_the_showcase_is_refused_without_its_scratch_repository(project):
+    assert "site" in project.dage("run", NOTEBOOKS / "build-a-blog.ipynb", code=2).stderr
+    assert project.asked() == []
