@@ -9,7 +9,8 @@ from dage_nb.flow.problems import FlowError, Place
 from dage_nb.formats.yaml_reader import read_yaml_value
 
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"'
-_STRING_OR_COMMENT = re.compile(rf'({_STRING}|".*)|//.*|/\*(?s:.*?)(?:\*/|\Z)')
+# The lines of a Markdown fence around the JSON count as comments.
+_STRING_OR_COMMENT = re.compile(rf'(?m)({_STRING}|".*)|^```.*|//.*|/\*(?s:.*?)(?:\*/|\Z)')
 _STRING_OR_LAST_COMMA = re.compile(rf'({_STRING}|".*)|,(?=\s*+[\]}}])')
 _TOKEN = re.compile(rf"(?P<text>{_STRING})(?:(?P<gap>\s*+):)?|(?P<number>-?[0-9][0-9.eE+-]*+)|\t")
 _NOT_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
@@ -41,7 +42,9 @@ def read_json_value(data: bytes, source: str) -> Any:
 
 def _fix(error: json.JSONDecodeError) -> str:
     found = error.doc[error.pos : error.pos + 1]
-    if found and found in "“”‘’'":
+    if not found:
+        return "The file is empty, or cut short."
+    if found in "“”‘’'":
         return 'Use straight double quotes: "'
     if "control character" in error.msg:
         return "Close the quotes, or write a line break as \\n and a tab as \\t."

@@ -1,0 +1,75 @@
+import asyncio
+
+import pytest
+
+from dage_nb.cli.parser import parse
+from dage_nb.cli.planning import draft
+from dage_nb.flow.keys import NODE_KEYS
+
+FLOW = "nodes:\n  make:\n    cmd: touch made\n"
+BROKEN = "nodes: {make: {cmd: touch made, deps: [missing]}}"
+
+
+def answers(project, *texts):
+    """The agent gives these in turn, and then the last one again."""
+    for number, text in enumerate(texts, 1):
+        (project.outside / f"answer{number}").write_text(text)
+    project.agent(
+        f"n=$(wc -l < $OUTSIDE/asked); cat $OUTSIDE/answer$((n > {number} ? {number} : n))"
+    )
+
+
+def test_the_draft_is_printed_and_never_run(project):
+    answers(project, f"Here it is:\n```yaml\n{FLOW}```\nRun it so:\n```\ndage run\n```")
+    assert project.dage("plan", "keep ${nodes.x.output} as text").stdout == FLOW
+    assert not (project.root / "made").exists()
+    prompt = project.prompt("plan")
+    assert "keep ${nodes.x.output} as text" in prompt
+    assert all(f"\n{key}: " in prompt for key in NODE_KEYS)
+
+
+def test_the_example_that_the_agent_is_shown_is_valid(project):
+    project.agent("""sed -n '/^```yaml/,/^```$/p' <<< "$PROMPT" """)
+    assert "survey" in project.dage("plan", "anything").stdout
+    assert project.asked() == ["plan"]
+
+
+def test_a_fence_within_a_prompt_stays_there(project):
+    flow = "nodes:\n  a:\n    prompt: |\n      Run:\n      ```\n      make\n      ```\n"
+    answers(project, f"```yaml\n{flow}```")
+    assert project.dage("plan", "build").stdout == flow
+
+
+def test_problems_go_back_to_the_agent(project):
+    answers(project, BROKEN, FLOW)
+    project.dage("plan", "make it", "-o", "flow.yaml")
+    assert project.read("flow.yaml") == FLOW
+    assert 'depends on "missing"' in project.prompt("plan") and BROKEN in project.prompt("plan")
+
+
+def test_it_gives_up_after_three_drafts_and_keeps_the_last(project):
+    answers(project, BROKEN)
+    done = project.dage("plan", "make it", code=1)
+    assert not done.stdout and '"missing"' in done.stderr and len(project.asked()) == 3
+    assert BROKEN in project.dage("logs", "plan").stdout
+
+
+def test_an_agent_that_writes_fails_and_changes_nothing(project):
+    project.init_git().agent(f"touch stray; echo '{FLOW}'")
+    assert "may only read" in project.dage("plan", "make it", code=1).stderr
+    assert project.git("status", "--porcelain") == ""
+
+
+@pytest.mark.parametrize("arguments", [[" "], ["x", "-o", "mine.yaml"], ["x", "--agent", "nobody"]])
+def test_bad_usage_is_refused_before_an_agent_is_asked(project, arguments):
+    project.write("mine.yaml", "mine")
+    project.dage("plan", *arguments, code=2)
+    assert project.asked() == [] and project.read("mine.yaml") == "mine"
+
+
+def test_it_drafts_from_within_a_running_loop(project):
+    async def cell():
+        return draft(parse(["plan", "make it"]))
+
+    answers(project, FLOW)
+    assert list(asyncio.run(cell()).nodes) == ["make"]
