@@ -110,6 +110,7 @@ def _schema(value: object) -> object:
     from jsonschema.validators import validator_for
 
     schema = dict(p.mapping(value))
+    p.text(schema.get("$schema", ""))
     try:
         validator_for(schema, Draft202012Validator).check_schema(schema)
     except SchemaError as error:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 _WORDS = {"true": True, "false": False, "null": None}
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]{1,17})?")
-_FENCE = re.compile(r"^[ \t]*```[^\n`]*\n(.*?)\n?[ \t]*```[ \t]*$", re.DOTALL | re.MULTILINE)
+_FENCE = re.compile(r"^([ \t]*+)(`{3,}+)([^\n`]*+)$", re.MULTILINE)
 _OPENING = re.compile(r"[\[{]")
 _MOST_FALSE_STARTS = 1000
 
@@ -44,7 +44,15 @@ def _plain(value: object) -> object:
 
 def fenced(text: str) -> list[str]:
     """What the text's Markdown code fences hold."""
-    return _FENCE.findall(text)
+    blocks, opening = [], None
+    for fence in _FENCE.finditer(text):
+        if opening is None:
+            opening = fence
+        # One that is shorter or indented further belongs to the content, as in a prompt in YAML.
+        elif not fence[3].strip() and fence[2] >= opening[2] and len(fence[1]) <= len(opening[1]):
+            blocks.append(text[opening.end() + 1 : fence.start()].removesuffix("\n"))
+            opening = None
+    return blocks
 
 
 def find_json(text: str) -> object:

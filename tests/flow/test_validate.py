@@ -49,6 +49,7 @@ def test_every_problem_is_reported_at_once_in_order_with_its_line_and_fix():
         ("{cmd: ls, as: file}", "without `over`"),
         ("{cmd: ls, until: x, max_iterations: 101}", "from 1 to 100"),
         ("{cmd: ls, expect: {type: objekt}}", "no JSON Schema"),
+        ("{cmd: ls, expect: {$schema: []}}", "text was expected"),
         ("{cmd: [ -f x ]}", "in quotes"),
         ('{cmd: "eval ${run.id}"}', "${run.id}"),
         ('{code: "x = ("}', "line 1"),

@@ -1,6 +1,6 @@
 import pytest
 
-from dage_nb.flow.values import as_text, find_json, scalar
+from dage_nb.flow.values import as_text, fenced, find_json, scalar
 
 
 @pytest.mark.parametrize(
@@ -31,3 +31,10 @@ def test_json_is_found_in_a_fence_or_in_prose(text, value):
 def test_a_piece_of_broken_json_is_not_taken_for_the_answer(text):
     with pytest.raises(ValueError):
         find_json(text)
+
+
+def test_a_fence_inside_a_fence_is_content_and_one_that_never_closes_is_none():
+    assert fenced("```yaml\nprompt: |\n  ```\n  x\n  ```\n```\r\n") == [
+        "prompt: |\n  ```\n  x\n  ```"
+    ]
+    assert fenced("```x\n" * 100_000) == []
