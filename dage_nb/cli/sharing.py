@@ -25,6 +25,7 @@ def replay(arguments: Namespace) -> int:
     from dage_nb.launch.replay import ReplayDiffers, check_replay, prepare_replay
 
     plan = prepare_replay(arguments.folder, options_from(arguments))
+    print(f"Replaying in {plan.root}. Shell, Python and gates really run.", file=sys.stderr)
     run = run_in_terminal(plan, as_json=arguments.json)
     if run.status == "cancelled":
         return exit_status(run)

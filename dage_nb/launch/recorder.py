@@ -65,6 +65,8 @@ class Recorder:
 
     def _keep_variable(self, name: str, value: object) -> None:
         setup = self._setup
+        if name == "open" and getattr(value, "__wrapped__", None) is open:  # IPython's own
+            return
         if imported := _import_of(value):
             setup.imports[name] = imported
         elif not is_json(value):

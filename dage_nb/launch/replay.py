@@ -4,8 +4,8 @@
     run = start(plan, listeners).wait()  # as for any other plan
     check_replay(plan, run)  # in the place of `if not run.ok`
 
-The run itself says where the copy is and how it differs, as warnings. While it lasts, the
-process's folder is the copy, for the sake of Python nodes.
+The run itself says how each node differs, as warnings. While it lasts, the process's folder is
+the copy, for the sake of Python nodes.
 """
 
 import os
@@ -33,9 +33,10 @@ from dage_nb.store.recording import FILES, NOTEBOOK, Recording, read_recording
 class ReplayDiffers(DageError):
     """Stops a notebook's Run All. `run` is the replay."""
 
-    def __init__(self, run: Run, names: list[str]) -> None:
+    def __init__(self, run: Run, names: list[str], root: Path) -> None:
         more = f" and {len(names) - 20:,} more" if len(names) > 20 else ""
-        super().__init__(f"the replay differs from the recording at {', '.join(names[:20])}{more}.")
+        message = f"the replay differs from the recording at {', '.join(names[:20])}{more}."
+        super().__init__(f"{message} The files are in {root}")
         self.run = run
 
 
@@ -85,7 +86,7 @@ def check_replay(plan: Plan, run: Run) -> str:
     playback = plan.options.playback
     assert playback
     if differences := playback.differences(run._state):
-        raise ReplayDiffers(run, list(differences))
+        raise ReplayDiffers(run, list(differences), plan.root)
     failed = "" if run.ok else ", which failed too"
     return f"Each node ended as in the recording{failed}. The files are in {plan.root}"
 

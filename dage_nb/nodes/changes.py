@@ -13,8 +13,10 @@ _SHOWN_BYTES = 64_000
 
 
 def record_change(job: Job, change: "Change", *, landed: bool, branch: str | None = None) -> None:
+    from dage_nb.store.patches import without_secrets  # a flow of commands starts sooner
+
     run = job.run
-    patch = run.secrets.hide_bytes(change.patch)
+    patch = without_secrets(change.patch, run.secrets)
     stored = f"patches/{file_stem(job.name)}.{job.attempts}.patch" if patch else None
     if stored:
         run_file(run.folder, stored).write_bytes(patch)

@@ -48,9 +48,11 @@ class Playback:
         outside = os.getcwd()
         os.chdir(run.root)
         run.cleanups.append(lambda: os.chdir(outside) if os.path.isdir(outside) else None)
-        run.warn(f"this replay works in a scratch copy, {run.root}")
         for note in self.recording.notes:
             run.warn(note)
+        for name, why in self.recording.missing.items():
+            if name not in (run.options.namespace or ()):
+                run.warn(f"the recording lacks the variable {name}: {why}.")
 
     async def attempt(
         self, job: Job, place: Callable[[Job, Work], Awaitable[Result]], work: Work

@@ -4,43 +4,47 @@ import os
 from collections.abc import Iterable
 from pathlib import Path, PurePath
 
-from dage_nb.store.patches import binary_contents, by_file
+from dage_nb.store.patches import BINARY, WITHHELD, by_file, plain_git, without_secrets
 from dage_nb.store.places import Places, in_bytes
 from dage_nb.store.secrets import Secrets
-from dage_nb.workspace.git import listing_of, names_in, output_of
-from dage_nb.workspace.locks import state_folder
-from dage_nb.workspace.repository import Repository
-from dage_nb.workspace.snapshots import private_repository
 
 _NEVER_SHARED = frozenset((".git", ".dage", "__pycache__", ".ipynb_checkpoints"))
+
+
+def empty_repository(folder: Path) -> Path:
+    """It also ignores what no repository was ever told to."""
+    plain_git(folder.parent, "init", "--quiet", "--bare", "--template=", folder.name)
+    (folder / "info").mkdir()
+    (folder / "info" / "exclude").write_text(".env\n.env.*\n")
+    return folder
 
 
 class Censor:
     """A text file and its patches change alike, so they still fit. A binary one is left out."""
 
-    def __init__(self, root: Path, secrets: Secrets) -> None:
+    def __init__(self, root: Path, secrets: Secrets, git_dir: Path | None) -> None:
+        """`git_dir` is an empty repository, for a workspace that is in none."""
         self._root, self._secrets, self._places = root, secrets, Places(root)
         self.left_out: dict[str, str] = {}  # each with its cause
         self.redacted: set[str] = set()
-        self._repository = Repository.find(root) or private_repository(root, state_folder(root))
+        self._git_dir = git_dir
         self._checked: set[str] = set()
 
     def twin(self) -> "Censor":
         """For files that are only looked at, of which there is nothing to tell."""
-        return Censor(self._root, self._secrets)
+        return Censor(self._root, self._secrets, self._git_dir)
 
     def text(self, text: str) -> str:
         return self._places.hide(self._secrets.hide(text))
 
     def patch(self, patch: bytes) -> bytes:
-        kept, parts = [], by_file(patch)
+        kept, parts = [], by_file(without_secrets(patch, self._secrets))
         self._leave_out_ignored(name for name, _ in parts)
         for name, part in parts:
-            if any(map(self._holds_secret, binary_contents(part))):
+            if part.endswith(WITHHELD):
                 self.left_out[name] = "it is binary, and holds a secret"
             if self._is_shared(name):
-                is_binary = b"\nGIT binary patch\n" in part
-                kept.append(part if is_binary else in_bytes(self.text, part))
+                kept.append(part if BINARY in part else in_bytes(self._places.hide, part))
                 self._note_redaction(name, kept[-1])
         return b"".join(kept)
 
@@ -59,25 +63,20 @@ class Censor:
 
     def _leave_out_ignored(self, names: Iterable[str]) -> None:
         """By today's rules. A patch holds ignored files where the flow's globs name them."""
-        repository, root = self._repository, self._root
-        new = set(names) - self._checked
+        root, new = self._root, set(names) - self._checked
         self._checked |= new
         # git won't answer for a path behind a link.
-        paths = [
-            f"./{repository.prefix}{name}"
-            for name in new
-            if (root / name).parent.resolve() == (root / name).parent
-        ]
+        paths = [n for n in new if (root / n).parent.resolve() == (root / n).parent]
         if not paths:
             return
-        flags = ("--no-index", "--stdin", "-z")
-        done = repository.attempt("check-ignore", *flags, stdin=listing_of(paths))
-        ignored = (
-            {name[2:] for name in names_in(output_of(done))} if done.returncode != 1 else set()
-        )
-        if ignored and not repository.private:
-            ignored -= set(names_in(repository.git("ls-files", "-z")))
-        self.left_out.update((repository.from_root(name), "git ignores it") for name in ignored)
+        where = (f"--git-dir={self._git_dir}", "--work-tree=.") if self._git_dir else ()
+        asked = os.fsencode("".join(f"./{name}\0" for name in paths))
+        done = plain_git(root, *where, "check-ignore", "--no-index", "--stdin", "-z", stdin=asked)
+        if done.returncode > 1:
+            raise OSError(f"git check-ignore: {done.stderr.decode(errors='replace').strip()}")
+        if ignored := {name[2:] for name in os.fsdecode(done.stdout).split("\0") if name}:
+            tracked = os.fsdecode(plain_git(root, *where, "ls-files", "-z").stdout).split("\0")
+            self.left_out.update((name, "it is ignored") for name in ignored.difference(tracked))
 
     def _link(self, path: Path, name: str) -> None:
         here = (self._root / name).parent
@@ -91,24 +90,22 @@ class Censor:
     def _file(self, path: Path, name: str) -> None:
         data = path.read_bytes()
         is_binary = looks_binary(data)
-        if is_binary and self._holds_secret(data):
+        if is_binary and self._secrets.are_in(data):
             self.left_out[name] = "it is binary, and holds a secret"
         if not self._is_shared(name):
             path.unlink()
-        elif not is_binary and (shared := in_bytes(self.text, data)) != data:
+        elif not is_binary and in_bytes(self.text, data) != data:
+            # Line by line, as in a patch, also for a secret of several lines.
+            shared = b"".join(in_bytes(self.text, line) for line in data.splitlines(True))
             path.write_bytes(shared)
             self._note_redaction(name, shared)
 
     def _is_shared(self, name: str) -> bool:
-        if (hidden := self._secrets.hide(name)) != name:
-            self.left_out[hidden] = "its name holds a secret"
+        if "[redacted:" in (hidden := self._secrets.hide(name)):
             self.left_out.pop(name, None)
+            self.left_out[hidden] = "its name holds a secret"
             return False
         return name not in self.left_out and _NEVER_SHARED.isdisjoint(PurePath(name).parts)
-
-    def _holds_secret(self, data: bytes) -> bool:
-        forms = (data, data.replace(b"\0", b""))  # the latter for UTF-16
-        return any(self._secrets.hide_bytes(form) != form for form in forms)
 
     def _note_redaction(self, name: str, shared: bytes) -> None:
         if b"[redacted:" in shared:

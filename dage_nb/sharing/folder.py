@@ -18,7 +18,7 @@ from dage_nb.nodes.fingerprints import digest
 from dage_nb.nodes.placement import listed
 from dage_nb.sharing import pages
 from dage_nb.sharing.binder import write_binder
-from dage_nb.sharing.censor import Censor
+from dage_nb.sharing.censor import Censor, empty_repository
 from dage_nb.sharing.starting import StartingFiles
 from dage_nb.sharing.trail import StoredRun, Try, Work, work_of
 from dage_nb.store.patches import by_file
@@ -74,9 +74,10 @@ def share_last_run(root: Path, folder: Path) -> Shared:
 
 async def _write(root: Path, run: StoredRun, setup: Setup, draft: Path) -> list[str]:
     draft.mkdir()
-    (draft / "README.md").touch()  # which keeps the draft while empty folders are pruned
+    (draft / ".gitattributes").write_text("# A patch must keep its line ends.\n* -text\n")
     secrets, workspace, works = Secrets(os.environ), Workspace(root), work_of(run)
-    censor = Censor(root, secrets)
+    in_git = await workspace.in_repository()
+    censor = Censor(root, secrets, None if in_git else empty_repository(draft.with_name("git")))
     starting = StartingFiles(workspace, censor, draft / FILES, draft.parent)
     await starting.write(run, works)
     attempts, patches = _attempts(works, starting, censor)
@@ -85,25 +86,25 @@ async def _write(root: Path, run: StoredRun, setup: Setup, draft: Path) -> list[
         FORMAT,
         VERSION,
         run=run.folder.name,
-        git=start.git if start else await workspace.in_repository(),
+        git=start.git if start else in_git,
         only=setup.only,
         variables=in_values(censor.text, setup.variables),
         imports=setup.imports,
-        notes=[*starting.notes, *_notes(setup, works, censor)],
+        missing=setup.missing,
+        notes=[*starting.notes, *_notes(works, censor)],
         statuses={work.name: work.node.status for work in works},
         attempts=attempts,
         answers=list(_answers(works, censor)),
     )
     flow = Document.from_mapping(_local(in_values(censor.text, setup.flow)), "the stored flow")
+    if not recording.git and (crowded := _side_by_side(attempts)):
+        message = f"{listed(crowded)} shared a folder outside git, so their patches are mixed"
+        recording.notes.append(f"{message} and may not apply. `git init` keeps them apart.")
     write_recording(draft, recording, patches)
-    (draft / NOTEBOOK).write_text(pages.notebook(flow, recording, setup.missing), encoding="utf-8")
+    (draft / NOTEBOOK).write_text(pages.notebook(flow, recording), encoding="utf-8")
     (draft / "README.md").write_text(pages.readme(recording), encoding="utf-8", errors="replace")
     write_binder(draft / "binder", [*setup.imports.values(), *_imported(works)])
-    unknown = sorted({*setup.secrets} - {*secrets.names_in(os.environ)})
-    warning = (
-        f"{listed(unknown)}: set during the run but not now, so files were not searched for it."
-    )
-    return recording.notes + [warning] * bool(unknown)
+    return [*recording.notes, *_notes_for_the_author(setup, secrets)]
 
 
 def _local(written: Any) -> Any:
@@ -155,6 +156,17 @@ def _attempts(
     return attempts, patches
 
 
+def _side_by_side(attempts: Sequence[Attempt]) -> list[str]:
+    last_writer: dict[str, Attempt] = {}
+    found: dict[str, None] = {}
+    for attempt in attempts:
+        for name in attempt.files:
+            if (other := last_writer.get(name)) and other.ended > attempt.began:
+                found |= dict.fromkeys((other.node, attempt.node))
+            last_writer[name] = attempt
+    return list(found)
+
+
 def _ended(one: Try) -> float:
     return (one.change or one.end or one.asked).time
 
@@ -166,13 +178,21 @@ def _answers(works: Sequence[Work], censor: Censor) -> Iterator[Answer]:
             yield Answer(work.name, question, answer.decision, censor.text(answer.note))
 
 
-def _notes(setup: Setup, works: Sequence[Work], censor: Censor) -> Iterator[str]:
+def _notes_for_the_author(setup: Setup, secrets: Secrets) -> Iterator[str]:
     for name, why in setup.missing.items():
         yield f"The variable {name} is missing: {why}. Define it in {NOTEBOOK}, and replay there."
     if setup.variables:
         yield f"The recording holds the values of {', '.join(setup.variables)}."
+    if unknown := sorted({*setup.secrets} - {*secrets.names_in(os.environ)}):
+        yield f"{listed(unknown)}: set during the run but not now, so no file was searched for it."
+
+
+def _notes(works: Sequence[Work], censor: Censor) -> Iterator[str]:
     for name, why in sorted(censor.left_out.items()):
         yield _as_text(f"{name} is left out: {why}.")
+    changed = {name for work in works if work.node.change for name in work.node.change.files}
+    if lost := sorted(changed & censor.left_out.keys()):
+        yield _as_text(f"The run wrote {listed(lost)}, so the replay may differ for lack of that.")
     if censor.redacted:
         yield _as_text(f"Secrets are redacted in {listed(sorted(censor.redacted))}.")
     writers = (work for work in works if work.node.info.role not in ("context", "gate"))

@@ -1,6 +1,6 @@
 """The shared folder's notebook and README."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from nbformat import v4
@@ -17,7 +17,7 @@ _WHAT_HAPPENS = (
 _BINDER = f"https://mybinder.org/v2/gh/OWNER/REPOSITORY/HEAD?labpath={NOTEBOOK}"
 
 
-def notebook(flow: Document, recording: Recording, missing: Mapping[str, str]) -> str:
+def notebook(flow: Document, recording: Recording) -> str:
     code: Callable[..., Any] = v4.new_code_cell
     markdown: Callable[..., Any] = v4.new_markdown_cell
     new_notebook: Callable[..., Any] = v4.new_notebook
@@ -28,7 +28,7 @@ def notebook(flow: Document, recording: Recording, missing: Mapping[str, str]) -
         "no answer from the recording."
     )
     cells = [markdown(opening + _notes(recording)), code("%load_ext dage_nb")]
-    if missing:
+    if missing := recording.missing:
         lines = [f"# {name} = ...  # {why}" for name, why in missing.items()]
         cells.append(code("\n".join(["# The flow reads these. Define them here.", *lines])))
     cells += [*map(code, as_cells(flow)), code("run = %dage replay .")]

@@ -17,10 +17,11 @@ from dage_nb.flow.problems import FlowError
 from dage_nb.nodes.placement import listed
 from dage_nb.sharing.censor import Censor
 from dage_nb.sharing.trail import StoredRun, Work
-from dage_nb.store.patches import applies, by_file
-from dage_nb.workspace.git import GitError, run_git
+from dage_nb.store.patches import applies, by_file, plain_git
+from dage_nb.workspace.git import GitError
 from dage_nb.workspace.workspace import Workspace
 
+_FROM_BEFORE = "That work is taken out of the starting files; what else those runs left stays."
 _Content = tuple[bytes | Path, bool] | None  # a file's bytes or a link's target; executable
 
 
@@ -49,7 +50,7 @@ class StartingFiles:
             await self._take_out(origin, [w.node.info for w in reused if w.run is origin])
         if names := [work.name for work in reused if work.node.info.parent is None]:
             message = f"The run reused {listed(names)} from earlier runs."
-            self.notes.insert(0, f"{message} The starting files are from before that work.")
+            self.notes.insert(0, f"{message} {_FROM_BEFORE}")
 
     async def _take_out(self, origin: StoredRun, nodes: Sequence[ev.NodeInfo]) -> None:
         kept = {node.name for node in nodes}
@@ -75,12 +76,12 @@ class StartingFiles:
                 continue
             as_left = await self._as_left(origin, name, so_far)
             now = _read(self._folder / name)
-            _write(self._folder / name, as_left)
+            _write(self._folder, name, as_left)
             if applies(self._folder, part, "--reverse"):
                 self.later[change] = self.later.get(change, b"") + self._diff(name, as_left, now)
                 moved_on.append(name)
             else:
-                _write(self._folder / name, now)
+                _write(self._folder, name, now)
                 self.stuck.setdefault(change, set()).add(name)
         if moved_on:
             self.notes.append(
@@ -98,7 +99,7 @@ class StartingFiles:
         """The file just after the last of these changes, as well as can be told."""
         site = Path(tempfile.mkdtemp(dir=self._spare))
         if start := await self._snapshot(origin, "start"):
-            _write(site / name, _read(start / name))
+            _write(site, name, _read(start / name))
         parts = [_parts_for(name, self._patch(origin, c)) for c in changes if name in c.files]
         if all(applies(site, part) for part in parts):
             return _read(site / name)
@@ -119,7 +120,7 @@ class StartingFiles:
             # A killed run has no end to tell a command's edit from a person's.
             by_command = now == _read(end / name) if end else before is None
             if before != now and (by_command or name in by_agents):
-                _write(self._folder / name, before)
+                _write(self._folder, name, before)
 
     def _note_present_files(self, run: StoredRun) -> None:
         assert run.state.start
@@ -140,12 +141,14 @@ class StartingFiles:
     async def _snapshot(self, run: StoredRun, at: Literal["start", "end"]) -> Path | None:
         taken = run.snapshots.get(at)
         if taken and taken.tree not in self._exports:
+            folder = Path(tempfile.mkdtemp(dir=self._spare))
             with contextlib.suppress(FlowError):
-                await self._export(taken.tree, self._spare / taken.tree, self._censor.twin())
-                self._exports[taken.tree] = self._spare / taken.tree
+                await self._export(taken.tree, folder, self._censor.twin())
+                self._exports[taken.tree] = folder
         return self._exports.get(taken.tree) if taken else None
 
     async def _export(self, tree: str, folder: Path, censor: Censor) -> None:
+        folder.mkdir(exist_ok=True)
         try:
             names = await self._workspace.export(tree, folder)
         except GitError as error:
@@ -157,10 +160,10 @@ class StartingFiles:
         site = Path(tempfile.mkdtemp(dir=self._spare))
         for side, content in (("a", before), ("b", after)):
             (site / side).mkdir()
-            _write(site / side / name, content)
+            _write(site / side, name, content)
         plain = dict.fromkeys(("GIT_DIR", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM"), os.devnull)
         flags = ("--no-index", "--binary", "--no-prefix", "--no-renames", "--no-ext-diff")
-        return run_git(site, "diff", *flags, "a", "b", env=plain).stdout
+        return plain_git(site, "diff", *flags, "a", "b", stdin=b"", **plain).stdout
 
 
 def _parts_for(name: str, patch: bytes) -> bytes:
@@ -179,12 +182,14 @@ def _read(path: Path) -> _Content:
     return (path.read_bytes(), bool(path.stat().st_mode & 0o100)) if path.is_file() else None
 
 
-def _write(path: Path, content: _Content) -> None:
+def _write(folder: Path, name: str, content: _Content) -> None:
+    path = folder / name
     if path.is_symlink() or path.is_file():
         path.unlink()
     if content is None:
         with contextlib.suppress(OSError):  # or a replayed `mkdir` would fail
-            os.removedirs(path.parent)
+            for parent in Path(name).parents[:-1]:
+                (folder / parent).rmdir()
         return
     shutil.rmtree(path, ignore_errors=True)
     path.parent.mkdir(parents=True, exist_ok=True)

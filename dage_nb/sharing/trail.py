@@ -37,8 +37,11 @@ class StoredRun:
         self.tries: dict[str, list[Try]] = defaultdict(list)
         self.answers: dict[str, list[ev.NodeAnswered]] = defaultdict(list)
         self.children: dict[str | None, list[str]] = defaultdict(list)
+        self.redone: dict[str, list[str]] = defaultdict(list)
         for name, node in self.state.nodes.items():
             self.children[node.info.parent].append(name)
+            if node.info.origin == "rework":
+                self.redone[name.rpartition("#")[0]].append(name)
         under_way: dict[str, Try] = {}
         for event in events:
             current = under_way.get(getattr(event, "node", ""))
@@ -88,7 +91,7 @@ class Work(NamedTuple):
 def work_of(run: StoredRun) -> list[Work]:
     """A reused node stands for itself and its children in the run that did its work."""
     origins: dict[str, StoredRun] = {}
-    found = []
+    found, reworks = [], []
     for name, node in run.state.nodes.items():
         receipt = node.end.receipt if node.end and node.end.reused and not node.attempts else None
         if not receipt:
@@ -105,7 +108,12 @@ def work_of(run: StoredRun) -> list[Work]:
             )
         for other in sorted(reachable([then], origin.children.__getitem__)):
             found.append(_work(other, origin, origin.state.nodes[other], then, name))
-    return found
+        # Its result may be that of a second try, which a gate asked for.
+        reworks += [
+            _work(other, origin, origin.state.nodes[other]) for other in origin.redone[then]
+        ]
+    known = {work.name for work in found}
+    return found + [work for work in reworks if work.name not in known]
 
 
 def _work(name: str, run: StoredRun, node: NodeState, then: str = "", now: str = "") -> Work:

@@ -4,12 +4,15 @@ import base64
 import codecs
 import os
 import re
+import subprocess
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from dage_nb.workspace.git import run_git
+from dage_nb.store.secrets import Secrets
 
+BINARY = b"\nGIT binary patch\n"
+WITHHELD = b"\nBinary files differ, and hold a secret\n"
 _HEADER = re.compile(rb'^diff --git (?:"[ab]/((?:[^"\\\n]|\\.)*)" ".*"|[ab]/(.*) [ab]/\2)$', re.M)
 _BINARY_HUNK = re.compile(rb"^(literal|delta) [0-9]+\n((?:[A-Za-z]\S+\n)+)", re.MULTILINE)
 
@@ -24,15 +27,36 @@ def by_file(patch: bytes) -> list[tuple[str, bytes]]:
     return parts
 
 
+def plain_git(
+    folder: Path, *arguments: str, stdin: bytes = b"", **variables: str
+) -> subprocess.CompletedProcess[bytes]:
+    """No variable of the caller's can point it at another repository. Raises OSError."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    argv = ["git", *arguments]
+    return subprocess.run(argv, cwd=folder, env=env | variables, input=stdin, capture_output=True)
+
+
 def applies(folder: Path, patch: bytes, *flags: str) -> bool:
     """Tries `git apply`. Without --check, give it only a patch that we made ourselves."""
     arguments = ("apply", "--whitespace=nowarn", *flags)
-    return not run_git(folder, *arguments, stdin=patch, env={"GIT_DIR": os.devnull}).returncode
+    return not plain_git(folder, *arguments, stdin=patch, GIT_DIR=os.devnull).returncode
 
 
-def binary_contents(part: bytes) -> Iterator[bytes]:
-    """What its binary hunks hold, which compression hides from a search."""
-    for kind, lines in _BINARY_HUNK.findall(part.partition(b"\nGIT binary patch\n")[2]):
+def without_secrets(patch: bytes, secrets: Secrets) -> bytes:
+    """A binary file that holds one has WITHHELD in the place of its change."""
+    if BINARY not in patch:
+        return secrets.hide_bytes(patch)
+    parts = []
+    for _, part in by_file(patch):
+        header, mark, hunks = part.partition(BINARY)
+        is_withheld = any(map(secrets.are_in, _binary_contents(hunks)))
+        parts += [secrets.hide_bytes(header), WITHHELD if is_withheld else mark + hunks]
+    return b"".join(parts)
+
+
+def _binary_contents(hunks: bytes) -> Iterator[bytes]:
+    """What they hold, which compression hides from a search."""
+    for kind, lines in _BINARY_HUNK.findall(hunks):
         packed = b"".join(base64.b85decode(line[1:]) for line in lines.split())
         data = zlib.decompressobj().decompress(packed)  # which ignores the last line's padding
         yield data if kind == b"literal" else _inserted(data)

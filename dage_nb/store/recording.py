@@ -59,6 +59,7 @@ class Recording(_Header, kw_only=True):
     only: tuple[str, ...] = ()
     variables: dict[str, Any] = {}
     imports: dict[str, str] = {}  # a variable's `module` or `module:name`
+    missing: dict[str, str] = {}  # why a variable that the flow reads is in neither
     notes: list[str] = []
     statuses: dict[str, NodeStatus]
     attempts: list[Attempt] = []

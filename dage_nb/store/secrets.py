@@ -60,6 +60,10 @@ class Secrets:
     def hide_bytes(self, data: bytes) -> bytes:
         return self.hide(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
+    def are_in(self, data: bytes) -> bool:
+        forms = (data, data.replace(b"\0", b""))  # the latter for UTF-16
+        return any(self.hide_bytes(form) != form for form in forms)
+
     def reveal(self, text: str, hidden: Collection[str]) -> str:
         """Undoes `hide`, for just those secrets: writing a mark must not fetch another."""
         for secret in hidden:
