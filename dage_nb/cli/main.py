@@ -1,5 +1,6 @@
 """The `dage` command."""
 
+import io
 import os
 import sys
 from argparse import Namespace
@@ -25,6 +26,8 @@ MODULES = {
 
 
 def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     try:
         arguments = parse(sys.argv[1:])
         status = carry_out(arguments)

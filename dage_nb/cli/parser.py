@@ -16,9 +16,6 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise FlowError(f"{message}. See `{self.prog} --help`.")
 
-    def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
-        raise HelpShown
-
 
 VERBS = {
     "run": "run the flow, or just NODE and its ancestors",
@@ -67,6 +64,9 @@ def parse(argv: Sequence[str], *, magic: bool = False) -> argparse.Namespace:
     if dashed := [word for word in rest if word[:1] in ("—", "–")]:
         raise FlowError(f'"{dashed[0]}" starts with a long dash. Type two hyphens.')
     parser = verb_parser(verb, magic=magic)
+    if {"-h", "--help"} & set(rest):  # mid-parse, argparse takes the % of %dage for a format
+        parser.print_help()
+        raise HelpShown
     arguments, unknown = parser.parse_known_intermixed_args(rest)
     if unknown:
         parser.error(

@@ -173,6 +173,7 @@ NODE_KEYS: dict[str, Key] = {
     "expect": Key(_plain(_schema), "data", "a JSON Schema that the output must meet"),
     "over": Key(_over, "data", "run once for each item of this list"),
     "as": Key(_plain(_item_name), "value", "the item's name", "item_name"),
+    "unwrap": _switch("the list may be under items, results, list, data or findings"),
     "concurrency": _value(p.count(1), "a cap for its children"),
     "until": Key(_condition, "value", "repeat until this holds"),
     "max_iterations": _value(p.count(1, limits.ITERATIONS), "the most repeats"),

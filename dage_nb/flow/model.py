@@ -44,6 +44,7 @@ class Node(Struct, kw_only=True):
 
     over: Template | list[Any] | None = None
     item_name: str = "item"  # `as`
+    unwrap: bool = False
     concurrency: int | None = None
     until: Condition | None = None
     max_iterations: int = 10

@@ -23,6 +23,7 @@ _HABITS = {
 }
 _NEEDS = {
     "as": "over",
+    "unwrap": "over",
     "max_iterations": "until",
     "converge": "until",
     "reflexion": "until",
@@ -32,7 +33,7 @@ _NEEDS = {
 # These say where a node stands in the graph, so its branches have none of their own.
 _OF_THE_WHOLE = frozenset(
     ("deps", "from", "soft_deps", "join", "when", "condition", "optional", "final", "adaptive")
-) | {"over", "as", "concurrency", "branches", "pick", "judge"}
+) | {"over", "as", "unwrap", "concurrency", "branches", "pick", "judge"}
 _OF_AN_AGENT = ("agent", "model", "skills", "timeout", "retry")
 _UNREADABLE = object()  # replaces a value whose problem has been reported
 

@@ -50,7 +50,7 @@ def fenced(text: str) -> list[str]:
             opening = fence
         # One that is shorter or indented further belongs to the content, as in a prompt in YAML.
         elif not fence[3].strip() and fence[2] >= opening[2] and len(fence[1]) <= len(opening[1]):
-            blocks.append(text[opening.end() + 1 : fence.start()].removesuffix("\n"))
+            blocks.append(text[opening.end() + 1 : fence.start()])
             opening = None
     return blocks
 

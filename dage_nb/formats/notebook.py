@@ -56,6 +56,8 @@ def read_notebook(data: bytes, source: str, load: Callable[[str], Document]) -> 
 def _code_cells(data: bytes, source: str) -> list[tuple[int, str]]:
     import nbformat
 
+    if not data.strip():
+        raise FlowError("it is empty. Save the notebook from Jupyter first.", Place(source))
     reads: Callable[..., Any] = nbformat.reads
     try:
         with warnings.catch_warnings(action="ignore"):  # such as for cells that lack an id

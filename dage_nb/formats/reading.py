@@ -14,7 +14,6 @@ from dage_nb.formats.json_reader import read_json_value
 from dage_nb.formats.yaml_reader import read_yaml, read_yaml_value
 
 _TASKFLOW_KEYS = ("phases", "chain", "tasks", "task")
-_OUTER_FENCE = re.compile(r"^```[^\n`]*\n(.*?)(?:^```|\Z)", re.DOTALL | re.MULTILINE)
 _YAML_FLOW = re.compile(r"^(?:nodes|phases):", re.MULTILINE)
 
 
@@ -60,8 +59,7 @@ def read_generated(value: object, source: str) -> Document:
 
 
 def _value_in(answer: str, source: str) -> object:
-    # Only a fence at the margin can hold the flow. An indented one is part of a prompt.
-    for text in (*reversed(_OUTER_FENCE.findall(answer)), answer):
+    for text in (*reversed(fenced(answer)), answer):
         if _YAML_FLOW.search(text):
             return read_yaml_value(text, source)
     with contextlib.suppress(ValueError):

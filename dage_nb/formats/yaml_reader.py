@@ -106,8 +106,10 @@ class _Reader:
             fix = _TOO_DEEP
         elif re.match(r" *\t", line):
             fix = "The line is indented with a tab; use spaces."
-        elif "\xa0" in line:
-            fix = "The line has a no-break space; use plain ones."
+        elif any("\xa0" in near for near in lines[max(mark.line - 1, 0) : mark.line + 1]):
+            fix = "This line or the one above has a no-break space; use plain ones."
+        elif line.startswith("```"):
+            fix = "This is a Markdown fence; remove the ``` lines."
         elif "${" in line or re.search("mapping values|token|alias|anchor|tag", cause):
             fix = _QUOTE_IT
         return FlowError(f"YAML {cause}. {fix}", Place(self.source, mark.line + self.first_line))

@@ -8,7 +8,7 @@ from IPython.core.magic import no_var_expand
 
 from dage_nb.cli.inspecting import counted
 from dage_nb.cli.main import carry_out
-from dage_nb.cli.parser import HelpShown, parse, verb_parser, verbs
+from dage_nb.cli.parser import HelpShown, parse
 from dage_nb.cli.planning import DraftFailed, draft
 from dage_nb.dashboard.cell import cell_preview
 from dage_nb.dashboard.text import listed
@@ -201,13 +201,8 @@ def unload(shell: Any) -> None:
 
 
 def _parse(line: str) -> Namespace | None:
-    words = split_line(line)
-    # While it parses, argparse takes the % of "%dage" in its own usage line for a format.
-    if words and words[0] in verbs(magic=True) and {"-h", "--help"} & set(words):
-        verb_parser(words[0], magic=True).print_help()
-        return None
     try:
-        return parse(words, magic=True)
+        return parse(split_line(line), magic=True)
     except HelpShown:
         return None
 

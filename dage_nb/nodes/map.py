@@ -40,7 +40,7 @@ def _items(job: Job) -> list[object]:
                 f'`over` needs a list, and got the text "{one_line(str(value), 60)}". Give it a '
                 "JSON list, or split the text in a Python node"
             ) from None
-    if isinstance(value, Mapping):
+    if job.node.unwrap and isinstance(value, Mapping):
         value = next((value[key] for key in _WRAPPERS if isinstance(value.get(key), list)), value)
     # A set has no order to report in, and a table would give its column names.
     unordered = isinstance(value, Mapping | bytes | set | frozenset) or hasattr(value, "columns")

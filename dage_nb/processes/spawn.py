@@ -54,9 +54,12 @@ class Processes:
             out, err = self._pipe(stack), self._pipe(stack)
             try:
                 popen = subprocess.Popen(
-                    argv,
+                    [_as_utf8(word) for word in argv],
                     cwd=cwd,
-                    env={**env, self._tag: serial},
+                    env={
+                        **{name: _as_utf8(value) for name, value in env.items()},
+                        self._tag: serial,
+                    },
                     stdin=subprocess.DEVNULL if stdin is None else stdin,
                     stdout=out[1],
                     stderr=err[1],
@@ -188,6 +191,11 @@ class Process:
                 self._fault = fault
                 self._finished.set()
         return bool(data)
+
+
+def _as_utf8(text: str) -> str:
+    """Text that reaches the child as UTF-8, also where the locale can't encode it."""
+    return text if text.isascii() else os.fsdecode(text.encode(errors="surrogateescape"))
 
 
 def _file_holding(data: bytes, stack: contextlib.ExitStack) -> int:

@@ -142,3 +142,9 @@ def test_a_person_at_a_terminal_is_asked(project, typed, status, output):
     node = json.loads(process.communicate(timeout=30)[0])["nodes"]["ok"]
     os.close(person), os.close(terminal)
     assert b"Ship it?" in screen and (node["status"], node["output"]) == (status, output)
+
+
+def test_an_ascii_locale_changes_nothing(project):
+    flow = project.flow("vars: {x: é}\nnodes: {a: {cmd: 'echo café ${vars.x}'}}")
+    env = {**project.env, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert project.dage("run", flow, env=env).stdout == "café é\n"

@@ -35,6 +35,6 @@ def test_a_piece_of_broken_json_is_not_taken_for_the_answer(text):
 
 def test_a_fence_inside_a_fence_is_content_and_one_that_never_closes_is_none():
     assert fenced("```yaml\nprompt: |\n  ```\n  x\n  ```\n```\r\n") == [
-        "prompt: |\n  ```\n  x\n  ```"
+        "prompt: |\n  ```\n  x\n  ```\n"
     ]
     assert fenced("```x\n" * 100_000) == []

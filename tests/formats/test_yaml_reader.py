@@ -65,6 +65,8 @@ def test_anchors_and_merge_keys(project):
         ("nodes:\n  a: {cmd: echo ${vars.x}}\n", "flow.yaml:2: .*in quotes"),
         ("nodes:\n  a:\n    cmd: ! grep TODO x\n", "flow.yaml:3: .*leading !"),
         ("nodes:\n  a: {cmd: ls, outputs: [*.py]}\n", "flow.yaml:2: .*in quotes"),
+        ("```yaml\nnodes: {a: {cmd: ls}}\n```\n", "flow.yaml:1: .*Markdown fence"),
+        ("description:\xa0mine\nnodes: {a: {cmd: ls}}\n", "no-break space"),
         ("vars: &v {a: *v}\n", "no anchor"),
         ("nodes: {a: {cmd: ls}}\n---\nnodes: {b: {cmd: ls}}\n", "second document"),
         ("nodes: {a: {cmd: café}}".encode("cp1252"), "Save it as UTF-8"),

@@ -48,7 +48,7 @@ def test_a_map_takes_live_items_and_an_empty_list(project):
 @pytest.mark.parametrize(
     ("code", "cause"),
     [
-        ("{'files': []}", "keys files"),
+        ("{'items': []}", "keys items"),
         ("3", "type int"),
         ("None", "nothing"),
         ("iter(int, 1)", "100,000"),

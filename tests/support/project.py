@@ -44,7 +44,7 @@ class Project:
         """Each agent node runs this bash script, with its prompt in $PROMPT."""
         (self.outside / "agent.sh").write_text(
             'PROMPT=$(cat); echo "$DAGE_NODE" >> "$OUTSIDE/asked"\n'
-            'printf %s "$PROMPT" > "$OUTSIDE/${DAGE_NODE//\\//~}.prompt"\n' + dedent(script)
+            'printf %s "$PROMPT" > "$OUTSIDE/${DAGE_NODE//\\//+}.prompt"\n' + dedent(script)
         )
 
     def asked(self):
@@ -55,7 +55,7 @@ class Project:
         return names
 
     def prompt(self, node):
-        return (self.outside / f"{node.replace('/', '~')}.prompt").read_text()
+        return (self.outside / f"{node.replace('/', '+')}.prompt").read_text()
 
     def flow(self, source, name=None):
         """Writes YAML text, bytes, or a dict as JSON, and returns the path."""

@@ -139,6 +139,7 @@ class _Phase:
 
     def as_map(self) -> None:
         self.put("over", self.text(self.fields.require("over", str, "{args.list}")))
+        self.put("unwrap", True)
         theirs = self.fields.get("as", str, "item")
         usable = theirs.isidentifier() and theirs not in (*ROOTS, "loop", "inputs")
         ours = theirs if usable else "item"
