@@ -19,10 +19,10 @@ SCRIPTED_AGENT = "command:" + shlex.join([sys.executable, str(HERE / "scripted_a
 
 def enter_new_repository() -> Path:
     """Moves the kernel into a new git repository that holds the brief and the link checker."""
-    if not (find_spec("pelican") and find_spec("markdown")):
-        raise ModuleNotFoundError("This example needs Pelican: %pip install 'pelican[markdown]'")
     # Gates and agents should find this kernel's `python` and `pelican`.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    if not (shutil.which("pelican") and find_spec("markdown")):
+        raise ModuleNotFoundError("This example needs Pelican: %pip install 'pelican[markdown]'")
     site = Path(tempfile.mkdtemp(prefix="blog-"))
     os.chdir(site)
     for name in ("BRIEF.md", "check_site.py"):
@@ -41,5 +41,5 @@ def preview(page: Path) -> None:
     text = re.sub(r"<link\b[^>]*>", "", page.read_text())
     text = re.sub(r'\bhref="[^"]*"', 'href="about:srcdoc#"', text)
     source = html.escape(f"{text}<style>{styles}</style>")
-    frame = f'<iframe sandbox width="100%" height="520" style="border: 0" srcdoc="{source}">'
+    frame = f'<iframe sandbox width="100%" height="440" style="border: 0" srcdoc="{source}">'
     display({"text/html": f"{frame}</iframe>", "text/plain": str(page)}, raw=True)

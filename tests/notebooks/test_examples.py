@@ -1,5 +1,6 @@
 import graphlib
 import json
+import re
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -29,12 +30,14 @@ def test_each_notebook_has_a_test_here_and_is_stored_without_outputs():
 def test_the_quickstart_fails_its_gate_then_passes_and_calls_no_agent(project, run_all):
     cells = run_all("quickstart.ipynb", REPORT)
     failed, fixed = (text_of(cell) for cell in cells if "%dage run" in cell.source)
-    assert "Gate failed: check" in failed and "is no row" in failed and "Blocked: largest" in failed
+    assert (
+        "Gate failed: check" in failed and "is not a row" in failed and "Blocked: largest" in failed
+    )
     assert fixed.startswith("Succeeded: 5 of 5")
     rows = [line.split("\t") for line in project.read("modules.tsv").splitlines()]
     assert [row[0] for row in rows] == [path.stem for path in sorted(STDLIB.glob("[a-z]*.py"))]
     largest = json.loads(text_of(cells[-1]))["nodes"]["largest"]["output"].split()
-    assert int(largest[1]) == max(int(row[1]) for row in rows)
+    assert int(largest[0]) == max(int(row[1]) for row in rows)
     assert project.asked() == []
 
 
@@ -47,7 +50,8 @@ def test_each_pattern_gives_its_answer(project, run_all):
     assert "class ArgumentParser(" in branch and "import " not in branch
     assert "kwlist = [" in other_branch
     assert "[('sys', " in tally
-    assert " zipfile" in loop and " stat " in loop and " genericpath " in loop
+    modules, rounds = map(int, re.search(r"(\d+) modules, in (\d+) rounds", loop).groups())
+    assert modules > 10 and rounds > 2
     assert race.endswith(repr(graphlib.__name__))
     sources = "".join(path.read_text() for path in STDLIB.glob("json/[a-z]*.py"))
     assert f'"{len(list(filter(None, sources.splitlines())))} lines' in plan

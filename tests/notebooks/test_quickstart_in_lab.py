@@ -21,7 +21,7 @@ def test_run_all_shows_a_node_at_work_a_failed_gate_and_the_fix(lab):  # noqa: F
         failed, fixed = page.locator(".dage").nth(0), page.locator(".dage").nth(1)
         expect(failed.locator('[data-node="check"]')).to_have_attribute("data-status", "failed")
         assert page.evaluate("statuses")[-2:] == ["running", "success"]
-        expect(failed).to_contain_text("is no row: ")
+        expect(failed).to_contain_text("is not a row: ")
         expect(failed.locator('[data-node="largest"]')).to_have_attribute("data-status", "skipped")
         expect(fixed.locator('[data-node="largest"]')).to_have_attribute("data-status", "success")
         expect(page.locator(".jp-OutputArea-output").last).to_contain_text("typing")
