@@ -1,0 +1,37 @@
+"""Takes the pictures for the docs, into the folder that is named. See scripts/screenshots."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from support.examples import copy_examples
+from support.lab import open_lab
+
+WINDOW = {"size": (1280, 1000), "scale": 1.5}
+
+
+def showcase_at_work(lab, path):
+    with lab.open(lab.root / "build-a-blog.ipynb", **WINDOW) as notebook:
+        notebook.run_all()
+        notebook.page.get_by_text("[scripted] Jinja's filter").wait_for()  # the repair
+        notebook.page.wait_for_timeout(500)  # the graph makes room for it
+        cell = notebook.page.locator(".jp-Cell", has=notebook.dashboard)
+        cell.screenshot(path=path)
+
+
+def failed_gate(lab, path):
+    with lab.open(lab.root / "quickstart.ipynb", **WINDOW) as notebook:
+        notebook.run_all()
+        notebook.wait_for(notebook.page.locator(".jp-CodeCell").last)
+        notebook.page.locator(".dage", has_text="Gate failed").screenshot(path=path)
+
+
+if __name__ == "__main__":
+    images = Path(sys.argv[1])
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        open_lab(folder, {"TMPDIR": folder, "SCRIPTED_PACE": "2"}) as lab,
+    ):
+        copy_examples(lab.root)
+        showcase_at_work(lab, images / "dashboard.png")
+        failed_gate(lab, images / "gate.png")
