@@ -4,16 +4,17 @@ import os
 from collections.abc import Iterable
 from pathlib import Path, PurePath
 
-from dage_nb.store.patches import BINARY, WITHHELD, by_file, plain_git, without_secrets
+from dage_nb.store.patches import BINARY, WITHHELD, by_file, without_secrets
 from dage_nb.store.places import Places, in_bytes
 from dage_nb.store.secrets import Secrets
+from dage_nb.workspace.git import listing_of, names_in, output_of, run_git
 
 _NEVER_SHARED = frozenset((".git", ".dage", "__pycache__", ".ipynb_checkpoints"))
 
 
 def empty_repository(folder: Path) -> Path:
     """It also ignores what no repository was ever told to."""
-    plain_git(folder.parent, "init", "--quiet", "--bare", "--template=", folder.name)
+    run_git(folder.parent, "init", "--quiet", "--bare", "--template=", folder.name)
     (folder / "info").mkdir()
     (folder / "info" / "exclude").write_text(".env\n.env.*\n")
     return folder
@@ -70,12 +71,11 @@ class Censor:
         if not paths:
             return
         where = (f"--git-dir={self._git_dir}", "--work-tree=.") if self._git_dir else ()
-        asked = os.fsencode("".join(f"./{name}\0" for name in paths))
-        done = plain_git(root, *where, "check-ignore", "--no-index", "--stdin", "-z", stdin=asked)
-        if done.returncode > 1:
-            raise OSError(f"git check-ignore: {done.stderr.decode(errors='replace').strip()}")
-        if ignored := {name[2:] for name in os.fsdecode(done.stdout).split("\0") if name}:
-            tracked = os.fsdecode(plain_git(root, *where, "ls-files", "-z").stdout).split("\0")
+        asked = listing_of([f"./{name}" for name in paths])
+        done = run_git(root, *where, "check-ignore", "--no-index", "--stdin", "-z", stdin=asked)
+        if done.returncode != 1:  # which means that none is
+            ignored = {name.removeprefix("./") for name in names_in(output_of(done))}
+            tracked = names_in(output_of(run_git(root, *where, "ls-files", "-z")))
             self.left_out.update((name, "it is ignored") for name in ignored.difference(tracked))
 
     def _link(self, path: Path, name: str) -> None:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from dage_nb.flow.problems import FlowError, Place
 from dage_nb.sharing.censor import looks_binary
-from dage_nb.store.patches import plain_git
 from dage_nb.store.places import Places, in_bytes
+from dage_nb.workspace.git import GitError, output_of, run_git
 
 _GIT_STEPS = (
     ("init", "--quiet", "--initial-branch=main", "--template="),
@@ -29,9 +29,8 @@ def fill_scratch(files: Path, root: Path, *, git: bool) -> None:
     try:
         _copy(files, root)
         for step in _GIT_STEPS if git else ():
-            if (done := plain_git(root, *step)).returncode:
-                raise OSError(f"git {step[0]}: {done.stderr.decode(errors='replace').strip()}")
-    except (OSError, RuntimeError) as error:  # the latter for a loop of links
+            output_of(run_git(root, *step))
+    except (GitError, OSError, RuntimeError) as error:  # the last for a loop of links
         raise FlowError(f"it can't be copied: {error}", Place(str(files))) from None
 
 

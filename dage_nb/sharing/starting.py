@@ -17,8 +17,8 @@ from dage_nb.flow.problems import FlowError
 from dage_nb.nodes.placement import listed
 from dage_nb.sharing.censor import Censor
 from dage_nb.sharing.trail import StoredRun, Work
-from dage_nb.store.patches import applies, by_file, plain_git
-from dage_nb.workspace.git import GitError
+from dage_nb.store.patches import applies, by_file
+from dage_nb.workspace.git import GitError, run_git
 from dage_nb.workspace.workspace import Workspace
 
 _FROM_BEFORE = "That work is taken out of the starting files; what else those runs left stays."
@@ -163,7 +163,7 @@ class StartingFiles:
             _write(site / side, name, content)
         plain = dict.fromkeys(("GIT_DIR", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM"), os.devnull)
         flags = ("--no-index", "--binary", "--no-prefix", "--no-renames", "--no-ext-diff")
-        return plain_git(site, "diff", *flags, "a", "b", stdin=b"", **plain).stdout
+        return run_git(site, "diff", *flags, "a", "b", env=plain).stdout
 
 
 def _parts_for(name: str, patch: bytes) -> bytes:

@@ -4,12 +4,12 @@ import base64
 import codecs
 import os
 import re
-import subprocess
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from dage_nb.store.secrets import Secrets
+from dage_nb.workspace.git import run_git
 
 BINARY = b"\nGIT binary patch\n"
 WITHHELD = b"\nBinary files differ, and hold a secret\n"
@@ -27,19 +27,10 @@ def by_file(patch: bytes) -> list[tuple[str, bytes]]:
     return parts
 
 
-def plain_git(
-    folder: Path, *arguments: str, stdin: bytes = b"", **variables: str
-) -> subprocess.CompletedProcess[bytes]:
-    """No variable of the caller's can point it at another repository. Raises OSError."""
-    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    argv = ["git", *arguments]
-    return subprocess.run(argv, cwd=folder, env=env | variables, input=stdin, capture_output=True)
-
-
 def applies(folder: Path, patch: bytes, *flags: str) -> bool:
     """Tries `git apply`. Without --check, give it only a patch that we made ourselves."""
     arguments = ("apply", "--whitespace=nowarn", *flags)
-    return not plain_git(folder, *arguments, stdin=patch, GIT_DIR=os.devnull).returncode
+    return not run_git(folder, *arguments, stdin=patch, env={"GIT_DIR": os.devnull}).returncode
 
 
 def without_secrets(patch: bytes, secrets: Secrets) -> bytes:
