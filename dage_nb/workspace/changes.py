@@ -44,7 +44,11 @@ def _apply_untrusted(folder: Path, patch: bytes) -> None:
     # git itself refuses `..`, absolute paths, .git, and whatever lies beyond a symbolic link.
     if re.search(rb"^(?:rename|copy) (?:from|old) ", patch, re.MULTILINE):
         raise GitError("the patch renames or copies a file, which no recorded patch does")
-    for path in paths_in(patch, folder):
+    paths = set(paths_in(patch, folder))
+    for path in paths:
+        # git would meet this only once it had written other files.
+        if any((folder / up).is_file() and str(up) not in paths for up in Path(path).parents):
+            raise GitError(f"the patch writes {path}, but a file is where its folder would be")
         if ".dage" in path.casefold().split("/"):
             raise GitError(f"the patch writes to {path}, within dage-nb's own folder")
     _apply(folder, patch, "--whitespace=nowarn")

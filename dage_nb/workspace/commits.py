@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from dage_nb.workspace.changes import paths_in
 from dage_nb.workspace.git import GitError
-from dage_nb.workspace.repository import Repository
+from dage_nb.workspace.repository import ABSENT, Repository
 from dage_nb.workspace.snapshots import snapshot
 
 _UNDER_WAY = ("MERGE_HEAD", "rebase-merge", "rebase-apply", "CHERRY_PICK_HEAD", "REVERT_HEAD")
@@ -34,7 +34,11 @@ def commit_patches(repository: Repository, patches: Sequence[bytes], subject: st
     # A file in a submodule is for that repository to commit.
     submodules = tuple(f"{one.path}/" for one in differences if one.old.startswith("160000"))
     tangled |= {one.path for one in differences if f"{one.path}/".startswith(submodules)}
-    new = repository.without(new, [one for one in differences if one.path in tangled])
+    # A declared output counts as a change though it is ignored, and may be a secret.
+    unwanted = tangled | repository.ignored(
+        [d.path for d in differences if d.old.startswith(ABSENT)]
+    )
+    new = repository.without(new, [one for one in differences if one.path in unwanted])
     if tangled:  # one that is as in HEAD had been committed already
         tangled &= {one.path for one in repository.differences(new, snapshot(repository))}
     left_out = tuple(sorted(map(repository.from_root, tangled)))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dage_nb.workspace.git import GitError, git_problem, names_in, output_of, run_git
+from dage_nb.workspace.git import GitError, git_problem, listing_of, names_in, output_of, run_git
 
 _OUR_IDENTITY = {
     f"GIT_{who}_{what}": value
@@ -125,6 +125,12 @@ class Repository:
             raise GitError(problem)
         tree, *conflicts = names_in(done.stdout or output_of(done))
         return tree, conflicts or ["a renamed folder"] * done.returncode
+
+    def ignored(self, paths: Sequence[str]) -> set[str]:
+        """Those of the paths that an ignore rule matches."""
+        flags = ("--no-index", "-z", "--stdin")
+        done = self.attempt("check-ignore", *flags, stdin=listing_of(paths)) if paths else None
+        return set(names_in(done.stdout)) if done else set()
 
     def from_root(self, path: str) -> str:
         return os.path.relpath(path, self.prefix) if self.prefix else path

@@ -52,7 +52,7 @@ def staged(
         _add(repository, index, [*new, *modified])
         if repository.private and index.exists():  # so that next time less is read
             os.replace(shutil.copy2(index, own.with_suffix(".new")), own)
-        _add(repository, index, _included(repository, include))
+        _add(repository, index, included(repository, include))
         yield index
 
 
@@ -65,6 +65,16 @@ def snapshot(
 ) -> str:
     with staged(repository, include, start=start, links=links) as index:
         return repository.line("write-tree", index=index)
+
+
+def left_out_of(repository: Repository, index: Path) -> set[str]:
+    """The files and whole folders on disk that a `staged` index lacks."""
+    ignored = repository.git(*_UNTRACKED, "--ignored", "--directory", index=index)
+    too_large = repository.git(*_UNTRACKED, index=index)
+    # That lists a folder of nothing but ignored files too, though a new one there would count.
+    return repository.ignored([name.rstrip("/") for name in names_in(ignored)]) | {
+        *names_in(too_large)
+    }
 
 
 def bring_in(repository: Repository, base: str, target: str, include: Sequence[str]) -> None:
@@ -155,7 +165,7 @@ def _size(path: Path) -> int | None:
     return size if is_readable and (size <= LARGEST_UNTRACKED_BYTES or in_our_worktree) else None
 
 
-def _included(repository: Repository, patterns: Sequence[str]) -> list[str]:
+def included(repository: Repository, patterns: Sequence[str]) -> list[str]:
     if not patterns:
         return []
     from wcmatch import glob

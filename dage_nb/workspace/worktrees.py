@@ -43,6 +43,7 @@ class Worktree:
         self.path = folder / user.prefix
         self.landed = False
         self._branch: str | None = None
+        self._handle: int | None = None  # on the folder, once it is ready
 
     @classmethod
     def claim(cls, user: Repository, name: str) -> "Worktree":
@@ -88,6 +89,7 @@ class Worktree:
             if source.exists() and not os.path.lexists(target):
                 target.parent.mkdir(parents=True, exist_ok=True)
                 target.symlink_to(source)
+        self._handle = os.open(self._folder, os.O_RDONLY)
         self._note(json.dumps(self._start))
 
     async def change(self) -> Change:
@@ -105,7 +107,8 @@ class Worktree:
     def release(self) -> None:
         with self._claim:
             # An agent may have switched to a branch, which the user then couldn't check out.
-            if hasattr(self, "_own") and hasattr(self, "_start"):
+            if self._handle is not None:
+                os.close(self._handle)
                 with contextlib.suppress(GitError):
                     self._own.git("update-ref", "--no-deref", "HEAD", self._own.head() or "")
                 self._note("")
@@ -151,7 +154,11 @@ class Worktree:
 
     def _work(self) -> str:
         """Its files as they are, whatever the agent did to its index, commits or branch."""
-        if not self._index.exists() or not self._folder.is_dir():
+        exists = self._index.exists() and self._folder.is_dir()
+        # A folder that was made anew would read as the deletion of all the user's files.
+        if not exists or (
+            self._handle and not os.path.samestat(os.fstat(self._handle), self._folder.stat())
+        ):
             raise GitError(f"its worktree, {self._folder}, was deleted while it worked")
         return snapshot(self._own, self._start.include, start=self._index, links=self._start.links)
 

@@ -13,10 +13,11 @@ def creating(path):
 
 
 @pytest.mark.parametrize(
-    "path", ["../escaped", "link/escaped", ".git/hooks/escaped", ".dage/escaped"]
+    "path", ["../escaped", "file/escaped", "link/escaped", ".git/hooks/escaped", ".dage/escaped"]
 )
 def test_a_patch_cannot_write_outside_its_folder_and_applies_whole_or_not_at_all(project, path):
     (project.root / "link").symlink_to(project.outside)
+    project.write("file", "")
     with pytest.raises(GitError):
         asyncio.run(apply_patch(project.root, creating("fine") + creating(path)))
     assert not [*project.root.parent.rglob("escaped"), *project.root.glob("fine")]

@@ -79,3 +79,11 @@ def test_the_notebooks_autosave_is_no_change(repo):
         repo.write(".ipynb_checkpoints/flow-checkpoint.ipynb", "{}")
 
     assert patch_of(repo.root, autosave) == b""
+
+
+def test_an_ignored_output_is_merged_and_never_committed(project):
+    project.init_git(**{".gitignore": "*.pem\n"}).agent("touch key.pem code")
+    project.run(
+        "auto_commit: true\nnodes: {a: {prompt: go, outputs: key.pem}, ok: {role: gate, deps: a, cmd: ls key.pem}}"
+    )
+    assert project.git("show", "--name-only", "--format=") == "code"

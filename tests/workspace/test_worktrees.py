@@ -232,3 +232,9 @@ def test_a_merge_that_fails_midway_is_taken_back(repo):
     with pytest.raises(GitError):
         work(repo.root, "echo agent > README; echo x > zzz", meanwhile=breakage)
     assert repo.git("status", "--porcelain") == "?? .gitattributes"
+
+
+def test_a_worktree_that_was_deleted_and_made_anew_deletes_nothing_of_the_users(repo):
+    with pytest.raises(GitError, match="was deleted"):
+        work(repo.root, 'here=$PWD; cd ..; rm -rf "$here"; mkdir "$here"; touch "$here/new"')
+    assert repo.git("status", "--porcelain") == ""
