@@ -14,7 +14,7 @@ TREE = f"""
     sleep 300 & echo $!
     {sys.executable} -c 'import os, time; os.setsid(); print(os.getpid(), flush=True); time.sleep(300)' &
     bash -c 'trap "" TERM; echo $$; exec sleep 300' &
-"""  # noqa: E501
+"""
 
 
 def run(scenario):
