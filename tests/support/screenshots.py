@@ -14,8 +14,9 @@ def showcase_at_work(lab, path):
     with lab.open(lab.root / "build-a-blog.ipynb", **WINDOW) as notebook:
         notebook.run_all()
         notebook.page.get_by_text("[scripted] Jinja's filter").wait_for()  # the repair
-        notebook.page.wait_for_timeout(500)  # the graph makes room for it
         cell = notebook.page.locator(".jp-Cell", has=notebook.dashboard)
+        cell.evaluate("cell => cell.scrollIntoView({block: 'center'})")  # clear of the toolbar
+        notebook.page.wait_for_timeout(500)  # the graph makes room for it
         cell.screenshot(path=path)
 
 
