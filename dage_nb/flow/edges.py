@@ -29,6 +29,8 @@ def connect(nodes: Mapping[str, Node], findings: Findings) -> list[str]:
 
 
 def _check_names(node: Node, nodes: Mapping[str, Node], findings: Findings) -> None:
+    if not (node.references or node.soft_deps) and all(map(nodes.__contains__, node.deps)):
+        return
     uses = [("deps" if "deps" in node.keys else "from", "depends on", dep) for dep in node.deps]
     uses += [("soft_deps", "has the soft dependency", dep) for dep in node.soft_deps]
     uses += [(key, "refers to", ref.name) for key, ref in node.references if ref.root == "nodes"]

@@ -250,7 +250,7 @@ def references_in(parsed: object) -> Iterator[Reference]:
         yield from parsed.references
     elif isinstance(parsed, Score):
         yield from parsed.references()
-    elif isinstance(parsed, tuple | dict):
+    elif isinstance(parsed, (tuple, dict)):
         for item in parsed.values() if isinstance(parsed, dict) else parsed:
             if isinstance(item, Template | Condition):
                 yield from references_in(item)

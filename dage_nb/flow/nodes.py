@@ -34,6 +34,7 @@ _NEEDS = {
 _OF_THE_WHOLE = frozenset(
     ("deps", "from", "soft_deps", "join", "when", "condition", "optional", "final", "adaptive")
 ) | {"over", "as", "unwrap", "concurrency", "branches", "pick", "judge"}
+_OF_A_GATE = frozenset(("protect", "recheck", "autofix", "rework", "eval", "score"))
 _OF_AN_AGENT = ("agent", "model", "skills", "timeout", "retry")
 _UNREADABLE = object()  # replaces a value whose problem has been reported
 
@@ -60,7 +61,7 @@ class _Builder:
         local_names: tuple[str, ...] = (),
     ) -> None:
         self.written, self.findings = written, findings
-        self.keys = overlay(defaults, written, place)
+        self.keys = overlay(defaults, written, place) if defaults else Keys(written, place)
         self.keys.place = place
         self.node = Node(name=name, keys=self.keys)
         self.references: list[tuple[str, Reference]] = []
@@ -86,8 +87,8 @@ class _Builder:
         local_names = (*self.item_names, "loop") if self.has("until") else self.item_names
         for key, value in self.keys.items():
             self.read(key, value, local_names)
-        for key in ("protect", "recheck", "autofix", "rework", "eval", "score"):
-            if self.written.get(key) and node.role != "gate":
+        for key in _OF_A_GATE.intersection(self.written):
+            if self.written[key] and node.role != "gate":
                 self.warn(key, f": `{key}` does nothing unless the role is gate.")
         if node.cwd and node.scratch in ("temp", "dedicated"):
             self.error("cwd", f" has both `cwd` and `scratch: {node.scratch}`. Keep one.")
@@ -102,6 +103,8 @@ class _Builder:
 
     def find_type(self) -> str:
         bodies = [key for key in _TYPE_OF_BODY if self.written.get(key) is not None]
+        if len(bodies) == 1 and "type" not in self.keys:
+            return _TYPE_OF_BODY[bodies[0]]
         implied = [_TYPE_OF_BODY[key] for key in bodies]
         try:
             stated = NODE_KEYS["type"].parse(self.keys["type"], ()) if self.has("type") else None
@@ -140,11 +143,12 @@ class _Builder:
                 self.error(key, f": {key}: {message}")
             self.keys[key] = _UNREADABLE
             return
-        self.references += [(key, reference) for reference in references_in(parsed)]
         if key in ("deps", "from"):
             self.node.deps = tuple(dict.fromkeys(self.node.deps + parsed))
         elif key not in ("type", "branches", "judge"):
             setattr(self.node, spec.field or key, parsed)
+            for reference in references_in(parsed):
+                self.references.append((key, reference))
 
     def hint_for(self, key: str) -> str:
         if key in _HABITS:
@@ -172,9 +176,9 @@ class _Builder:
             except ValueError as error:
                 self.error(key, f": {error}")
         elif node.program:
-            given = (*GIVEN_NAMES, *self.item_names)
-            wanted = (name for name in node.program.parameters if name not in given)
-            node.deps = tuple(dict.fromkeys((*node.deps, *wanted)))
+            for name in node.program.parameters:
+                if name not in (*GIVEN_NAMES, *self.item_names, *node.deps):
+                    node.deps += (name,)
             if "${nodes." in node.body.source and "prompt" not in node.body.source:
                 self.warn(key, ": ${...} is plain text in Python. Each dependency is a variable.")
 

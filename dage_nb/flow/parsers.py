@@ -37,9 +37,7 @@ def name_problem(name: object) -> str | None:
 
 
 def text(value: object) -> str:
-    if isinstance(value, os.PathLike):
-        return str(value)
-    if not isinstance(value, str | int | float):
+    if not isinstance(value, (str, int, float, os.PathLike)):
         hint = " Put it in quotes." if isinstance(value, dict | list) else ""
         raise ValueError(f"text was expected, not {quoted(value)}.{hint}")
     if "\0" in (result := as_text(value)):
@@ -48,13 +46,12 @@ def text(value: object) -> str:
 
 
 def texts(value: object) -> tuple[str, ...]:
-    return tuple(map(text, value)) if isinstance(value, list | tuple) else (text(value),)
+    return tuple(map(text, value)) if isinstance(value, (list, tuple)) else (text(value),)
 
 
 def names(value: object) -> tuple[str, ...]:
     """A list, or one string of names with commas or spaces between them."""
-    words = (word for item in texts(value) for word in item.replace(",", " ").split())
-    return tuple(dict.fromkeys(words))
+    return tuple(dict.fromkeys(" ".join(texts(value)).replace(",", " ").split()))
 
 
 def flag(value: object) -> bool:

@@ -69,8 +69,8 @@ def upstream_of(job: Job) -> list[Job]:
     level = job
     while not level.node.upstream and level.parent:
         level = level.parent
-    others = (level.scope.jobs[name] for name in level.node.upstream)
-    return [other for other in others if other.result]
+    jobs = level.scope.jobs
+    return [jobs[name] for name in level.node.upstream if jobs[name].result]
 
 
 def seen_of(job: Job) -> str:
@@ -113,6 +113,8 @@ def _shared(job: Job) -> Iterator[tuple[str, str]]:
 
 def _dependencies(job: Job) -> Iterator[tuple[str, str]]:
     home = job.scope.jobs[job.home].node
+    if not home.upstream and not job.parent:
+        return
     # An item is compared by itself, so that a longer list doesn't spoil the items it had.
     lists = {ref.name for key, ref in home.references if key == "over" and not job.in_graph}
     for other in upstream_of(job):

@@ -157,7 +157,7 @@ class Job(Struct, eq=False):
 
     def info(self) -> ev.NodeInfo:
         node = self.node
-        deps, soft = (self._full_names(names) for names in (node.upstream, node.soft_deps))
+        deps, soft = self._full_names(node.upstream), self._full_names(node.soft_deps)
         source = node.body.source or node.use or ""
         parent = self.parent.name if self.parent else None
         return ev.NodeInfo(

@@ -161,12 +161,12 @@ def seal(job: Job, result: Result) -> None:
     assert receipt
     if result.reused and is_unit(job):
         return
-    upstream = upstream_of(job)
-    # Whether a gate needed its repair this time makes no difference to what follows.
-    children = [child for child in job.children if not child.origin and child.outcome.ok]
-    inherited = [other.receipt.lineage for other in (*upstream, *children) if other.receipt]
+    upstream, children = upstream_of(job), job.children
+    if children:  # whether a gate needed its repair this time makes no difference to what follows
+        children = [child for child in children if not child.origin and child.outcome.ok]
+    inherited = {other.receipt.lineage for other in upstream + children if other.receipt}
     if receipt.lineage or any(inherited):
-        receipt.lineage = digest(receipt.lineage + "".join(sorted(set(inherited))))
+        receipt.lineage = digest(receipt.lineage + "".join(sorted(inherited)))
     if job.node.role == "gate" and job.node.type == "shell":
         # What it prints varies, as in "3 passed in 0.12s". A node that uses it has a reference.
         seen = "".join(map(seen_of, upstream))
@@ -175,7 +175,8 @@ def seal(job: Job, result: Result) -> None:
     receipt.digest = digest(receipt.lineage + seen)
     if is_unit(job):
         _note_value(job, receipt, result)
-        _note_files(job, receipt, children)
+        if job.tracked or job.node.outputs or children:
+            _note_files(job, receipt, children)
     else:
         receipts = [child.receipt for child in children if child.receipt]
         receipt.origin = digest("".join(inner.origin for inner in receipts))
@@ -186,6 +187,8 @@ def _note_value(job: Job, receipt: Receipt, result: Result) -> None:
     value, hide = result.value, job.run.secrets.hide
     if result.remote:
         receipt.opaque, receipt.flaw = True, "its value was left on the cluster"
+    elif value is None:
+        receipt.value = "null"
     elif value is not NO_VALUE and (type(value) is not str or value != result.output):
         receipt.opaque = not is_json(value)
         text = "" if receipt.opaque else json.dumps(value)

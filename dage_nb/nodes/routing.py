@@ -12,6 +12,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any, Self, TypeVar
 
 from dage_nb.engine import events as ev
@@ -24,7 +25,9 @@ _T = TypeVar("_T")
 _current: ContextVar["Routed | None"] = ContextVar("dage_node", default=None)
 _lock = threading.Lock()
 _runs: set[RunContext] = set()
-_MAY_PLOT = re.compile(r"matplotlib|seaborn|\.(?:plot|hist|boxplot)\b")
+_may_plot = lru_cache(maxsize=256)(
+    re.compile(r"matplotlib|seaborn|\.(?:plot|hist|boxplot)\b").search
+)
 _RICH_TYPES = ("text/html", "image/png", "image/jpeg", "image/svg+xml", "text/markdown")
 _LARGEST_DISPLAY = 4 << 20
 _MOST_DISPLAYS = 100
@@ -40,7 +43,7 @@ class Routed:
 
     def __enter__(self) -> Self:
         self._token = _current.set(self)
-        if "matplotlib" in sys.modules or _MAY_PLOT.search(self._program.source):
+        if "matplotlib" in sys.modules or _may_plot(self._program.source):
             _route_figures()
         return self
 

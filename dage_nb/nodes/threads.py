@@ -12,6 +12,8 @@ from collections.abc import Callable, Coroutine
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from msgspec import Struct
+
 _T = TypeVar("_T")
 
 
@@ -19,25 +21,41 @@ class Stopped(BaseException):
     """Raised inside a node's code at a timeout or a cancel."""
 
 
+class _Call(Struct, eq=False):
+    function: Callable[[], Any]
+    future: "asyncio.Future[Any]"
+    # The thread that runs it. Whoever takes that out first, the thread or a cancel, settles it.
+    runner: list[threading.Thread] = []
+
+
 class Workers:
+    """Waking a thread costs more than a short node does, so one waking serves many calls.
+
+    A thread wakes the next before it runs a call, so none waits behind one that blocks.
+    """
+
     def __init__(self) -> None:
-        self._idle: list[_Worker] = []
+        self._lock = threading.Lock()
+        self._waiting: deque[_Call] = deque()
+        self._returned: deque[tuple[_Call, object]] = deque()
+        self._threads: set[threading.Thread] = set()
+        self._alarms: SimpleQueue[bool] = SimpleQueue()
+        self._asleep = 0
+        self._one_is_waking = self._delivery_is_due = False
         self._spare_loop: asyncio.AbstractEventLoop | None = None
-        self._returned: deque[tuple[asyncio.Future[Any], object]] = deque()
-        self._delivery_is_due = False
 
     async def call(self, function: Callable[[], _T]) -> _T:
         """`function` must catch all that it raises."""
-        worker = self._idle.pop() if self._idle else _Worker(self._hand_back)
         future: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
-        worker.calls.put((function, future))
+        call = _Call(function, future)
+        with self._lock:
+            self._waiting.append(call)
+            self._wake_one()
         try:
-            value = await future
+            return await future
         except asyncio.CancelledError:
-            worker.abandon()
+            self._abandon(call)
             raise
-        self._idle.append(worker)
-        return value
 
     async def run_on(
         self, loop: asyncio.AbstractEventLoop | None, coroutine: Coroutine[Any, Any, _T]
@@ -47,26 +65,75 @@ class Workers:
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, loop))
 
     def close(self) -> None:
-        for worker in self._idle:
-            worker.calls.put(None)
-        while self._idle:
-            self._idle.pop().join()
+        for _ in self._threads:
+            self._alarms.put(False)
+        while self._threads:
+            self._threads.pop().join()
         if self._spare_loop:
             self._spare_loop.call_soon_threadsafe(self._spare_loop.stop)
 
-    def _hand_back(self, future: "asyncio.Future[Any]", value: object) -> None:
-        """Waking the loop costs more than a short node does, so one waking serves many."""
-        self._returned.append((future, value))
+    def _wake_one(self) -> None:
+        if self._one_is_waking:
+            return
+        self._one_is_waking = True
+        if self._asleep:
+            self._asleep -= 1
+            self._alarms.put(True)
+        else:
+            thread = threading.Thread(target=self._work, name="dage-python", daemon=True)
+            self._threads.add(thread)
+            thread.start()
+
+    def _work(self) -> None:
+        thread, just_woke = threading.current_thread(), True
+        with contextlib.suppress(Stopped):
+            while True:
+                if call := self._take(thread, just_woke):
+                    value = call.function()
+                    if not _settle(call):
+                        return
+                    self._hand_back(call, value)
+                elif not self._alarms.get():
+                    return
+                just_woke = call is None
+
+    def _take(self, thread: threading.Thread, just_woke: bool) -> _Call | None:
+        with self._lock:
+            if just_woke:
+                self._one_is_waking = False
+            if not self._waiting:
+                self._asleep += 1
+                return None
+            call = self._waiting.popleft()
+            call.runner.append(thread)
+            if self._waiting:
+                self._wake_one()
+            return call
+
+    def _hand_back(self, call: _Call, value: object) -> None:
+        self._returned.append((call, value))
         if not self._delivery_is_due:
             self._delivery_is_due = True
-            future.get_loop().call_soon_threadsafe(self._deliver)
+            call.future.get_loop().call_soon_threadsafe(self._deliver)
 
     def _deliver(self) -> None:
         self._delivery_is_due = False
         while self._returned:
-            future, value = self._returned.popleft()
-            if not future.done():
-                future.set_result(value)
+            call, value = self._returned.popleft()
+            if not call.future.done():
+                call.future.set_result(value)
+
+    def _abandon(self, call: _Call) -> None:
+        """Stops it at its next line of Python. A call into C, such as a sleep, ends first."""
+        import ctypes
+
+        with self._lock:
+            if call in self._waiting:
+                self._waiting.remove(call)
+            elif thread := _settle(call):
+                self._threads.discard(thread)
+                identity = ctypes.c_ulong(thread.ident or 0)
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(identity, ctypes.py_object(Stopped))
 
     def _spare(self) -> asyncio.AbstractEventLoop:
         if self._spare_loop is None:
@@ -75,33 +142,13 @@ class Workers:
         return self._spare_loop
 
 
+def _settle(call: _Call) -> threading.Thread | None:
+    try:
+        return call.runner.pop()
+    except IndexError:
+        return None
+
+
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
     with asyncio.Runner(loop_factory=lambda: loop):  # which ends the tasks that are left
         loop.run_forever()
-
-
-class _Worker(threading.Thread):
-    def __init__(self, hand_back: "Callable[[asyncio.Future[Any], object], None]") -> None:
-        super().__init__(name="dage-python", daemon=True)
-        self._hand_back = hand_back
-        self.calls: SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None]
-        self.calls = SimpleQueue()
-        self.start()
-
-    def run(self) -> None:
-        # The run's loop is closed if an abandoned call returns late.
-        with contextlib.suppress(Stopped, RuntimeError):
-            while call := self.calls.get():
-                function, future = call
-                self._hand_back(future, function())
-                del call, function, future
-
-    def abandon(self) -> None:
-        """Stops it at its next line of Python. A call into C, such as a sleep, ends first."""
-        import ctypes
-
-        assert self.ident
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(
-            ctypes.c_ulong(self.ident), ctypes.py_object(Stopped)
-        )
-        self.calls.put(None)

@@ -90,7 +90,8 @@ class Secrets:
                 value if value.isascii() else value.encode(errors="replace").decode()
             )
         elif isinstance(value, Struct):
-            for name in self._text_fields.get(type(value)) or self._find_text_fields(value):
+            names = self._text_fields.get(type(value))
+            for name in self._find_text_fields(value) if names is None else names:
                 if (old := getattr(value, name)) and (new := self.scrub(old)) is not old:
                     result = structs.replace(result, **{name: new})
         elif isinstance(value, dict):
