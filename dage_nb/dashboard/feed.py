@@ -94,7 +94,7 @@ class Feed:
             record |= {
                 "ended": end.time,
                 "reason": head(end.reason, 1000),
-                "blockedBy": end.blocked_by,
+                "blockedBy": None if end.blocked_by == name else end.blocked_by,
                 "mark": "reused" if end.reused else "replayed" if end.replayed else "",
                 "output": both_ends(output, limit),
                 "error": both_ends(error, limit),

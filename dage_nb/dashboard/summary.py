@@ -135,7 +135,9 @@ def caption(board: Board, node: NodeState) -> str:
     if end.reused or end.replayed:
         return dotted(kind, "reused" if end.reused else "replayed")
     if node.status in ("skipped", "cancelled"):
-        return "blocked" if end.blocked_by else node.status
+        root = board.state.nodes.get(end.blocked_by or "")
+        # A branch that its `when` turned off was not held up by anything.
+        return "blocked" if root and root.status != "skipped" else node.status
     return dotted(kind, time_taken(node))
 
 
@@ -174,9 +176,11 @@ def _headline(board: Board, status: str, failed: list[NodeState]) -> tuple[str, 
 
 
 def _progress(board: Board) -> str:
-    counts = board.counts[None]
+    counts, end = board.counts[None], board.state.end
+    by_design = counts["skipped"] if end and end.status == "success" else 0
     return dotted(
-        f"{counts['success']:,} of {counts.total():,} done",
+        f"{counts['success']:,} of {counts.total() - by_design:,} done",
+        f"{by_design:,} skipped" if by_design else "",
         f"{board.reused:,} reused" if board.reused else "",
     )
 

@@ -26,6 +26,17 @@ def test_a_failed_gate_gets_a_card_with_its_last_attempt():
     assert (run["spend"], run["budget_used"]) == ("$0.50 of $2.00 · 1,234 tokens", 0.25)
 
 
+def test_a_branch_that_was_not_taken_reads_as_skipped_and_not_as_blocked():
+    events = [*begin(node("taken"), node("other"), node("after", "other")), *ran("taken")]
+    events += [ev.NodeEnded(name, "skipped", blocked_by="other") for name in ("other", "after")]
+    message = whole([*events, ev.RunEnded("success")])
+    nodes = message["nodes"]
+    assert nodes["other"]["caption"] == nodes["after"]["caption"] == "skipped"
+    assert "blockedBy" not in nodes["other"]
+    assert message["run"]["progress"] == "1 of 1 done · 2 skipped"
+    assert whole(failed_gate())["nodes"]["ship"]["caption"] == "blocked"
+
+
 def test_a_failure_that_does_not_fail_the_run_gets_no_card():
     events = begin(node("maybe", optional=True), node("race", expands="branches"))
     events += [ev.NodesAdded((node("race[0]", parent="race"),)), *ran("race[0]", "failed")]
