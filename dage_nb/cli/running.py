@@ -65,6 +65,7 @@ def print_forecast(plan: Plan, *, as_json: bool) -> None:
 
 def run_in_terminal(plan: Plan, *, as_json: bool) -> Run:
     os.chdir(plan.root)  # for Python nodes, which share our folder
+    sys.path.append(str(plan.root))  # and import from it, as in a notebook
     # Whatever a library or a node's own subprocess prints must stay out of the report.
     sys.stdout.flush()
     stdout = os.dup(1)

@@ -6,9 +6,10 @@ import traceback
 from collections.abc import Awaitable, Mapping
 from typing import Any
 
-from dage_nb.flow.programs import RESULT, Program
+from dage_nb.flow.programs import RESULT, Program, global_names
 from dage_nb.flow.values import as_text
 from dage_nb.nodes.capture import Capture, set_output
+from dage_nb.nodes.imports import IMPORTS
 from dage_nb.nodes.job import Job
 from dage_nb.nodes.resolve import Resolver, value_of
 from dage_nb.nodes.result import NO_VALUE, Result, one_line
@@ -22,6 +23,7 @@ async def run_python(job: Job, resolver: Resolver, capture: Capture) -> Result:
     variables = variables_for(job)
     if program.code:
         variables = {"__name__": "__main__", **(run.options.namespace or {}), **variables}
+    IMPORTS.forget_outdated(run.root)
     route_output(run)
     result = await evaluate(program, variables, capture, run.workers, run.options.loop)
     return judged(job, set_output(job, result, result.output))
@@ -73,6 +75,9 @@ def invoke(program: Program, variables: dict[str, Any]) -> Any:
         names = program.parameters + program.optional_parameters
         return program.function(**{name: variables[name] for name in names if name in variables})
     assert program.code
+    used = global_names(program.code)
+    for name in (variables.keys() & used).difference(variables.get("inputs", ())):
+        variables[name] = IMPORTS.current(variables[name], used)
     variables[RESULT] = None
     coroutine = eval(program.code, variables)
     return coroutine if program.awaits else variables[RESULT]
