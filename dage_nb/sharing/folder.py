@@ -20,7 +20,7 @@ from dage_nb.sharing import pages
 from dage_nb.sharing.binder import write_binder
 from dage_nb.sharing.censor import Censor, empty_repository
 from dage_nb.sharing.starting import StartingFiles
-from dage_nb.sharing.trail import StoredRun, Try, Work, work_of
+from dage_nb.sharing.trail import StoredRun, Try, Work, answers_for, work_of
 from dage_nb.store.patches import by_file
 from dage_nb.store.places import in_values
 from dage_nb.store.recording import (
@@ -94,7 +94,7 @@ async def _write(root: Path, run: StoredRun, setup: Setup, draft: Path) -> list[
         notes=[*starting.notes, *_notes(works, censor)],
         statuses={work.name: work.node.status for work in works},
         attempts=attempts,
-        answers=list(_answers(works, censor)),
+        answers=list(_answers(run, works, censor)),
     )
     flow = Document.from_mapping(_local(in_values(censor.text, setup.flow)), "the stored flow")
     if not recording.git and (crowded := _side_by_side(attempts)):
@@ -171,10 +171,10 @@ def _ended(one: Try) -> float:
     return (one.change or one.end or one.asked).time
 
 
-def _answers(works: Sequence[Work], censor: Censor) -> Iterator[Answer]:
+def _answers(run: StoredRun, works: Sequence[Work], censor: Censor) -> Iterator[Answer]:
     for work in works:
         question = digest(censor.text(work.node.info.source))
-        for answer in work.run.answers[work.node.info.name]:
+        for answer in answers_for(run, work):
             yield Answer(work.name, question, answer.decision, censor.text(answer.note))
 
 

@@ -116,6 +116,16 @@ def work_of(run: StoredRun) -> list[Work]:
     return found + [work for work in reworks if work.name not in known]
 
 
+def answers_for(run: StoredRun, work: Work) -> list[ev.NodeAnswered]:
+    """A reused node's replan may have been settled later than its work was done."""
+    if own := run.answers[work.name]:
+        return own
+    first = work.run.answers[work.node.info.name]
+    node = run.state.nodes.get(work.name)
+    kept = node.end.receipt.get("proposal") if node and node.end and node.end.receipt else None
+    return [ev.NodeAnswered(work.name, "edit", kept)] if first and kept else first
+
+
 def _work(name: str, run: StoredRun, node: NodeState, then: str = "", now: str = "") -> Work:
     info = node.info
     helps = info.parent.replace(then, now) if info.origin and info.parent else None

@@ -4,10 +4,14 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support.project import statuses
+from support.project import eventually, statuses
 from support.sharing import Replay, SharedFolder, contents, replays_alike
 
 from dage_nb.flow.problems import FlowError
+from dage_nb.formats.reading import read_file
+from dage_nb.launch.plan import prepare
+from dage_nb.launch.run import start
+from dage_nb.nodes.options import Options
 
 GATED = """
     autofix: false
@@ -201,6 +205,24 @@ def test_a_replan_and_peoples_answers_replay(project):
     assert replay.run["extra"].replayed and replay.run["ok"].replayed
     shared.edit_cells("Ship it?", "Delete it?")
     assert "was edited" in shared.replay().run["ok"].reason
+
+
+@pytest.mark.parametrize("later_runs", [1, 2])
+def test_a_replan_that_was_rejected_and_later_approved_replays_as_approved(project, later_runs):
+    project.agent("""
+        case $DAGE_NODE in
+          scout) echo '[REPLAN: more to do]';;
+          *) echo 'justification: needed'; echo 'add: {extra: {cmd: echo more}}';;
+        esac
+    """)
+    flow = "{replan: {mode: confirm}, nodes: {scout: {prompt: Look., adaptive: true, cache: true}}}"
+    first = start(prepare(read_file(project.flow(flow)), Options(can_ask=True)))
+    assert eventually(lambda: first["scout"].status == "waiting")
+    first.answer("scout", "reject")
+    assert "extra" not in first.wait()
+    for _ in range(later_runs):
+        assert project.run(flow, approve=["scout"])["scout"].reused
+    assert replays_alike(project)[1].run["extra"].output == "more"
 
 
 @pytest.mark.parametrize("concurrency", [None, 1])
