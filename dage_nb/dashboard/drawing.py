@@ -62,7 +62,9 @@ def is_group(node: NodeInfo) -> bool:
 
 def kind_of(node: NodeInfo) -> str:
     """One word for what a node is."""
-    return {"replan": "replanned"}.get(node.origin, node.origin) or node.expands or node.type
+    if node.origin == "replan":
+        return "planner" if node.name.startswith("_replan_") else "replanned"
+    return node.origin or node.expands or node.type
 
 
 def standalone_svg(

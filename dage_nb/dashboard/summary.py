@@ -8,7 +8,7 @@ from dage_nb.dashboard.board import Board
 from dage_nb.dashboard.drawing import kind_of
 from dage_nb.dashboard.look import COLOURS
 from dage_nb.dashboard.text import counted, dollars, dotted, duration, head, listed, tail
-from dage_nb.engine.events import NodeStatus
+from dage_nb.engine.events import NodeStatus, Warned
 from dage_nb.engine.state import NodeState
 
 _MOST_CARDS, _MOST_NAMES, _MOST_NOTICES = 5, 12, 20
@@ -76,10 +76,7 @@ def summarise(board: Board) -> Summary:
     failed = _worth_a_card(board)
     title, subtitle = _headline(board, status, failed)
     spend, budget_used = _spend(board)
-    warnings = [
-        head(f"{warning.node}: {warning.message}" if warning.node else warning.message, 500)
-        for warning in state.warnings[:_MOST_NOTICES]
-    ]
+    warnings = [_notice(warning) for warning in state.warnings[:_MOST_NOTICES]]
     if len(state.warnings) > _MOST_NOTICES:
         warnings.append(f"… and {len(state.warnings) - _MOST_NOTICES:,} more warnings")
     stale = (f for f in board.forecasts.values() if not f.reusable and f.cause)
@@ -157,6 +154,11 @@ def facts(node: NodeState) -> str:
     )
 
 
+def _notice(warning: Warned) -> str:
+    unnamed = warning.node and f'"{warning.node}"' not in warning.message
+    return head(f"{warning.node}: {warning.message}" if unnamed else warning.message, 500)
+
+
 def _headline(board: Board, status: str, failed: list[NodeState]) -> tuple[str, str]:
     end = board.state.end
     if status == "plan":
@@ -172,7 +174,8 @@ def _headline(board: Board, status: str, failed: list[NodeState]) -> tuple[str, 
         where = "at " + listed([node.info.name for node in failed], 3)
         on_a_card = any(f'"{node.info.name}"' in end.reason for node in board.state.failures())
         return "Failed", where if on_a_card else dotted(where, end.reason)
-    return "Succeeded" if status == "success" else status.capitalize(), end.reason
+    title = "Succeeded" if status == "success" else status.capitalize()
+    return title, "" if end.reason == status else end.reason
 
 
 def _progress(board: Board) -> str:

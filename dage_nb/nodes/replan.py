@@ -95,10 +95,21 @@ stay, and so does each step's place behind them. The plan may have at most \
 
 
 async def _confirm(job: Job, reason: str, proposal: str) -> str:
-    answer = await ask_person(job, f"Change the plan? {reason}", proposal)
-    if answer.decision == "reject":
-        raise NodeFailure("the proposal was rejected")
-    return answer.note if answer.decision == "edit" else proposal
+    """A slip in a person's edit comes back to them, with what they typed."""
+    question = f"Change the plan? {reason}"
+    while True:
+        answer = await ask_person(job, question, proposal)
+        if answer.decision == "reject":
+            raise NodeFailure("the proposal was rejected")
+        if answer.decision != "edit":
+            return proposal
+        proposal = answer.note if answer.note.strip() else proposal
+        try:
+            _amend(job, answer.note, apply=False)
+        except FlowError as mistake:
+            question = f"Change the plan? {reason}\n\nYour edit can't be applied: {mistake}"
+        else:
+            return proposal
 
 
 def _amend(job: Job, proposal: str, *, apply: bool) -> None:

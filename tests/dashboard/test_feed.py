@@ -26,6 +26,13 @@ def test_a_failed_gate_gets_a_card_with_its_last_attempt():
     assert (run["spend"], run["budget_used"]) == ("$0.50 of $2.00 · 1,234 tokens", 0.25)
 
 
+def test_notices_and_the_headline_say_nothing_twice():
+    warnings = [ev.Warned('"a" changed the plan', "a"), ev.Warned("no git here", "a")]
+    run = whole([*begin(node("a")), *warnings, ev.RunEnded("cancelled", reason="cancelled")])["run"]
+    assert run["warnings"] == ['"a" changed the plan', "a: no git here"]
+    assert (run["title"], run["subtitle"]) == ("Cancelled", "")
+
+
 def test_a_branch_that_was_not_taken_reads_as_skipped_and_not_as_blocked():
     events = [*begin(node("taken"), node("other"), node("after", "other")), *ran("taken")]
     events += [ev.NodeEnded(name, "skipped", blocked_by="other") for name in ("other", "after")]

@@ -97,6 +97,51 @@ def test_buttons_approve_edit_reject_and_cancel_under_a_plain_run(notebook):
     expect(book.button("Cancel")).to_have_count(0)
 
 
+def test_buttons_approve_reject_and_edit_a_replan_and_a_slip_comes_back(notebook):
+    proposal = "justification: more\\nadd: {after-${DAGE_NODE#_replan_}: {cmd: echo proposed}}"
+    book = notebook(
+        LOAD,
+        f'%%writefile planner.sh\nprintf "{proposal}"',
+        "%%dage\nreplan: {mode: confirm}\ndefaults: {agent: 'command:bash planner.sh'}",
+        *(f"%%dage {name} --shell --adaptive\necho '[REPLAN: too thin]'" for name in "abc"),
+        "run = %dage run",
+    )
+
+    def card(name):
+        return book.dashboard.get_by_role("region", name=f"Change of plan: {name}")
+
+    def press(name, label):
+        card(name).get_by_role("button", name=label, exact=True).click()
+
+    expect(card("a")).to_contain_text("after-a: {cmd: echo proposed}")
+    expect(book.node("_replan_a")).to_contain_text("planner")
+    press("a", "Approve")
+    expect_status(book, "after-a", "success")
+    press("b", "Reject")
+    expect(book.dashboard).to_contain_text("the proposal was rejected")
+
+    slip = "justification: mine\nadd: {mine: {deps: [nowhere], cmd: echo edited}}"
+    press("c", "Edit")
+    card("c").get_by_role("textbox").fill(slip)
+    press("c", "Send")
+    expect(card("c")).to_contain_text('depends on "nowhere"')
+    press("c", "Edit")
+    expect(card("c").get_by_role("textbox")).to_have_value(slip)
+    card("c").get_by_role("textbox").fill(slip.replace("nowhere", "c"))
+    press("c", "Send")
+    book.wait_for(book.cell(6))
+    added = "{name: node.output for name, node in run.items() if name[0] in 'am' and name != 'a'}"
+    assert book.execute(added) == "{'after-a': 'proposed', 'mine': 'edited'}"
+
+
+def test_a_dashboard_whose_kernel_restarted_says_so_and_offers_no_buttons(notebook):
+    book = notebook(LOAD, "%%dage ok --type approval\nMay I?", "%dage run --background")
+    expect(book.button("Approve")).to_be_visible()
+    book.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    expect(book.dashboard).to_contain_text("as last seen")
+    expect(book.button("Approve")).to_have_count(0)
+
+
 def test_a_failed_gate_has_a_card_and_can_be_run_again_from_it(notebook):
     book = notebook(*FAILING)
     card = book.dashboard.get_by_role("region", name="Gate failed: tests")

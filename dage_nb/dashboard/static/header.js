@@ -35,7 +35,8 @@ class Header {
     const lost = run.status === "running" && !going;
     const [look, title] = lost ? ["cancelled", "Unfinished"] : [run.look, run.title];
     refill(this.#title, [look, title], () => [icon(look), h("b", {}, title)]);
-    setText(this.#subtitle, run.subtitle || run.description);
+    const lastSeen = `as last seen; %dage show ${run.id} tells how it ended`;
+    setText(this.#subtitle, lost ? lastSeen : run.subtitle || run.description);
     this.#subtitle.title = dotted(run.subtitle, run.description, run.id);
     const elapsed = run.started && (going ? stopwatch : duration)(now - run.started);
     setText(this.#figures, dotted(run.progress, elapsed));
