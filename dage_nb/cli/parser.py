@@ -60,6 +60,7 @@ def parse(argv: Sequence[str], *, magic: bool = False) -> argparse.Namespace:
     verb, *rest = argv
     if verb not in known:
         hint = did_you_mean(verb, known) or f" `{program} --help` lists them."
+        hint += " A cell that defines a node starts with two signs: %%dage." if magic else ""
         raise FlowError(f'"{verb}" is no verb of {program}.{hint}')
     if dashed := [word for word in rest if word[:1] in ("—", "–")]:
         raise FlowError(f'"{dashed[0]}" starts with a long dash. Type two hyphens.')

@@ -1,5 +1,6 @@
 """Builds one node from its keys, and finds what is wrong with it on its own."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,10 @@ from dage_nb.flow.programs import GIVEN_NAMES, compile_program
 from dage_nb.flow.references import Reference, literal
 
 _TYPE_OF_BODY = {"prompt": "agent", "cmd": "shell", "code": "python", "use": "flow", "def": "flow"}
+# ${a.output}, ${node.a.output}, {nodes.a.output}, {{ nodes.a.output }} and $nodes.a.output
+_NEAR_REFERENCE = re.compile(
+    r"(?:\$\{(?:node\.)?|(?<![$\{])\{\{? ?nodes\.|\$nodes\.)([\w-]{1,100})\.output\b(?: ?\}\}?)?"
+)
 _HABITS = {
     **dict.fromkeys(("depends_on", "dependsOn", "depends", "needs", "after", "requires"), "deps"),
     **dict.fromkeys(("command", "run", "script", "shell"), "cmd"),
@@ -181,6 +186,9 @@ class _Builder:
                     node.deps += (name,)
             if "${nodes." in node.body.source and "prompt" not in node.body.source:
                 self.warn(key, ": ${...} is plain text in Python. Each dependency is a variable.")
+        if not node.program and (near := _NEAR_REFERENCE.search(node.body.source)):
+            meant = f"${{nodes.{near[1]}.output}}"
+            self.warn(key, f": {near[0]} is no reference, and stays text. Did you mean {meant}?")
 
     def build_branches(self) -> None:
         node, branches = self.node, self.keys["branches"]

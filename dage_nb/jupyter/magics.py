@@ -8,11 +8,12 @@ from IPython.core.magic import no_var_expand
 
 from dage_nb.cli.inspecting import counted
 from dage_nb.cli.main import carry_out
-from dage_nb.cli.parser import HelpShown, parse
+from dage_nb.cli.parser import HelpShown, parse, verbs
 from dage_nb.cli.planning import DraftFailed, draft
 from dage_nb.dashboard.cell import cell_preview
 from dage_nb.dashboard.text import listed
 from dage_nb.flow.document import Document
+from dage_nb.flow.problems import FlowError
 from dage_nb.formats.cell import split_line
 from dage_nb.formats.reading import read_file
 from dage_nb.formats.writing import as_yaml, write_flow
@@ -24,6 +25,7 @@ from dage_nb.jupyter.rewriting import RunRewriter, take_cell_literally
 from dage_nb.jupyter.running import Interrupted, ReplayRequest, Request, is_flow_file
 from dage_nb.jupyter.watch import Watch, going, on_interrupt
 from dage_nb.launch.run import Run
+from dage_nb.nodes.imports import IMPORTS
 from dage_nb.nodes.routing import in_node
 from dage_nb.nodes.threads import Stopped
 
@@ -38,12 +40,16 @@ class DageMagics:
         self.hooks: list[tuple[list[Any], Any]] = [
             (before_cell, self._flows.before_cell),
             (before_cell, rewriter.before_cell),
+            (before_cell, lambda _info: IMPORTS.look()),
             (shell.input_transformers_cleanup, take_cell_literally),
             (shell.input_transformers_post, rewriter),
             (shell.Completer.custom_matchers, Completer(self._flows).match),
         ]
 
     def cell(self, line: str, body: str) -> None:
+        verb, *rest = line.split() or [""]
+        if verb in verbs(magic=True) and not body.strip() and not rest:
+            raise FlowError(f"the cell has no body. For the verb, write one sign: %dage {verb}")
         defined = self._flows.define(line, body)
         if defined.settings or len(defined.nodes) != 1:
             print(_summary(defined))

@@ -1,6 +1,7 @@
 """Changes to a cell's text before IPython runs it."""
 
 import ast
+import re
 import signal
 import sys
 import threading
@@ -9,11 +10,13 @@ from typing import Any
 
 from IPython.core.async_helpers import _asyncio_runner
 
+from dage_nb.cli.parser import verbs
 from dage_nb.formats.cell import split_cell
 from dage_nb.jupyter.kernel import hears_clicks_while_awaiting
 
 _MAGICS = "get_ipython().magics_manager.registry['DageMagics']"
 _STARTS_A_RUN = (["run"], ["replay"])
+_FIRST_WORD = re.compile(r"%dage[ \t]+(\w[\w-]*)")
 
 
 def take_cell_literally(lines: list[str]) -> list[str]:
@@ -21,6 +24,9 @@ def take_cell_literally(lines: list[str]) -> list[str]:
     if cell := split_cell("".join(lines)):
         body = cell.body or "\n"
         return [f"get_ipython().run_cell_magic('dage', {cell.line.strip()!r}, {body!r})\n"]
+    first = _FIRST_WORD.match(lines[0]) if lines else None
+    if first and first[1] not in (*verbs(magic=True), "help"):
+        return lines[:1]  # its own error says more than a SyntaxError in the prompt below it
     return lines
 
 

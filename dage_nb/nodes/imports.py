@@ -36,6 +36,11 @@ class Imports:
         # A module that wasn't seen yet was imported after this time.
         self._looked: int | None = None
 
+    def look(self) -> None:
+        """Between cells, this shows that a file was written before it was imported."""
+        with self._lock:
+            self._note_new()
+
     def forget_outdated(self, root: Path) -> None:
         """One change drops them all, since any may hold what it imported from another."""
         here = os.path.join(root, "")

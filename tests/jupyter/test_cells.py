@@ -196,3 +196,42 @@ def test_tab_completes(kernel, typed, endings):
     kernel.project.write("flow.yaml", "")
     kernel.run("%%dage\nvars: {topic: x}\nnodes: {build-docs: {cmd: a}, bundle: {cmd: b}}")
     assert kernel.complete(typed) == [typed + ending for ending in endings]
+
+
+@pytest.mark.parametrize("body", ["", "\nWrite the code, please.", "\nls"])
+def test_one_percent_sign_on_a_node_is_explained(kernel, body):
+    assert "two signs: %%dage" in kernel.refuse(f"%dage build --deps survey{body}")
+
+
+def test_two_percent_signs_on_a_verb_are_explained_and_a_node_may_have_its_name(kernel):
+    assert "one sign: %dage run" in kernel.refuse("%%dage run")
+    assert kernel.run(shell("run")).displays
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "${a.output}",
+        "${node.a.output}",
+        "{nodes.a.output}",
+        "{{ nodes.a.output }}",
+        "$nodes.a.output",
+    ],
+)
+def test_a_reference_that_is_nearly_right_gets_a_warning(kernel, typed):
+    warnings = kernel.run(f"%%dage b\nRead {typed} now.").warnings
+    assert f"{typed} is no reference" in warnings and "${nodes.a.output}?" in warnings
+
+
+def test_real_and_escaped_references_get_no_warning(kernel):
+    assert not kernel.run("%%dage b\n${nodes.a.output} $${nodes.a.output} ${HOME}").warnings
+
+
+def test_a_node_shares_a_cells_module_until_its_file_changes(kernel):
+    kernel.run("%%writefile tariff.py\nRATE = 1")
+    kernel.run("import tariff\ntariff.RATE = 5")
+    kernel.run("%%dage rate --python\ntariff.RATE")
+    kernel.run("first = %dage run")
+    kernel.run("%%writefile tariff.py\nRATE = 2")
+    kernel.run("second = %dage run")
+    assert kernel.value("[first.output, second.output]") == ["5", "2"]
