@@ -37,8 +37,7 @@ def run_label(folder: Path) -> str:
         state = RunState(read_events(folder))
     except FlowError as error:
         return f"unreadable: {error.problems[0].message}"
-    if not state.start:
-        return "starting"
+    assert state.start
     when = time.strftime("%b %d %H:%M", time.localtime(state.start.time))
     return f"{when}  {state.status:<11}  {state.start.flow}  ({counted(len(state.nodes), 'node')})"
 

@@ -7,6 +7,7 @@ the process from exiting.
 import asyncio
 import contextlib
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Coroutine
 from queue import SimpleQueue
@@ -91,7 +92,8 @@ class Workers:
                 if call := self._take(thread, just_woke):
                     value = call.function()
                     if not _settle(call):
-                        return
+                        with self._lock:  # Stopped is on its way, and must arrive here
+                            return time.sleep(0)
                     self._hand_back(call, value)
                 elif not self._alarms.get():
                     return

@@ -58,9 +58,11 @@ class Journal:
         os.close(self._file)
 
     def _create(self) -> int:
-        path = run_file(self._folder, JOURNAL)
-        file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o666)
+        """It gets its name once it is locked, or a reader could take the run for dead."""
+        draft = run_file(self._folder, f"{JOURNAL}.part")
+        file = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o666)
         fcntl.flock(file, fcntl.LOCK_EX)
+        draft.replace(self._folder / JOURNAL)
         return file
 
     def _restore(self) -> None:
@@ -95,10 +97,10 @@ def read_events(folder: Path) -> list[ev.AnyEvent]:
     """If the run's process died, they end with events that say so. Raises FlowError."""
     running = is_running(folder)  # first, or a run that ends meanwhile would seem to have died
     events = list(_stored_events(folder / JOURNAL))
-    if running or (events and isinstance(events[-1], ev.RunEnded)):
+    events = events or [ev.RunStarted(folder.name, time=(folder / JOURNAL).stat().st_mtime)]
+    if running or isinstance(events[-1], ev.RunEnded):
         return events
-    time = events[-1].time if events else (folder / JOURNAL).stat().st_mtime
-    events = events or [ev.RunStarted(folder.name, time=time)]
+    time = events[-1].time
     reason = "the run's process died"
     for name, node in RunState(events).nodes.items():
         if node.status in ("running", "waiting"):

@@ -209,3 +209,13 @@ def test_notebook_7_shows_a_background_run_and_saves_its_end(notebook):
     expect_status(book, "slow", "success")
     book.execute("import time; time.sleep(0.5)")
     assert "Succeeded" in book.save().cells[2].outputs[0].data["text/html"]
+
+
+def test_a_note_that_is_being_typed_keeps_the_keyboard(notebook):
+    book = notebook(LOAD, "%%dage ask --type approval\nMay I", "%dage run")
+    book.button("Edit").click()
+    book.page.keyboard.type("add a date", delay=300)  # past the moment that a run counts as long
+    book.button("Send").click()
+    expect_status(book, "ask", "success")
+    book.node("ask").click()
+    expect(panel(book)).to_contain_text("add a date")

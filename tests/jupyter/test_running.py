@@ -203,8 +203,7 @@ def test_rerun_from_a_child_runs_its_node_as_the_cell_now_stands(kernel):
     kernel.click(widget, kind="rerun", run=id, node="m[1]")
     assert eventually(
         lambda: (
-            journal(kernel.project.root, "RunStarted")[:1]
-            and journal(kernel.project.root, "RunStarted")[0].id != id
+            journal(kernel.project.root, "RunStarted")[0].id != id
             and journal(kernel.project.root, "RunEnded")
         )
     )

@@ -13,6 +13,7 @@ class Link {
   #mounted = new Map(); // host element -> {app, displaced}
   #spare = null; // an app whose host has gone, waiting for the next with its selection intact
   #scrolled = new WeakMap();
+  #focused = null; // which an element loses as it moves to another host
   #observer = new MutationObserver(() => this.#mount());
 
   constructor(model) {
@@ -59,6 +60,11 @@ class Link {
   /** Work for the kernel that a short run is spared. */
   #prepareForLongRun() {
     if (!this.store.going) return;
+    // Moving to the saved form would send what is being typed to the notebook.
+    if (this.#apps.some(({ element }) => element.matches(":has(textarea), :has(input:focus)"))) {
+      this.#timer = setTimeout(() => this.#prepareForLongRun(), LONG_RUN_MS);
+      return;
+    }
     this.send({ kind: "runs" });
     // Where the saved form can be overlaid, it may as well be what an autosave keeps.
     const canOverlay = [...this.#views].some((view) => view.closest(".jp-OutputArea"));
@@ -110,6 +116,7 @@ class Link {
         element.scrollTop = this.#scrolled.get(element) ?? 0;
       }
       app.redraw();
+      if (app.element.contains(this.#focused)) this.#focused.focus({ preventScroll: true });
     }
   }
 
@@ -118,6 +125,12 @@ class Link {
     // An element forgets how far it was scrolled when it moves to another host.
     const remember = ({ target }) => this.#scrolled.set(target, target.scrollTop);
     app.element.addEventListener("scroll", remember, true);
+    app.element.addEventListener("focusin", ({ target }) => (this.#focused = target));
+    app.element.addEventListener("focusout", ({ target }) =>
+      queueMicrotask(() => {
+        if (target.isConnected && this.#focused === target) this.#focused = null;
+      }),
+    );
     return app;
   }
 }
