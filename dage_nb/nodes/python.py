@@ -65,7 +65,10 @@ def judged(job: Job, result: Result) -> Result:
         return result.fail("its value is False", repairable=True)
     if result.error.rpartition("\n")[2].startswith("NameError"):
         unlinked = [name for name in job.scope.jobs if f"'{name}'" in result.reason]
-        result.reason += f'. To use the node "{unlinked[0]}", add it to deps' if unlinked else ""
+        if unlinked:
+            result.reason += f'. To use the node "{unlinked[0]}", add it to deps'
+        elif not job.run.options.namespace and ".ipynb" in job.node.keys.place.source:
+            result.reason += ". Only %%dage cells are read here: import or define it in the node"
     return result
 
 
