@@ -186,9 +186,11 @@ class _Builder:
                     node.deps += (name,)
             if "${nodes." in node.body.source and "prompt" not in node.body.source:
                 self.warn(key, ": ${...} is plain text in Python. Each dependency is a variable.")
-        if not node.program and (near := _NEAR_REFERENCE.search(node.body.source)):
-            meant = f"${{nodes.{near[1]}.output}}"
-            self.warn(key, f": {near[0]} is no reference, and stays text. Did you mean {meant}?")
+        for near in () if node.program else _NEAR_REFERENCE.finditer(node.body.source):
+            if near[1] not in ("vars", "py", "nodes", "item", *self.item_names):
+                meant = f"${{nodes.{near[1]}.output}}"
+                self.warn(key, f": {near[0]} is no reference, only text. Did you mean {meant}?")
+                break
 
     def build_branches(self) -> None:
         node, branches = self.node, self.keys["branches"]

@@ -225,6 +225,8 @@ def test_a_reference_that_is_nearly_right_gets_a_warning(kernel, typed):
 
 def test_real_and_escaped_references_get_no_warning(kernel):
     assert not kernel.run("%%dage b\n${nodes.a.output} $${nodes.a.output} ${HOME}").warnings
+    body = "${vars.output} ${py.output} ${row.output}"
+    assert not kernel.run(f"%%dage c --over ${{py.rows}} --as row\n{body}").warnings
 
 
 def test_a_node_shares_a_cells_module_until_its_file_changes(kernel):
