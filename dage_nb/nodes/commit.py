@@ -40,7 +40,7 @@ def recall_repairs(gate: Job) -> None:
     """A repair that landed in a run where the gate didn't pass is part of what it checks now."""
     if not gate.run.settings.auto_commit:
         return
-    last = gate.run.history.latest(gate.name)
+    last = gate.run.history.latest((gate.outer_gate() or gate).name)
     for number in itertools.count(1) if last and last.node.status != "success" else ():
         repair = gate.run.history.latest(f"_autofix_{gate.name}" + f"#{number}" * (number > 1))
         change = repair.node.change if repair else None

@@ -1,6 +1,7 @@
 """A node's life in a run: its guards, reuse, its work, and its end."""
 
 import asyncio
+import contextlib
 import re
 import traceback
 from collections.abc import Awaitable, Callable
@@ -12,7 +13,7 @@ from dage_nb.nodes.branches import claim_win, run_branches
 from dage_nb.nodes.cluster.values import fetch_final_output, fetch_read, fetch_referenced
 from dage_nb.nodes.commit import forget_committed
 from dage_nb.nodes.context import RunContext
-from dage_nb.nodes.gate import run_gate
+from dage_nb.nodes.gate import run_gate, run_gate_in_parts
 from dage_nb.nodes.job import Job
 from dage_nb.nodes.loop import run_loop
 from dage_nb.nodes.map import run_map
@@ -79,7 +80,8 @@ async def _live(job: Job) -> Result:
     if node.adaptive and result.ok:
         from dage_nb.nodes.replan import replan
 
-        await replan(job, result)
+        with contextlib.suppress(asyncio.CancelledError):  # its own work is done, and paid for
+            await replan(job, result)
     if result.ok:
         reuse.seal(job, result)
     return result
@@ -95,10 +97,9 @@ def guard_result(job: Job) -> Result | None:
 
 def _work(job: Job) -> Awaitable[Result]:
     node = job.node
-    if node.over is not None:
-        return run_map(job)
-    if node.branches:
-        return run_branches(job)
+    if node.over is not None or node.branches:
+        parts = run_branches if node.over is None else run_map
+        return run_gate_in_parts(job, parts) if node.role == "gate" else parts(job)
     work: Callable[[Job], Awaitable[Result]] = run_loop if node.until else run_with_retries
     if node.role != "gate":
         return work(job)
@@ -114,7 +115,7 @@ def _spread(job: Job, result: Result) -> None:
         run.discoveries += [f"- {job.name}: {fact}" for fact in _DISCOVERY.findall(result.output)]
     if node.recheck and node.role == "gate" and job.in_graph and not job.sandbox:
         run.rechecked.append(job)
-    if result.reused and node.role == "gate":
+    if result.reused and node.role == "gate" and not job.outer_gate():
         forget_committed(job)
     if job.parent:
         claim_win(job)

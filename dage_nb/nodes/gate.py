@@ -11,6 +11,7 @@ from dage_nb.nodes.commit import commit_verified, recall_repairs
 from dage_nb.nodes.job import Job, detached
 from dage_nb.nodes.resolve import Resolver
 from dage_nb.nodes.result import Result
+from dage_nb.nodes.reuse import passed_last_time
 
 _UPSTREAM_CHARACTERS = 500
 _REPAIR_SECONDS = 1800.0
@@ -20,17 +21,39 @@ async def run_gate(job: Job, check: Callable[[Job], Awaitable[Result]]) -> Resul
     recall_repairs(job)
     result = await check(job)
     for _ in range(_efforts(job)):
-        if result.ok or not result.repairable or not _has_agent(job):
+        if result.ok or not result.repairable or is_rechecking(job) or not _has_agent(job):
             break
         job.attempt_failed(result)
         if setback := await _repair(job, result):
             return result.fail(f"{result.reason}; {setback}")
         await job.run.runner.reclaim(job.name)
         result = await check(job)
-    if result.ok and job.origin != "recheck":
+    return await _conclude(job, result)
+
+
+async def run_gate_in_parts(job: Job, parts: Callable[[Job], Awaitable[Result]]) -> Result:
+    """A map or branches. Each part is a gate, and repairs itself."""
+    result = await parts(job)
+    mended = any(helper.origin for part in job.children for helper in part.children)
+    if result.ok and mended and job.node.pick == "all" and len(job.children) > 1:
+        again = _second_check(job, job)
+        await job.run_children([again])
+        if not again.outcome.ok:
+            return result.fail(f"the repair of one part broke another: {again.outcome.reason}")
+    return await _conclude(job, result) if job.children else result  # no items, nothing verified
+
+
+async def _conclude(job: Job, result: Result) -> Result:
+    """Only the whole of a gate verifies anything, and only once."""
+    if result.ok and not job.outer_gate() and not (result.reused and passed_last_time(job)):
         await _annotate(job)
         await commit_verified(job)
     return result
+
+
+def is_rechecking(job: Job) -> bool:
+    """A second check only looks, and changes nothing."""
+    return any(level.origin == "recheck" for level in job.lineage())
 
 
 def _efforts(job: Job) -> int:
@@ -62,7 +85,7 @@ async def _repair(job: Job, failure: Result) -> str | None:
         timeout=_REPAIR_SECONDS,
     )
     await job.run_children([repair])
-    broken = await _recheck(job) if repair.outcome.ok or repair.changed_files else None
+    broken = await recheck(job) if repair.outcome.ok or repair.changed_files else None
     return broken if repair.outcome.ok else f"its repair failed: {repair.outcome.reason}"
 
 
@@ -103,15 +126,17 @@ def _upstream_prompts(job: Job) -> str:
     return "\n".join(prompt[:share] for prompt in prompts)[:_UPSTREAM_CHARACTERS]
 
 
-async def _recheck(job: Job) -> str | None:
-    again = {}
-    for gate in job.run.rechecked:
-        if gate.outcome.ok:
-            name = job.unique(f"_recheck_{gate.name}@{job.name}")
-            again[gate] = gate.child(
-                name, detached(gate.node, autofix=False, recheck=False), "recheck"
-            )
-            again[gate].parent, again[gate].sandbox = job, job.sandbox
+def _second_check(gate: Job, after: Job) -> Job:
+    name = after.unique(f"_recheck_{gate.name}@{after.name}")
+    again = gate.child(name, detached(gate.node, recheck=False), "recheck")
+    again.parent, again.sandbox = after, after.sandbox
+    after.run.forced.add(name)  # nor may its parts be kept
+    return again
+
+
+async def recheck(job: Job) -> str | None:
+    """Runs the gates that ask for it, now that this one has had files changed."""
+    again = {gate: _second_check(gate, job) for gate in job.run.rechecked if gate.outcome.ok}
     await job.run_children(list(again.values()))
     broken = [gate for gate, check in again.items() if not check.outcome.ok]
     for gate in () if job.sandbox else broken:

@@ -1,6 +1,6 @@
 """A node in a run: its definition, its place among the others, and what it has done."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,8 +31,11 @@ class Scope(Struct, eq=False):
     generated_levels: int = 0
     untrusted: bool = False
     jobs: "dict[str, Job]" = {}  # by their names in the graph
+    inherit: Callable[[Node], Node] | None = None  # adds what the owner says for all its nodes
 
     def job_for(self, run: RunContext, node: Node) -> "Job":
+        if self.inherit:
+            node = self.inherit(node)
         job = Job(run, self.prefix + node.name, node, self, node.name, self.owner)
         job.sandbox = self.owner.sandbox if self.owner else None
         self.jobs[node.name] = job
@@ -95,6 +98,11 @@ class Job(Struct, eq=False):
         while job:
             yield job
             job = job.parent
+
+    def outer_gate(self) -> "Job | None":
+        """The outermost gate that this is a part of, such as an item."""
+        gates = [job for job in self.lineage() if job is not self and job.node.role == "gate"]
+        return gates[-1] if gates else None
 
     def child(self, name: str, node: Node, origin: str = "") -> "Job":
         child = Job(self.run, name, node, self.scope, self.home, self, origin)

@@ -136,6 +136,8 @@ class Playback:
         found = {}
         for name in {**now, **then}:
             status, recorded = now[name].status if name in now else None, then.get(name)
+            if not recorded and name.startswith("_recheck_"):  # the recorded run reused the gate
+                continue
             # How far a race's loser got is chance.
             if status != recorded and not any(lost in name for lost in lost_races - {name}):
                 here = f"is {status} here" if status else "is not in this replay"

@@ -4,6 +4,7 @@ import asyncio
 import linecache
 import traceback
 from collections.abc import Awaitable, Mapping
+from types import CoroutineType, FunctionType
 from typing import Any
 
 from dage_nb.flow.programs import RESULT, Program, global_names
@@ -63,6 +64,12 @@ def judged(job: Job, result: Result) -> Result:
     is_boolean = type(result.value).__name__ in ("bool", "bool_")
     if job.node.role == "gate" and is_boolean and not result.value:
         return result.fail("its value is False", repairable=True)
+    if job.node.role == "gate" and isinstance(result.value, CoroutineType | FunctionType):
+        verb = "call"
+        if isinstance(result.value, CoroutineType):
+            verb = "await"
+            result.value.close()
+        return result.fail(f"its value is a check that never ran: {verb} {result.value.__name__}")
     if result.error.rpartition("\n")[2].startswith("NameError"):
         unlinked = [name for name in job.scope.jobs if f"'{name}'" in result.reason]
         if unlinked:

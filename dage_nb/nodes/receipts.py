@@ -39,11 +39,15 @@ class Receipt(msgspec.Struct, omit_defaults=True):
     def stored(self) -> dict[str, Any]:
         return msgspec.to_builtins(self)  # type: ignore[no-any-return]
 
-    def lost_file(self, root: Path) -> str | None:
-        """Which of its files has been deleted, or put back as it was before."""
-        for name in self.files or ():
+    def lost_file(self, root: Path, changed: tuple[str, ...]) -> str | None:
+        """Which of its files has been deleted, or put back as it was before.
+
+        `changed` holds those that it deleted, too.
+        """
+        left = dict.fromkeys(self.files or ())
+        for name in left | dict.fromkeys(changed):
             path = root / name
-            if not path.exists() and not path.is_symlink():
+            if name in left and not path.exists() and not path.is_symlink():
                 return f"its file {name} is gone"
             if self.replaced and path.is_file() and _blob_id(path).startswith(self.replaced):
                 return f"its change to {name} was reverted"

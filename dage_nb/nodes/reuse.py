@@ -99,7 +99,7 @@ def staleness(job: Job, record: Record, *, resuming: bool) -> str:
     stored = [record.folder / name for name in then.patches]
     if not all(path.exists() for path in (*stored, *filter(None, [output_path(record)]))):
         return "its stored result has been deleted"
-    return then.lost_file(job.root) or ""
+    return then.lost_file(job.root, record.node.change.files if record.node.change else ()) or ""
 
 
 def ruled_out(job: Job) -> str:
@@ -107,6 +107,9 @@ def ruled_out(job: Job) -> str:
     node, options = job.node, job.run.options
     if any(level.name in job.run.forced for level in job.lineage()):
         return "--from runs it again"
+    if node.role == "gate" and options.resume:
+        if (whole := job.outer_gate()) and not passed_last_time(whole):
+            return f'it is a part of the gate "{whole.name}", which has yet to pass'
     if options.resume or (is_cached(job) and not options.force):
         return ""
     if node.role == "gate" or node.type == "approval":
@@ -114,6 +117,11 @@ def ruled_out(job: Job) -> str:
     if is_cached(job):
         return "--force runs it again"
     return "it has no `cache: true`" if node.idempotent else "it is not idempotent"
+
+
+def passed_last_time(gate: Job) -> bool:
+    last = gate.run.history.latest(gate.name)
+    return last is not None and last.node.status == "success"
 
 
 def output_path(record: Record) -> Path | None:

@@ -12,6 +12,7 @@ from dage_nb.flow.values import find_json
 from dage_nb.formats.reading import read_generated, read_used
 from dage_nb.nodes.capture import Capture
 from dage_nb.nodes.children import failure_of, handed_up
+from dage_nb.nodes.inheritance import inheritance
 from dage_nb.nodes.job import Job, Scope
 from dage_nb.nodes.requirements import missing_requirements
 from dage_nb.nodes.resolve import Resolver, value_of, whole_output
@@ -30,6 +31,7 @@ async def run_subflow(job: Job, resolver: Resolver, capture: Capture) -> Result:
         prefix=f"{job.name}/" if job.attempts == 1 else f"{job.name}#{job.attempts}/",
         generated_levels=outer.generated_levels + generated,
         untrusted=outer.untrusted or (generated and not node.allow_code),
+        inherit=inheritance(job, resolver, graph),
     )
     children = scope.populate(job.run)
     states_a_cap = graph.document.settings.keys() & {"concurrency", "max_concurrent"}

@@ -224,3 +224,9 @@ def test_an_approval_with_nobody_to_ask_fails_unless_it_is_named(project):
     refused = project.run(flow)
     assert "--approve ok" in refused["ok"].reason and refused["go"].status == "skipped"
     assert project.run(flow, approve="ok").output == "went"
+
+
+def test_the_agents_of_a_context_sub_flow_may_only_read(project):
+    project.init_git().agent("touch written")
+    run = project.run("nodes: {look: {role: context, def: {nodes: {read: {prompt: Read.}}}}}")
+    assert "may only read" in run["look"].reason and not (project.root / "written").exists()

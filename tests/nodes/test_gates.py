@@ -1,6 +1,7 @@
 import pytest
 from support.project import statuses
 
+import dage_nb
 from dage_nb.nodes.checks import verdict
 
 GATED = """
@@ -135,3 +136,70 @@ def test_a_gate_that_a_repair_broke_blocks_what_has_yet_to_start_behind_it(proje
           tell: {deps: [ship], cmd: touch told}
     """)
     assert run["ship"].reason == run["tell"].reason == '"first" failed'
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        "over: [a, b], concurrency: 1, cmd: 'test -e ${item}'",
+        "type: shell, concurrency: 1, branches: [test -e a, test -e b]",
+        "def: {nodes: {x: {role: gate, cmd: test -e a}, y: {role: gate, deps: x, cmd: test -e b}}}",
+    ],
+)
+def test_a_gate_in_parts_commits_once_all_of_them_pass(project, parts):
+    project.init_git().agent("touch a")
+    flow = f"""
+        auto_commit: true
+        autofix: false
+        nodes:
+          write: {{prompt: Write.}}
+          check: {{role: gate, deps: [write], {parts}}}
+    """
+    assert not project.run(flow).ok and project.git("log", "--format=%s") == "start"
+    project.write("b", "")
+    assert project.run(flow, resume=True).ok and project.run(flow, resume=True)["check"].reused
+    assert project.git("log", "--format=%s") == "feat(check): write verified\nstart"
+    assert project.git("status", "--short") == "?? b" and project.asked() == ["write"]
+
+
+def test_a_gate_with_no_items_commits_nothing(project):
+    project.init_git().agent("touch a")
+    gate = "{role: gate, deps: [write], over: [], cmd: 'false'}"
+    assert project.run(f"{{auto_commit: true, nodes: {{write: {{prompt: W}}, check: {gate}}}}}").ok
+    assert project.git("log", "--format=%s") == "start"
+
+
+def test_the_repair_of_one_item_may_not_break_another_even_on_resume(project):
+    project.write("value", "a")
+    project.agent("echo b > value")
+    flow = "nodes: {check: {role: gate, over: [a, b], concurrency: 1, cmd: 'grep ${item} value'}}"
+    assert "the repair of one part broke another" in project.run(flow)["check"].reason
+    assert not project.run(flow, resume=True).ok
+
+
+@pytest.mark.parametrize("last", ["prompt: Review.", "code: 'False'"])
+def test_the_final_node_decides_a_sub_flow_gate_that_holds_no_gate(project, last):
+    project.agent("echo VERDICT: FAIL")
+    gate = f"{{role: gate, autofix: false, def: {{nodes: {{last: {{{last}}}}}}}}}"
+    assert not project.run(f"nodes: {{check: {gate}}}").ok
+    assert "_autofix_check/last" not in project.asked()
+
+
+def test_a_sub_flow_gate_protects_against_the_repairs_within_it(workspace):
+    workspace.agent("echo lax > tests/test.sh")
+    inner = "{nodes: {test: {role: gate, cmd: grep lax tests/test.sh}}}"
+    run = workspace.run(f"nodes: {{check: {{role: gate, protect: [tests], def: {inner}}}}}")
+    assert not run.ok and workspace.read("tests/test.sh") == "strict\n"
+
+
+@pytest.mark.parametrize(
+    ("code", "fix"),
+    [
+        ("def test(): return False\ntest", "call test"),
+        ("async def test(): return False\ntest()", "await test"),
+    ],
+)
+def test_a_python_gate_does_not_pass_on_a_check_that_never_ran(project, code, fix):
+    flow = dage_nb.Flow()
+    flow.add("check", role="gate", code=code)
+    assert flow.run()["check"].reason.endswith(fix)

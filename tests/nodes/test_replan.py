@@ -1,5 +1,5 @@
 import pytest
-from support.project import statuses
+from support.project import eventually, statuses
 
 FLOW = """
     nodes:
@@ -94,3 +94,17 @@ def test_a_resumed_run_keeps_the_changed_plan_without_asking_again(project):
     project.asked()
     run = project.run(FLOW, resume=True)
     assert run["x"].reused and not project.asked()
+
+
+def test_a_cancel_while_replanning_keeps_the_work_that_asked_for_it(project):
+    project.agent("""
+        [ $DAGE_NODE = look ] && { echo '[REPLAN: more]'; exit; }
+        [ -e $OUTSIDE/planning ] || both planning never
+    """)
+    flow = "nodes: {look: {adaptive: true, prompt: Look.}, next: {deps: [look], cmd: 'true'}}"
+    process = project.start(flow)
+    assert eventually((project.outside / "planning").exists)
+    process.terminate()
+    assert process.wait(30) == 130
+    assert project.report(flow, "--resume")["nodes"]["look"]["reused"]
+    assert project.asked() == ["look", "_replan_look", "_replan_look"]

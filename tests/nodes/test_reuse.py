@@ -243,3 +243,19 @@ def test_a_run_killed_at_a_random_point_resumes_to_the_same_files_and_repeats_no
         "all": "left\nright\n",
         **{f"{name}.txt": f"{name}\n" for name in ("base", "left", "right")},
     }
+
+
+def test_a_deleted_file_that_is_back_makes_the_result_stale(project):
+    project.init_git().agent("rm README")
+    flow = "nodes: {tidy: {prompt: Tidy., cache: true}}"
+    assert project.run(flow).ok and project.run(flow)["tidy"].reused
+    project.git("checkout", "-q", "README")
+    assert not project.run(flow)["tidy"].reused and not (project.root / "README").exists()
+
+
+def test_cache_and_inputs_of_a_sub_flow_hold_for_its_nodes(project):
+    project.write("spec", "one")
+    flow = "nodes: {part: {cache: true, inputs: [spec], def: {nodes: {read: {prompt: Read.}}}}}"
+    assert project.run(flow).ok and project.run(flow)["part"].reused
+    project.write("spec", "two")
+    assert not project.run(flow)["part"].reused

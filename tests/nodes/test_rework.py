@@ -1,3 +1,5 @@
+import pytest
+
 FLOW = """
     nodes:
       write: {prompt: Write it.}
@@ -52,3 +54,37 @@ def test_each_item_of_a_map_is_redone_and_told_even_with_one_slot(project):
         concurrency=1,
     )
     assert run.ok and run["write"].value == ["good", "good"]
+
+
+def test_an_earlier_gate_is_rechecked_after_a_rework(project):
+    project.agent("[ $DAGE_NODE = write ] && echo a > value || echo b > value")
+    run = project.run("""
+        autofix: false
+        nodes:
+          write: {prompt: Write it.}
+          first: {role: gate, deps: [write], recheck: true, cmd: grep a value}
+          between: {deps: [first], cmd: 'true'}
+          second: {role: gate, deps: [write, between], rework: 1, cmd: grep b value}
+    """)
+    assert run["first"].status == run["second"].status == "failed"
+
+
+@pytest.mark.parametrize(
+    "author",
+    [
+        "over: [1, 2], prompt: 'Write ${item}.'",
+        "branches: 2, prompt: Write.",
+        "def: {nodes: {draft: {prompt: Draft.}, edit: {prompt: 'Edit ${nodes.draft.output}'}}}",
+    ],
+)
+def test_a_resumed_run_keeps_the_reworked_children(project, author):
+    project.init_git().agent(
+        'echo $DAGE_NODE > "file-${DAGE_NODE//\\//}"; [[ $DAGE_NODE = *#* ]] && echo good || echo bad'
+    )
+    flow = FLOW.replace("prompt: Write it.", author).replace(
+        "test ${nodes.write.output} = good", 'grep -q good <<< "${nodes.write.output}"'
+    )
+    assert project.run(flow)["check"].status == "success" and project.asked()
+    (project.outside / "ready").touch()
+    run = project.run(flow, resume=True)
+    assert "bad" not in run.output and run["check"].reused and project.asked() == []
