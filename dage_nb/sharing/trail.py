@@ -58,6 +58,12 @@ class StoredRun:
                 case ev.NodeAnswered():
                     self.answers[event.node].append(event)
 
+    def reworks_of(self, name: str | None) -> Iterator[str]:
+        """Those of the node, and of the map or sub-flow that it is in."""
+        while name:
+            yield from self.redone[name]
+            name = self.state.nodes[name].info.parent
+
     def read(self, relative: str) -> bytes:
         try:
             return (self.folder / relative).read_bytes()
@@ -109,11 +115,10 @@ def work_of(run: StoredRun) -> list[Work]:
         for other in sorted(reachable([then], origin.children.__getitem__)):
             found.append(_work(other, origin, origin.state.nodes[other], then, name))
         # Its result may be that of a second try, which a gate asked for.
-        reworks += [
-            _work(other, origin, origin.state.nodes[other]) for other in origin.redone[then]
-        ]
+        again = reachable(origin.reworks_of(then), origin.children.__getitem__)
+        reworks += [_work(other, origin, origin.state.nodes[other]) for other in sorted(again)]
     known = {work.name for work in found}
-    return found + [work for work in reworks if work.name not in known]
+    return found + list({work.name: work for work in reworks if work.name not in known}.values())
 
 
 def answers_for(run: StoredRun, work: Work) -> list[ev.NodeAnswered]:

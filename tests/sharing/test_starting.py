@@ -120,3 +120,25 @@ def test_a_flow_without_agents_takes_no_snapshot_and_says_so(project):
     assert b"Snapshot" not in next(project.root.glob(".dage/runs/*/journal.jsonl")).read_bytes()
     notes = replays_alike(project)[0].notes
     assert "files at sharing time" in notes and notes.endswith("made.")
+
+
+def test_a_kept_gate_whose_items_were_repaired_replays_alike(project):
+    project.init_git().agent("touch b")
+    flow = "nodes: {check: {role: gate, over: [README, b], cmd: 'test -e ${item}'}}"
+    assert project.run(flow).ok and project.run(flow, resume=True)["check"].reused
+    _, replay = replays_alike(project)
+    assert replay.run["_autofix_check[1]"].replayed
+
+
+def test_reused_items_that_a_gate_had_reworked_replay_with_that_rework(project):
+    project.init_git().agent("[[ $DAGE_NODE = *#* ]] && echo 42 > n || echo 41 > n")
+    flow = """
+        autofix: false
+        nodes:
+          write: {over: [1], prompt: 'Write ${item}.', cache: true}
+          check: {role: gate, deps: [write], cmd: grep -q 42 n, rework: 1}
+    """
+    project.run(flow)
+    assert project.run(flow)["write"].reused
+    shared, replay = replays_alike(project)
+    assert "n" not in shared.files() and replay.run["write#2[0]"].replayed
