@@ -36,8 +36,14 @@ def inheritance(job: Job, resolver: Resolver, graph: Graph) -> Callable[[Node], 
             heir.autofix = False
         elif owner.role == "context":
             heir.role = "context"
-        if heir.role != node.role:  # a result in another role is another result
-            heir.keys = overlay(node.keys, {"role": heir.role}, node.keys.place)
+        heir.model = node.model or (None if node.agent else owner.model)
+        for key in ("skills", "max_runs", "permissions"):
+            if key not in node.keys:
+                setattr(heir, key, getattr(owner, key))
+        # A result that was made with other values of these is another result.
+        keys = ("role", "model", "skills", "max_runs", "permissions")
+        if changed := {k: getattr(heir, k) for k in keys if getattr(heir, k) != getattr(node, k)}:
+            heir.keys = overlay(node.keys, changed, node.keys.place)
         return heir
 
     return inherit

@@ -137,11 +137,14 @@ class Job(Struct, eq=False):
         self.run.emit(ev.NodeStarted(self.name))
 
     def attempt_failed(self, result: Result) -> None:
+        self._hide_cut_secrets(result)
         words = result.last_words or result.error or result.output[-3000:]
         self.run.emit(ev.AttemptFailed(self.name, result.reason, words, result.exit_code))
 
     def end(self, result: Result) -> None:
         self.result = result
+        if result.status == "failed":
+            self._hide_cut_secrets(result)
         aside = f". Its work is {self.aside}" if self.aside and not result.ok else ""
         self.run.emit(
             ev.NodeEnded(
@@ -158,6 +161,10 @@ class Job(Struct, eq=False):
                 self.receipt.stored() if self.receipt and result.ok else None,
             )
         )
+
+    def _hide_cut_secrets(self, result: Result) -> None:
+        texts = (result.reason, result.error, result.last_words)
+        result.reason, result.error, result.last_words = map(self.run.secrets.hide_pieces, texts)
 
     def agent_spec(self) -> str:
         inherited = (job.node.agent for job in self.lineage() if job.node.agent)

@@ -55,7 +55,16 @@ class History:
         self.last_run = self.last_run or start.id
         if resumable:
             self._next_resumable = start.resumes
+        # A retry of a sub-flow replaced what the nodes of its earlier tries left.
+        retried = tuple(
+            name + mark
+            for name, node in state.nodes.items()
+            if node.info.expands == "flow" and node.attempts > 1
+            for mark in "/#"
+        )
         for name, node in state.nodes.items():
+            if name.startswith(retried):
+                node.end = None
             if name in self._latest or not (node.attempts or node.status == "success"):
                 continue
             harmless = node.change and (node.change.branch or not node.change.files)

@@ -52,6 +52,16 @@ class Secrets:
                     hidden.add(secret)
         return text
 
+    def hide_pieces(self, text: str) -> str:
+        """Also either end of a secret, which is what cutting a message short can leave."""
+        text = self.hide(text)
+        for secret, mark in self._marks.items():
+            for size in range(len(secret) - 1, _SHORTEST - 1, -1):
+                text = text.replace(f"{secret[:size]}...", f"{mark}...")
+                if text.startswith(secret[-size:]):
+                    text = mark + text[size:]
+        return text
+
     def names_in(self, env: Mapping[str, str]) -> tuple[str, ...]:
         """The variables that hold one."""
         marks = {mark.rstrip("+]") for mark in self._marks.values()}

@@ -9,13 +9,13 @@ from support.agent_programs import claude_env
 from support.scripted_api import TOKENS_PER_REPLY, Call, Fail, Say, ScriptedApi, Stall
 
 
-def run_flow(bench, *steps, **env):
+def run_flow(bench, *steps, more="", **env):
     flow = bench.base / "flow.yaml"
     flow.write_text(
         "autofix: false\n"
         "nodes:\n"
         "  write: {prompt: Write the answer., timeout: 120}\n"
-        "  check: {role: gate, deps: [write], cmd: grep -x 42 answer}\n"
+        "  check: {role: gate, deps: [write], cmd: grep -x 42 answer}\n" + more
     )
     subprocess.run(["git", "init", "-q", bench.cwd], check=True, env=bench.env)
     # The command as it is, but for the waits between tries.
@@ -60,3 +60,11 @@ def test_a_fault_fails_the_node_with_its_cause(bench, cause):
     assert status == 1 and nodes["write"]["status"] == "failed"
     assert cause in nodes["write"]["reason"]
     assert nodes["check"]["status"] == "skipped"
+
+
+@pytest.mark.parametrize("budget", [f"tokens: {TOKENS_PER_REPLY}", "usd: 0.0000001"])
+def test_a_spent_budget_stops_the_next_agent_and_not_the_gate(bench, budget):
+    more = f"  more: {{deps: [check], prompt: Go on.}}\nbudget: {{{budget}}}\n"
+    status, nodes = run_flow(bench, write(bench.cwd / "answer"), Say("Written."), more=more)
+    assert status == 1 and nodes["check"]["status"] == "success"
+    assert "budget" in nodes["more"]["reason"] and nodes["more"]["tokens"] is None

@@ -230,3 +230,9 @@ def test_the_agents_of_a_context_sub_flow_may_only_read(project):
     project.init_git().agent("touch written")
     run = project.run("nodes: {look: {role: context, def: {nodes: {read: {prompt: Read.}}}}}")
     assert "may only read" in run["look"].reason and not (project.root / "written").exists()
+
+
+def test_a_sub_flows_agents_take_its_skills(project):
+    project.write(".claude/skills/style/SKILL.md", "Use tabs.")
+    project.run("nodes: {sub: {skills: style, def: {nodes: {a: {prompt: go}}}}}")
+    assert "Use tabs." in project.prompt("sub/a")

@@ -259,3 +259,10 @@ def test_cache_and_inputs_of_a_sub_flow_hold_for_its_nodes(project):
     assert project.run(flow).ok and project.run(flow)["part"].reused
     project.write("spec", "two")
     assert not project.run(flow)["part"].reused
+
+
+def test_the_first_try_of_a_retried_sub_flow_is_never_reused(project):
+    flow = "nodes: {sub: {retry: 1, def: {nodes: {a: {cmd: echo >> n; wc -l < n}, b: {deps: a, cmd: 'test ${nodes.a.output} -gt 1'}}}}}"
+    assert project.run(flow).ok
+    run = project.run(flow, resume=True)
+    assert run["sub/a"].output == "3" and run["sub"].attempts == 1

@@ -64,3 +64,14 @@ def test_writing_a_mark_does_not_fetch_the_secret(keyed):
 )
 def test_what_counts_as_a_secret(name, value, text, hidden):
     assert (Secrets({name: value}).hide(text) != text) == hidden
+
+
+def test_a_message_that_is_cut_in_the_middle_of_a_secret_shows_none_of_it(keyed):
+    keyed.agent("printf %s $SERVICE_API_KEY >&2; head -c 3985 /dev/zero | tr '\\0' x >&2; false")
+    run = keyed.run("""
+        nodes:
+          start: {code: "import os; raise ValueError('x' * 270 + os.environ['SERVICE_API_KEY'] + 'x' * 9)"}
+          end: {prompt: go}
+    """)
+    assert "[redacted" in run["start"].reason and KEY[:12] not in run["start"].reason
+    assert KEY[-12:] not in run["end"].error + run["end"].reason
