@@ -25,9 +25,9 @@ from dage_nb.jupyter.rewriting import RunRewriter, take_cell_literally
 from dage_nb.jupyter.running import Interrupted, ReplayRequest, Request, is_flow_file
 from dage_nb.jupyter.watch import Watch, going, on_interrupt
 from dage_nb.launch.run import Run
-from dage_nb.nodes.imports import IMPORTS
-from dage_nb.nodes.routing import in_node
-from dage_nb.nodes.threads import Stopped
+from dage_nb.nodes.python.imports import IMPORTS
+from dage_nb.nodes.python.routing import in_node
+from dage_nb.nodes.python.threads import Stopped
 
 
 class DageMagics:

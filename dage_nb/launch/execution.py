@@ -189,7 +189,7 @@ class Execution:
 
 def forecast_events(plan: Plan) -> list[ev.AnyEvent]:
     """The graph, and what a run would reuse of it."""
-    from dage_nb.nodes.forecast import forecast
+    from dage_nb.nodes.reuse.forecast import forecast
 
     events: list[ev.AnyEvent] = []
     run, scope = _context_for(plan, plan.root / ".dage/runs/next", events.append)

@@ -12,7 +12,7 @@ from dage_nb.flow.model import Graph, Node
 from dage_nb.flow.programs import GIVEN_NAMES, global_names
 from dage_nb.launch.plan import Plan
 from dage_nb.nodes.context import RunContext
-from dage_nb.nodes.fingerprints import is_json
+from dage_nb.nodes.reuse.fingerprints import is_json
 from dage_nb.store.secrets import Secrets
 from dage_nb.store.setup import Setup, write_setup
 

@@ -23,8 +23,8 @@ from dage_nb.flow.problems import DageError, FlowError, Place
 from dage_nb.formats.reading import read_file
 from dage_nb.launch.plan import Plan, prepare
 from dage_nb.launch.run import Run
+from dage_nb.nodes.agent.playback import Playback
 from dage_nb.nodes.options import Options
-from dage_nb.nodes.playback import Playback
 from dage_nb.sharing.scratch import fill_scratch
 from dage_nb.store.places import Places, in_values
 from dage_nb.store.recording import FILES, NOTEBOOK, Recording, read_recording

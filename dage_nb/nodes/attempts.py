@@ -8,21 +8,21 @@ from dage_nb.nodes.approval import run_approval
 from dage_nb.nodes.capture import Capture
 from dage_nb.nodes.checks import check
 from dage_nb.nodes.cluster.finding import is_remote
+from dage_nb.nodes.expanding.subflow import run_subflow
+from dage_nb.nodes.files.placement import placed
+from dage_nb.nodes.files.scratch import in_scratch
 from dage_nb.nodes.job import Job
-from dage_nb.nodes.placement import placed
-from dage_nb.nodes.python import run_python
+from dage_nb.nodes.python.run import run_python
 from dage_nb.nodes.resolve import Resolver
 from dage_nb.nodes.result import NodeFailure, Result, one_line
-from dage_nb.nodes.scratch import in_scratch
 from dage_nb.nodes.shell import run_shell
-from dage_nb.nodes.subflow import run_subflow
 
 _LONGEST_BACKOFF = 3600.0
 _MOST_LOST_WORKERS = 3  # the node itself may be what kills them
 
 
 async def _run_agent(job: Job, resolver: Resolver, capture: Capture) -> Result:
-    from dage_nb.nodes.agent import run_agent  # a flow without agents starts sooner
+    from dage_nb.nodes.agent.run import run_agent  # a flow without agents starts sooner
 
     return await run_agent(job, resolver, capture)
 

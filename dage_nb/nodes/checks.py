@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from dage_nb.flow.values import as_text, find_json
-from dage_nb.nodes.globs import matching_files
+from dage_nb.nodes.files.globs import matching_files
 from dage_nb.nodes.job import Job
 from dage_nb.nodes.resolve import Resolver, whole_output
 from dage_nb.nodes.result import NO_VALUE, Result, one_line

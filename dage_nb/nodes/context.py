@@ -13,7 +13,7 @@ from dage_nb.engine.runner import Runner
 from dage_nb.engine.state import RunState
 from dage_nb.flow.model import Settings
 from dage_nb.nodes.options import Options
-from dage_nb.nodes.threads import Workers
+from dage_nb.nodes.python.threads import Workers
 from dage_nb.processes.spawn import Processes
 from dage_nb.store.history import History
 from dage_nb.store.secrets import Secrets

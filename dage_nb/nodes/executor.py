@@ -7,20 +7,20 @@ import traceback
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from dage_nb.nodes import reuse
 from dage_nb.nodes.attempts import run_with_retries
-from dage_nb.nodes.branches import claim_win, run_branches
 from dage_nb.nodes.cluster.values import fetch_final_output, fetch_read, fetch_referenced
-from dage_nb.nodes.commit import forget_committed
 from dage_nb.nodes.context import RunContext
-from dage_nb.nodes.gate import run_gate, run_gate_in_parts
+from dage_nb.nodes.expanding.branches import claim_win, run_branches
+from dage_nb.nodes.expanding.loop import run_loop
+from dage_nb.nodes.expanding.map import run_map
+from dage_nb.nodes.gates.commit import forget_committed
+from dage_nb.nodes.gates.gate import run_gate, run_gate_in_parts
+from dage_nb.nodes.gates.rework import run_reworked
+from dage_nb.nodes.gates.scoring import run_scored
 from dage_nb.nodes.job import Job
-from dage_nb.nodes.loop import run_loop
-from dage_nb.nodes.map import run_map
 from dage_nb.nodes.resolve import Resolver
 from dage_nb.nodes.result import NodeFailure, Result, one_line
-from dage_nb.nodes.rework import run_reworked
-from dage_nb.nodes.scoring import run_scored
+from dage_nb.nodes.reuse import decision
 
 _DISCOVERY = re.compile(r"\[DISCOVERY:\s*([^\]]{1,2000})\]")
 
@@ -72,18 +72,18 @@ async def _live(job: Job) -> Result:
         return skipped
     if run.cluster:
         await fetch_read(job)
-    result = reuse.stored_result(job) or await _work(job)
+    result = decision.stored_result(job) or await _work(job)
     if result.remote:
         await fetch_final_output(job, result)
     if run.options.playback:
         await run.options.playback.hold_racer(job)
     if node.adaptive and result.ok:
-        from dage_nb.nodes.replan import replan
+        from dage_nb.nodes.expanding.replan import replan
 
         with contextlib.suppress(asyncio.CancelledError):  # its own work is done, and paid for
             await replan(job, result)
     if result.ok:
-        reuse.seal(job, result)
+        decision.seal(job, result)
     return result
 
 

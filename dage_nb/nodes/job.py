@@ -17,7 +17,7 @@ from dage_nb.nodes.requirements import agent_spec
 from dage_nb.nodes.result import NO_VALUE, Result
 
 if TYPE_CHECKING:
-    from dage_nb.nodes.receipts import Receipt
+    from dage_nb.nodes.reuse.receipts import Receipt
     from dage_nb.workspace.workspace import Workspace
 
 

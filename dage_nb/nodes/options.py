@@ -8,7 +8,7 @@ from msgspec import Struct
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-    from dage_nb.nodes.playback import Playback
+    from dage_nb.nodes.agent.playback import Playback
 
 
 class Options(Struct, kw_only=True):

@@ -8,7 +8,7 @@ from dage_nb.flow import limits
 from dage_nb.flow.conditions import Condition
 from dage_nb.flow.references import Reference, Template
 from dage_nb.flow.values import as_text, find_json, follow
-from dage_nb.nodes.globs import matching_files
+from dage_nb.nodes.files.globs import matching_files
 from dage_nb.nodes.job import Job
 from dage_nb.nodes.result import NO_VALUE, NodeFailure, Result
 from dage_nb.store.runs import file_stem, run_file

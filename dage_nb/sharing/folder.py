@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 from dage_nb.engine import events as ev
 from dage_nb.flow.document import Document
 from dage_nb.flow.problems import FlowError, Place
-from dage_nb.nodes.fingerprints import digest
-from dage_nb.nodes.placement import listed
+from dage_nb.nodes.files.placement import listed
+from dage_nb.nodes.reuse.fingerprints import digest
 from dage_nb.sharing import pages
 from dage_nb.sharing.binder import write_binder
 from dage_nb.sharing.censor import Censor, empty_repository

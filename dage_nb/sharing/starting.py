@@ -14,7 +14,7 @@ from typing import Literal
 
 from dage_nb.engine import events as ev
 from dage_nb.flow.problems import FlowError
-from dage_nb.nodes.placement import listed
+from dage_nb.nodes.files.placement import listed
 from dage_nb.sharing.censor import Censor
 from dage_nb.sharing.trail import StoredRun, Work
 from dage_nb.store.patches import applies, by_file

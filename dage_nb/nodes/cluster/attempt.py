@@ -16,10 +16,10 @@ from dage_nb.nodes.cluster.orders import submit
 from dage_nb.nodes.cluster.parcels import unpack
 from dage_nb.nodes.cluster.values import RemoteValue
 from dage_nb.nodes.job import Job
-from dage_nb.nodes.python import judged
+from dage_nb.nodes.python.routing import Routed
+from dage_nb.nodes.python.run import judged
 from dage_nb.nodes.resolve import Resolver
 from dage_nb.nodes.result import NO_VALUE, NodeFailure, Result, one_line
-from dage_nb.nodes.routing import Routed
 from dage_nb.nodes.shell import exit_result
 
 _STOP_SECONDS = 6.0  # more than a process tree takes to end

@@ -9,7 +9,7 @@ from dage_nb.nodes.cluster.parcels import pack
 from dage_nb.nodes.cluster.reads import dependencies_read, names_read
 from dage_nb.nodes.cluster.worker import Parcels, ShellOrder, label
 from dage_nb.nodes.job import Job
-from dage_nb.nodes.python import variables_for
+from dage_nb.nodes.python.run import variables_for
 from dage_nb.nodes.resolve import Resolver
 from dage_nb.nodes.result import NO_VALUE
 from dage_nb.nodes.shell import script_and_values

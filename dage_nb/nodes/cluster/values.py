@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 from dage_nb.flow.problems import DageError
 from dage_nb.nodes.capture import set_output
 from dage_nb.nodes.cluster.parcels import pack, unpack
-from dage_nb.nodes.fingerprints import digest
 from dage_nb.nodes.job import Job
-from dage_nb.nodes.python import succeeded
+from dage_nb.nodes.python.run import succeeded
 from dage_nb.nodes.resolve import value_of
 from dage_nb.nodes.result import NO_VALUE, NodeFailure, Result, one_line
+from dage_nb.nodes.reuse.fingerprints import digest
 
 if TYPE_CHECKING:
     from dage_nb.nodes.cluster.connection import Connection

@@ -16,12 +16,12 @@ from dage_nb.flow import limits
 from dage_nb.flow.programs import compile_program
 from dage_nb.nodes.cluster.mailbox import POLL_SECONDS, Mailbox, Report, boxes
 from dage_nb.nodes.cluster.parcels import LARGE_BYTES, pack, unpack
-from dage_nb.nodes.fingerprints import digest
-from dage_nb.nodes.python import evaluate
+from dage_nb.nodes.python.routing import route_output
+from dage_nb.nodes.python.run import evaluate
+from dage_nb.nodes.python.threads import Workers
 from dage_nb.nodes.result import NO_VALUE, NodeFailure, Result
-from dage_nb.nodes.routing import route_output
+from dage_nb.nodes.reuse.fingerprints import digest
 from dage_nb.nodes.shell import bash_argv
-from dage_nb.nodes.threads import Workers
 from dage_nb.processes.spawn import Processes
 
 # A parcel's key is its kind ("code", "variable" or "input") and its name.

@@ -6,10 +6,13 @@ from typing import NamedTuple
 
 from dage_nb.engine import events as ev
 from dage_nb.flow import limits
-from dage_nb.nodes.changes import await_commit
-from dage_nb.nodes.fingerprints import Opaque, digest, file_digest, is_json
-from dage_nb.nodes.globs import matching_files
-from dage_nb.nodes.ingredients import (
+from dage_nb.nodes.files.changes import await_commit
+from dage_nb.nodes.files.globs import matching_files
+from dage_nb.nodes.job import Job
+from dage_nb.nodes.resolve import Resolver
+from dage_nb.nodes.result import NO_VALUE, NodeFailure, Result
+from dage_nb.nodes.reuse.fingerprints import Opaque, digest, file_digest, is_json
+from dage_nb.nodes.reuse.ingredients import (
     difference,
     ingredients,
     input_digests,
@@ -17,10 +20,7 @@ from dage_nb.nodes.ingredients import (
     seen_of,
     upstream_of,
 )
-from dage_nb.nodes.job import Job
-from dage_nb.nodes.receipts import Receipt, read_receipt
-from dage_nb.nodes.resolve import Resolver
-from dage_nb.nodes.result import NO_VALUE, NodeFailure, Result
+from dage_nb.nodes.reuse.receipts import Receipt, read_receipt
 from dage_nb.store.history import Record
 from dage_nb.store.runs import carry_over, file_stem
 

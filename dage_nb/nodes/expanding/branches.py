@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from dage_nb.flow.references import Template
-from dage_nb.nodes.children import failure_of, gathered, handed_up
+from dage_nb.nodes.expanding.children import failure_of, gathered, handed_up
+from dage_nb.nodes.files.placement import land, set_aside, watched_globs
 from dage_nb.nodes.job import Job, detached
-from dage_nb.nodes.placement import land, set_aside, watched_globs
 from dage_nb.nodes.result import Result
 
 if TYPE_CHECKING:

@@ -10,12 +10,12 @@ from typing import Any
 from dage_nb.flow.programs import RESULT, Program, global_names
 from dage_nb.flow.values import as_text
 from dage_nb.nodes.capture import Capture, set_output
-from dage_nb.nodes.imports import IMPORTS
 from dage_nb.nodes.job import Job
+from dage_nb.nodes.python.imports import IMPORTS
+from dage_nb.nodes.python.routing import Routed, route_output
+from dage_nb.nodes.python.threads import Workers
 from dage_nb.nodes.resolve import Resolver, value_of
 from dage_nb.nodes.result import NO_VALUE, Result, one_line
-from dage_nb.nodes.routing import Routed, route_output
-from dage_nb.nodes.threads import Workers
 
 
 async def run_python(job: Job, resolver: Resolver, capture: Capture) -> Result:

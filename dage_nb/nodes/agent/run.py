@@ -6,12 +6,12 @@ from dage_nb.agents.asking import ask
 from dage_nb.agents.protocol import AgentError, Request
 from dage_nb.agents.registry import find_backend, spec_problem
 from dage_nb.engine import events as ev
-from dage_nb.nodes.asked import asked
+from dage_nb.nodes.agent.asked import asked
+from dage_nb.nodes.agent.persona import persona_text
+from dage_nb.nodes.agent.prompts import COMPLETE, full_prompt, skill_text
 from dage_nb.nodes.capture import Capture, set_output
 from dage_nb.nodes.context import RunContext
 from dage_nb.nodes.job import Job
-from dage_nb.nodes.persona import persona_text
-from dage_nb.nodes.prompts import COMPLETE, full_prompt, skill_text
 from dage_nb.nodes.resolve import Resolver
 from dage_nb.nodes.result import NodeFailure, Result, one_line
 from dage_nb.nodes.shell import show_resolved

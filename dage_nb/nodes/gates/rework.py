@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable
 from msgspec.structs import replace
 
 from dage_nb.nodes.capture import LAST_WORDS
-from dage_nb.nodes.gate import is_rechecking, recheck
+from dage_nb.nodes.gates.gate import is_rechecking, recheck
 from dage_nb.nodes.job import Job, detached
 from dage_nb.nodes.result import Result
-from dage_nb.nodes.reuse import is_unit, open_receipt, seal
+from dage_nb.nodes.reuse.decision import is_unit, open_receipt, seal
 
 
 async def run_reworked(check: Callable[[Job], Awaitable[Result]], gate: Job) -> Result:

@@ -1,7 +1,7 @@
 """`scratch`: a node works somewhere else, and what it writes never reaches the workspace."""
 
+from dage_nb.nodes.files.placement import Work, set_aside
 from dage_nb.nodes.job import Job
-from dage_nb.nodes.placement import Work, set_aside
 from dage_nb.nodes.result import NodeFailure, Result
 from dage_nb.store.runs import file_stem
 

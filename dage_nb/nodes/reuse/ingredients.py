@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterator, Set
 from dage_nb.flow.keys import NODE_KEYS
 from dage_nb.flow.model import Node
 from dage_nb.flow.programs import global_names
-from dage_nb.nodes.fingerprints import Opaque, digest, file_digest, fingerprint
-from dage_nb.nodes.globs import matching_files
+from dage_nb.nodes.agent.persona import persona_text
+from dage_nb.nodes.agent.prompts import context_files, skill_text
+from dage_nb.nodes.files.globs import matching_files
 from dage_nb.nodes.job import Job
-from dage_nb.nodes.persona import persona_text
-from dage_nb.nodes.prompts import context_files, skill_text
 from dage_nb.nodes.resolve import Resolver
 from dage_nb.nodes.result import NO_VALUE
+from dage_nb.nodes.reuse.fingerprints import Opaque, digest, file_digest, fingerprint
 
 # These decide whether, when and where a node runs, and not what it gives.
 _OF_NO_EFFECT = frozenset(

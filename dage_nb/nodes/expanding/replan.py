@@ -50,7 +50,7 @@ async def replan(job: Job, result: Result) -> None:
 
 
 async def _propose(job: Job, reason: str, result: Result) -> str:
-    from dage_nb.nodes.agent import agent_problem
+    from dage_nb.nodes.agent.run import agent_problem
 
     if problem := agent_problem(job):
         raise NodeFailure(problem)

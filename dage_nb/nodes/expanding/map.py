@@ -5,7 +5,7 @@ from itertools import islice
 
 from dage_nb.flow import limits
 from dage_nb.flow.values import find_json
-from dage_nb.nodes.children import gathered
+from dage_nb.nodes.expanding.children import gathered
 from dage_nb.nodes.job import Job, detached
 from dage_nb.nodes.resolve import Resolver
 from dage_nb.nodes.result import NodeFailure, Result, one_line

@@ -9,11 +9,11 @@ from dage_nb.engine import events as ev
 from dage_nb.flow.graph import reachable
 from dage_nb.flow.references import Reference
 from dage_nb.flow.values import as_text
-from dage_nb.nodes.fingerprints import digest
+from dage_nb.nodes.agent.prompts import context_files
 from dage_nb.nodes.job import Job
-from dage_nb.nodes.prompts import context_files
 from dage_nb.nodes.resolve import Resolver
 from dage_nb.nodes.result import NO_VALUE, NodeFailure
+from dage_nb.nodes.reuse.fingerprints import digest
 from dage_nb.store.places import Places
 
 HELPERS = ("repair", "judge", "replan", "annotate")

@@ -5,13 +5,13 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dage_nb.nodes.changes import record_change
-from dage_nb.nodes.globs import matches, widen
+from dage_nb.nodes.files.changes import record_change
+from dage_nb.nodes.files.globs import matches, widen
+from dage_nb.nodes.files.overlap import could_overlap
 from dage_nb.nodes.job import Job
-from dage_nb.nodes.overlap import could_overlap
 from dage_nb.nodes.resolve import Resolver
 from dage_nb.nodes.result import NodeFailure, Result
-from dage_nb.nodes.reuse import is_cached
+from dage_nb.nodes.reuse.decision import is_cached
 
 if TYPE_CHECKING:
     from dage_nb.workspace.changes import Change

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 _LIBRARIES = tuple(
     os.path.join(os.path.realpath(folder), "")
-    for folder in (os.path.dirname(os.__file__), Path(__file__).parents[1])
+    for folder in (os.path.dirname(os.__file__), Path(__file__).parents[2])
 )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from dage_nb.nodes.fingerprints import digest
+from dage_nb.nodes.reuse.fingerprints import digest
 
 _BLOBS = re.compile(rb"^index ([0-9a-f]{7,})\.\.([0-9a-f]{7,})", re.MULTILINE)
 

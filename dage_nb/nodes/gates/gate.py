@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from dage_nb.flow import graph
 from dage_nb.flow.references import literal
 from dage_nb.nodes.capture import LAST_WORDS
-from dage_nb.nodes.commit import commit_verified, recall_repairs
+from dage_nb.nodes.gates.commit import commit_verified, recall_repairs
 from dage_nb.nodes.job import Job, detached
 from dage_nb.nodes.resolve import Resolver
 from dage_nb.nodes.result import Result
-from dage_nb.nodes.reuse import passed_last_time
+from dage_nb.nodes.reuse.decision import passed_last_time
 
 _UPSTREAM_CHARACTERS = 500
 _REPAIR_SECONDS = 1800.0
@@ -67,7 +67,7 @@ def _efforts(job: Job) -> int:
 
 
 def _has_agent(job: Job) -> bool:
-    from dage_nb.nodes.agent import agent_problem
+    from dage_nb.nodes.agent.run import agent_problem
 
     if problem := agent_problem(job):
         job.run.warn(f'"{job.name}" gets no repair: {problem}', job.name)

@@ -11,8 +11,8 @@ from dage_nb.flow.validate import unset_variables, validate
 from dage_nb.flow.values import find_json
 from dage_nb.formats.reading import read_generated, read_used
 from dage_nb.nodes.capture import Capture
-from dage_nb.nodes.children import failure_of, handed_up
-from dage_nb.nodes.inheritance import inheritance
+from dage_nb.nodes.expanding.children import failure_of, handed_up
+from dage_nb.nodes.expanding.inheritance import inheritance
 from dage_nb.nodes.job import Job, Scope
 from dage_nb.nodes.requirements import missing_requirements
 from dage_nb.nodes.resolve import Resolver, value_of, whole_output

@@ -2,15 +2,15 @@
 
 from dage_nb.engine import events as ev
 from dage_nb.flow.values import as_text
-from dage_nb.nodes import reuse
 from dage_nb.nodes.context import RunContext
 from dage_nb.nodes.executor import guard_result
-from dage_nb.nodes.ingredients import difference
+from dage_nb.nodes.expanding.map import item_jobs
 from dage_nb.nodes.job import Job, Scope, enlist
-from dage_nb.nodes.map import item_jobs
-from dage_nb.nodes.receipts import read_receipt
 from dage_nb.nodes.resolve import value_of
 from dage_nb.nodes.result import NodeFailure, Result
+from dage_nb.nodes.reuse import decision
+from dage_nb.nodes.reuse.ingredients import difference
+from dage_nb.nodes.reuse.receipts import read_receipt
 from dage_nb.store.history import Record
 
 
@@ -34,13 +34,13 @@ def forecast(run: RunContext, scope: Scope) -> None:
 
 def _own_change(job: Job) -> str:
     """An edit to the node itself says more than that something before it will run."""
-    if cause := reuse.ruled_out(job):
+    if cause := decision.ruled_out(job):
         return cause
     record = job.run.history.latest(job.name)
     then = read_receipt(record.node.end.receipt) if record and record.node.end else None
     if not then:
         return "it has no stored result"
-    reuse.open_receipt(job)
+    decision.open_receipt(job)
     assert job.receipt
     own = [
         {k: v for k, v in parts.items() if k.startswith(("key:", "agent:"))}
@@ -62,17 +62,17 @@ def _predict(job: Job) -> str:
         if skipped := guard_result(job):
             job.result = skipped
             return f"it would be skipped: {skipped.reason}"
-        reuse.open_receipt(job)
+        decision.open_receipt(job)
         if job.node.over is not None:
             return _predict_map(job)
     except NodeFailure as failure:
         return str(failure)
-    if not reuse.is_unit(job):
+    if not decision.is_unit(job):
         return "its children are judged one by one when it starts"
-    record, cause = reuse.assess(job)
+    record, cause = decision.assess(job)
     record = record or _unchanged(job)
     if record:
-        job.result = reuse.recall(job, record)
+        job.result = decision.recall(job, record)
         if cause and job.receipt:
             job.receipt.origin = job.run.id
     return cause
@@ -92,5 +92,5 @@ def _predict_map(job: Job) -> str:
     if all(child.result for child in job.children):
         values = [value_of(child) for child in job.children]
         job.result = Result(output=as_text(values), value=values)
-        reuse.seal(job, job.result)
+        decision.seal(job, job.result)
     return f"{len(causes):,} of {len(job.children):,} items: {causes[0]}" if causes else ""

@@ -4,7 +4,7 @@ import itertools
 
 from dage_nb.engine import events as ev
 from dage_nb.flow.graph import reachable
-from dage_nb.nodes.changes import await_commit
+from dage_nb.nodes.files.changes import await_commit
 from dage_nb.nodes.job import Job
 
 

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from dage_nb.engine import events as ev
 from dage_nb.engine.state import RunState
-from dage_nb.nodes.asked import asked, is_helper
+from dage_nb.nodes.agent.asked import asked, is_helper
 from dage_nb.nodes.capture import Capture, set_output
 from dage_nb.nodes.context import RunContext
-from dage_nb.nodes.fingerprints import digest
+from dage_nb.nodes.files.placement import Work
 from dage_nb.nodes.job import Job
-from dage_nb.nodes.placement import Work
 from dage_nb.nodes.resolve import Resolver
 from dage_nb.nodes.result import NodeFailure, Result, one_line
+from dage_nb.nodes.reuse.fingerprints import digest
 from dage_nb.store.patches import applies, by_file
 from dage_nb.store.places import Places, in_bytes
 from dage_nb.store.recording import Attempt, Recording

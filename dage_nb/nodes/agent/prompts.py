@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from dage_nb.nodes.globs import matching_files
+from dage_nb.nodes.files.globs import matching_files
 from dage_nb.nodes.job import Job
 from dage_nb.nodes.requirements import skill_file
 from dage_nb.nodes.resolve import Resolver

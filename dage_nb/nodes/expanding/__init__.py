@@ -1,0 +1,1 @@
+"""Nodes that repeat, or that add nodes: maps, loops, branches, sub-flows and replans."""

@@ -1,0 +1,1 @@
+"""Where a node works, and which files it changed."""
