@@ -1,3 +1,4 @@
+import gc
 import os
 import statistics
 import subprocess
@@ -20,6 +21,7 @@ def medians(*works, rounds=5):
     times = [[] for _ in works]
     for _ in range(rounds):
         for work, taken in zip(works, times, strict=True):
+            gc.collect()  # or one side's garbage would be collected in the other's time
             start = time.perf_counter()
             work()
             taken.append(time.perf_counter() - start)

@@ -35,6 +35,7 @@ class Imports:
         self._forgotten: set[str] = set()
         # A module that wasn't seen yet was imported after this time.
         self._looked: int | None = None
+        self._count = 0  # of all modules, when they were last compared
 
     def look(self) -> None:
         """Between cells, this shows that a file was written before it was imported."""
@@ -43,12 +44,14 @@ class Imports:
 
     def forget_outdated(self, root: Path) -> None:
         """One change drops them all, since any may hold what it imported from another."""
-        here = os.path.join(root, "")
+        here = f"{root}{os.sep}"
         with self._lock:
             self._roots.add(here)
             self._note_new()
             roots = tuple(self._roots)
             ours = {name: one for name, one in self._loaded.items() if one.path.startswith(roots)}
+            if not ours:
+                return
             changed = [one for one in ours.values() if one.stamp != _stamp(one.path)]
             if not changed and all(one.path.startswith(here) for one in ours.values()):
                 return
@@ -76,7 +79,10 @@ class Imports:
 
     def _note_new(self) -> None:
         since, self._looked = self._looked or _process_start(), time.time_ns()
+        if len(sys.modules) == self._count:  # comparing them all takes longer than a short node
+            return
         modules = sys.modules.copy()
+        self._count = len(modules)
         for name in modules.keys() - self._seen:
             self._seen.add(name)
             if name != "__main__" and (spec := _source_spec(modules[name])):
@@ -86,6 +92,7 @@ class Imports:
 
     def _forget(self, name: str) -> None:
         del self._loaded[name]
+        self._count = 0
         while name:  # its packages hold it as an attribute
             sys.modules.pop(name, None)
             self._seen.discard(name)
