@@ -1,9 +1,5 @@
-"""How a CPU-bound map speeds up with Dask workers, and what a remote node costs.
+"""How a CPU-bound map speeds up with Dask workers, and what a remote node costs."""
 
-PYTHONPATH=tests python -m benchmarks.cluster
-"""
-
-import json
 import logging
 import tempfile
 import time
@@ -86,7 +82,3 @@ def _best_times(**ways):
             times[name].append(time.perf_counter() - start)
     assert all(value == values[0] for value in values)
     return {name: min(seconds) for name, seconds in times.items()}
-
-
-if __name__ == "__main__":
-    print(json.dumps(measure(), indent=2))

@@ -1,7 +1,4 @@
-"""The dashboard's speed, with real flows in real JupyterLab.
-
-PYTHONPATH=tests python -m benchmarks.dashboard
-"""
+"""The dashboard's speed, with real flows in real JupyterLab."""
 
 import json
 import statistics
@@ -111,15 +108,13 @@ def _floods(book):
 
 def _overhead(book):
     """The browser draws on the same cores that run the flow."""
-    _load(book, _chains(200, cmd="true"))
-    book.execute(TIMED_RUN)
 
     def execute(source):
         book.execute(source)
         book.command("notebook:clear-all-cell-outputs")
         book.page.wait_for_timeout(500)
 
-    return {"run_with_dashboard_over_without_in_browser": _slowdown(execute, book.folder)}
+    return _slowdowns(execute, book.folder, "browser")
 
 
 def _overhead_in_kernel(client, folder):
@@ -128,9 +123,16 @@ def _overhead_in_kernel(client, folder):
     def execute(source):
         client.execute_interactive(source, output_hook=id, allow_stdin=True, timeout=120)
 
-    (folder / "flow.yaml").write_text(json.dumps({"nodes": _chains(200, cmd="true")}))
-    execute("%dage reset\n%dage load flow.yaml" + TIMED_RUN)
-    return {"run_with_dashboard_over_without_in_kernel": _slowdown(execute, folder)}
+    return _slowdowns(execute, folder, "kernel")
+
+
+def _slowdowns(execute, folder, where):
+    figures = {}
+    for command in ("true", "sleep 0.05"):
+        (folder / "flow.yaml").write_text(json.dumps({"nodes": _chains(200, cmd=command)}))
+        execute("%dage reset\n%dage load flow.yaml" + TIMED_RUN)
+        figures[f"200 `{command}`, shown / not, {where}"] = _slowdown(execute, folder)
+    return figures
 
 
 def _slowdown(execute, folder):
@@ -160,7 +162,3 @@ def _cells(client):
         "define_last_20_cells_over_first_20": last / first,
         "output_size_200_cells_over_100": sum(sizes) / sum(sizes[:100]),
     }
-
-
-if __name__ == "__main__":
-    print(json.dumps(measure(), indent=2))
