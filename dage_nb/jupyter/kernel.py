@@ -6,7 +6,7 @@ import threading
 from functools import cache
 from typing import Any
 
-from dage_nb.nodes.python.routing import in_node
+from dage_nb.nodes.python.owner import in_node
 
 
 def kernel_shell() -> Any:

@@ -26,7 +26,7 @@ from dage_nb.jupyter.running import Interrupted, ReplayRequest, Request, is_flow
 from dage_nb.jupyter.watch import Watch, going, on_interrupt
 from dage_nb.launch.run import Run
 from dage_nb.nodes.python.imports import IMPORTS
-from dage_nb.nodes.python.routing import in_node
+from dage_nb.nodes.python.owner import in_node
 from dage_nb.nodes.python.threads import Stopped
 
 

@@ -4,6 +4,7 @@ import asyncio
 import codecs
 import threading
 from collections import deque
+from contextvars import copy_context
 from typing import TextIO
 
 from dage_nb.engine import events as ev
@@ -26,6 +27,7 @@ class Capture:
         self.job = job
         self.last_words = ""
         self._loop = asyncio.get_running_loop()
+        self._context = copy_context()  # in a writer's, the views would count as the node's code
         self._lock = threading.RLock()
         self._streams: dict[ev.Stream, _Stream] = {}
         self._notices: list[ev.AnyEvent] = []
@@ -73,7 +75,9 @@ class Capture:
     def _flush_soon(self) -> None:
         if not self._flush_is_due:
             self._flush_is_due = True
-            self._loop.call_soon_threadsafe(self._loop.call_later, _LIVE_SECONDS, self._flush)
+            self._loop.call_soon_threadsafe(
+                self._loop.call_later, _LIVE_SECONDS, self._flush, context=self._context
+            )
 
     def _gather(self) -> None:
         self._notices += filter(None, [stream.unseen() for stream in self._streams.values()])

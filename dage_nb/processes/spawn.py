@@ -8,12 +8,13 @@ import asyncio
 import contextlib
 import os
 import subprocess
-import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import Self
+
+from dage_nb.processes.guard import Guard
 
 Sink = Callable[[bytes], None]
 
@@ -25,10 +26,7 @@ class Processes:
     """The processes of one run. None outlives `close`, or the death of this process."""
 
     def __init__(self) -> None:
-        # Descendants inherit this variable, which finds those that left their session.
-        self._tag = f"DAGE_TREE_{os.urandom(6).hex().upper()}"
-        self._started = 0
-        self._watchdog: subprocess.Popen[bytes] | None = None
+        self._guard = Guard()
         self._pipes: set[int] = set()
 
     def start(
@@ -45,9 +43,7 @@ class Processes:
 
         Use the result with `async with`, which ends its tree if it is left before the exit.
         """
-        self._tell_watchdog(b"")
-        self._started += 1
-        serial = str(self._started)
+        serial = self._guard.new_tree()
         with contextlib.ExitStack() as stack:
             if isinstance(stdin, bytes):
                 stdin = _file_holding(stdin, stack)
@@ -58,7 +54,7 @@ class Processes:
                     cwd=cwd,
                     env={
                         **{name: _as_utf8(value) for name, value in env.items()},
-                        self._tag: serial,
+                        self._guard.tag: serial,
                     },
                     stdin=subprocess.DEVNULL if stdin is None else stdin,
                     stdout=out[1],
@@ -69,33 +65,15 @@ class Processes:
                 self._close_pipe(out[0])
                 self._close_pipe(err[0])
                 raise
-        self._tell_watchdog(b"%d\n" % popen.pid)
+        self._guard.add_session(popen.pid)
         return Process(self, popen, serial, {out[0]: stdout, err[0]: stderr})
 
     async def close(self) -> None:
         """Ends whatever still runs, such as a server that a node left in the background."""
-        if self._watchdog:
-            self._tell_watchdog(b"0\n")
-            watchdog, self._watchdog = self._watchdog, None
-            await asyncio.to_thread(watchdog.communicate)
+        if self._guard.is_armed:
+            await asyncio.to_thread(self._guard.end_all)
         for pipe in list(self._pipes):
             self._close_pipe(pipe)
-
-    def _tell_watchdog(self, line: bytes) -> None:
-        if self._watchdog is None:
-            script = str(Path(__file__).with_name("watchdog.py"))
-            self._watchdog = subprocess.Popen(
-                [sys.executable, "-P", script, self._tag, str(os.getpid())],
-                cwd="/",
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-        if line and self._watchdog.stdin:
-            with contextlib.suppress(BrokenPipeError):
-                self._watchdog.stdin.write(line)
 
     def _pipe(self, stack: contextlib.ExitStack) -> tuple[int, int]:
         reader, writer = os.pipe()
@@ -138,7 +116,7 @@ class Process:
         from dage_nb.processes.watchdog import end_trees
 
         sessions = () if self._exited.is_set() else (self.pid,)
-        await asyncio.to_thread(end_trees, sessions, self._owner._tag, self._serial)
+        await asyncio.to_thread(end_trees, sessions, self._owner._guard.tag, self._serial)
         await self._exited.wait()
 
     async def __aenter__(self) -> Self:

@@ -22,20 +22,20 @@ def end_trees(sessions: Collection[int], tag: str, value: str | None = None) -> 
     SIGTERM goes first, since some agent programs end their own children only then.
     """
     deadline = time.monotonic() + GRACE_SECONDS
-    members = _members(sessions, tag, value)
-    _send(members, signal.SIGTERM)
-    _send(members, signal.SIGCONT)
-    while members and time.monotonic() < deadline + GRACE_SECONDS:
+    found = members(sessions, tag, value)
+    _send(found, signal.SIGTERM)
+    _send(found, signal.SIGCONT)
+    while found and time.monotonic() < deadline + GRACE_SECONDS:
         time.sleep(0.01)
-        members = set(filter(_alive, members))
+        found = set(filter(_alive, found))
         overdue = time.monotonic() > deadline
-        if overdue or not members:
-            members |= _members(sessions, tag, value)  # they may have forked meanwhile
+        if overdue or not found:
+            found |= members(sessions, tag, value)  # they may have forked meanwhile
         if overdue:
-            _send(members, signal.SIGKILL)
+            _send(found, signal.SIGKILL)
 
 
-def _members(sessions: Collection[int], tag: str, value: str | None) -> set[psutil.Process]:
+def members(sessions: Collection[int], tag: str, value: str | None = None) -> set[psutil.Process]:
     roots: list[psutil.Process] = []
     children: dict[int, list[psutil.Process]] = {}
     for pid in psutil.pids():

@@ -79,3 +79,17 @@ def test_cells_and_a_background_node_keep_their_own_output(kernel):
     assert cell.text == "cell\n" and {"text/plain": "7"} in cell.displays
     assert kernel.value("run.output") == "node"
     assert kernel.value("type(__import__('sys').stdout).__name__") == "OutStream"
+
+
+def test_a_secret_that_a_nodes_thread_or_subprocess_prints_stays_out_of_the_notebook(kernel):
+    kernel.run("import os, subprocess, threading; os.environ['MY_TOKEN'] = 'swordfish-' * 3")
+    kernel.run(
+        "%%dage a --python\nsubprocess.run('echo child $MY_TOKEN', shell=True)\n"
+        "t = threading.Thread(target=print, args=['thread', os.environ['MY_TOKEN']])\n"
+        "t.start(); t.join()"
+    )
+    cell = kernel.run("run = %dage run")
+    assert_only_the_dashboard(cell)
+    printed = "".join(event.text for event in journal(kernel.project.root, "NodeOutput"))
+    assert "child" in printed and "thread" in printed
+    assert "swordfish" not in printed + str(cell.displays)

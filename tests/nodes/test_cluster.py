@@ -199,6 +199,13 @@ def test_a_timeout_ends_the_whole_tree_and_stops_python(begin, project):
     assert not any(map(is_alive, tree_of(project)))
 
 
+def test_a_python_nodes_subprocess_is_its_own_on_a_worker_too(begin, project):
+    code = f"import subprocess; subprocess.run(['bash', '-c', {TREE!r}], cwd=vars['repo_dir'])"
+    run = ended(begin({"py": {"code": code, "timeout": 3}}))
+    assert (run["py"].reason, run["py"].output) == ("timed out after 3s", "begun")
+    assert not any(map(is_alive, tree_of(project)))
+
+
 def test_cancel_ends_what_runs_and_drops_what_waits(begin, project, client):
     nodes = {
         "tree": {"cmd": TREE},

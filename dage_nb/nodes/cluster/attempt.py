@@ -16,7 +16,7 @@ from dage_nb.nodes.cluster.orders import submit
 from dage_nb.nodes.cluster.parcels import unpack
 from dage_nb.nodes.cluster.values import RemoteValue
 from dage_nb.nodes.job import Job
-from dage_nb.nodes.python.routing import Routed
+from dage_nb.nodes.python.owner import Owner
 from dage_nb.nodes.python.run import judged
 from dage_nb.nodes.resolve import Resolver
 from dage_nb.nodes.result import NO_VALUE, NodeFailure, Result, one_line
@@ -142,7 +142,7 @@ class _Attempt:
     def _opened(self, parcel: bytes) -> object:
         program = self._job.node.program
         assert program
-        return Routed(self._capture, program).show(unpack("its value", parcel))
+        return Owner(self._capture, program).show(unpack("its value", parcel))
 
     def _hold(self, abridged: bool) -> RemoteValue:
         future, self._future = self._future, None

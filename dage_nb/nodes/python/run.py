@@ -3,7 +3,7 @@
 import asyncio
 import linecache
 import traceback
-from collections.abc import Awaitable, Mapping
+from collections.abc import Mapping
 from types import CoroutineType, FunctionType
 from typing import Any
 
@@ -12,7 +12,8 @@ from dage_nb.flow.values import as_text
 from dage_nb.nodes.capture import Capture, set_output
 from dage_nb.nodes.job import Job
 from dage_nb.nodes.python.imports import IMPORTS
-from dage_nb.nodes.python.routing import Routed, route_output
+from dage_nb.nodes.python.owner import Owner
+from dage_nb.nodes.python.routing import route_output
 from dage_nb.nodes.python.threads import Workers
 from dage_nb.nodes.resolve import Resolver, value_of
 from dage_nb.nodes.result import NO_VALUE, Result, one_line
@@ -30,16 +31,21 @@ async def run_python(job: Job, resolver: Resolver, capture: Capture) -> Result:
     return judged(job, set_output(job, result, result.output))
 
 
-def evaluate(
+async def evaluate(
     program: Program,
     variables: dict[str, Any],
     capture: Capture,
     workers: Workers,
     loop: asyncio.AbstractEventLoop | None,
-) -> Awaitable[Result]:
-    if program.awaits:
-        return workers.run_on(loop, _await(program, variables, capture))
-    return workers.call(lambda: _call(program, variables, capture))
+) -> Result:
+    owner = Owner(capture, program)
+    try:
+        if program.awaits:
+            return await workers.run_on(loop, _await(program, variables, owner))
+        return await workers.call(lambda: _call(program, variables, owner))
+    except asyncio.CancelledError:
+        await owner.subprocesses.end()
+        raise
 
 
 def variables_for(job: Job) -> dict[str, Any]:
@@ -98,19 +104,19 @@ async def value_after(coroutine: Any, program: Program, variables: Mapping[str, 
     return value if program.function else variables[RESULT]
 
 
-def _call(program: Program, variables: dict[str, Any], capture: Capture) -> Result:
+def _call(program: Program, variables: dict[str, Any], owner: Owner) -> Result:
     try:
-        with Routed(capture, program) as routed:
-            return succeeded(routed.show(invoke(program, variables)))
+        with owner:
+            return succeeded(owner.show(invoke(program, variables)))
     except BaseException as error:  # sys.exit too
         return raised(error, program)
 
 
-async def _await(program: Program, variables: dict[str, Any], capture: Capture) -> Result:
+async def _await(program: Program, variables: dict[str, Any], owner: Owner) -> Result:
     try:
-        with Routed(capture, program) as routed:
+        with owner:
             value = await value_after(invoke(program, variables), program, variables)
-            return succeeded(routed.show(value))
+            return succeeded(owner.show(value))
     except BaseException as error:
         task = asyncio.current_task()
         if isinstance(error, KeyboardInterrupt) or (task and task.cancelling()):

@@ -1,0 +1,136 @@
+"""Which Python node the running code belongs to, and what that node owns."""
+
+import base64
+import io
+import os
+import re
+import sys
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
+from functools import lru_cache
+from typing import Any, Self, TypeVar
+
+from dage_nb.engine import events as ev
+from dage_nb.flow.programs import Program
+from dage_nb.nodes.capture import Capture
+from dage_nb.nodes.python.subprocesses import Subprocesses
+
+_T = TypeVar("_T")
+
+OWNER: ContextVar["Owner | None"] = ContextVar("dage_node", default=None)
+# A fork's copy of the node leads nowhere, and its locks may be held.
+os.register_at_fork(after_in_child=lambda: OWNER.set(None))
+
+_lock = threading.Lock()
+_may_plot = lru_cache(maxsize=256)(
+    re.compile(r"matplotlib|seaborn|\.(?:plot|hist|boxplot)\b").search
+)
+_RICH_TYPES = ("text/html", "image/png", "image/jpeg", "image/svg+xml", "text/markdown")
+_LARGEST_DISPLAY = 4 << 20
+_MOST_DISPLAYS = 100
+
+
+class Owner:
+    """Within it, this thread's or task's output belongs to the node."""
+
+    def __init__(self, capture: Capture, program: Program) -> None:
+        self.capture, self._program = capture, program
+        self.figures: OrderedDict[int, Any] = OrderedDict()
+        self.subprocesses = Subprocesses(capture.write)
+        self.has_ended = False
+        self._displays = 0
+
+    def __enter__(self) -> Self:
+        self._token = OWNER.set(self)
+        if "matplotlib" in sys.modules or _may_plot(self._program.source):
+            _route_figures()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            while self.figures:
+                image = io.BytesIO()
+                figure = self.figures.popitem(last=False)[1].canvas.figure
+                figure.savefig(image, format="png", bbox_inches="tight")
+                self.display({"image/png": image.getvalue(), "text/plain": repr(figure)})
+        finally:
+            self.has_ended = True
+            OWNER.reset(self._token)
+            self.subprocesses.close()
+
+    def show(self, value: _T) -> _T:
+        """Displays a value that has a rich form, as a cell would."""
+        shell = ipython() if type(value).__module__ != "builtins" else None
+        if shell and not any(m.canvas.figure is value for m in self.figures.values()):
+            data = shell.display_formatter.format(value, include=(*_RICH_TYPES, "text/plain"))[0]
+            if data.keys() - {"text/plain"}:
+                self.display(data)
+        return value
+
+    def display(self, data: Mapping[str, Any]) -> None:
+        bundle = {
+            kind: base64.b64encode(part).decode() if isinstance(part, bytes) else part
+            for kind, part in data.items()
+            if isinstance(part, str | bytes) and len(part) <= _LARGEST_DISPLAY
+        }
+        self._displays += 1
+        self.subprocesses.drain()
+        if self._displays <= _MOST_DISPLAYS:
+            self.capture.notify(ev.NodeDisplayed(self.capture.job.name, bundle))
+        else:
+            self.subprocesses.write_after("stdout", f"{bundle.get('text/plain', '')}\n")
+
+
+def current_owner() -> Owner | None:
+    """None in a thread or task that has outlived its node."""
+    owner = OWNER.get()
+    return None if owner is None or owner.has_ended else owner
+
+
+def in_node() -> bool:
+    return current_owner() is not None
+
+
+def ipython() -> Any:
+    return (
+        sys.modules["IPython"].get_ipython() if "IPython.core.getipython" in sys.modules else None
+    )
+
+
+def _route_figures() -> None:
+    try:
+        from matplotlib._pylab_helpers import Gcf
+    except ImportError:
+        return
+    with _lock:
+        if not isinstance(Gcf.figs, _Figures):
+            Gcf.figs = _Figures(Gcf.figs)  # type: ignore[assignment]
+
+
+class _Figures:
+    """pyplot's table of open figures. It stays in place, and outside nodes is the original."""
+
+    def __init__(self, original: OrderedDict[int, Any]) -> None:
+        self._original = original
+
+    @property
+    def _table(self) -> OrderedDict[int, Any]:
+        owner = current_owner()
+        return owner.figures if owner else self._original
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._table, name)
+
+    def __getitem__(self, number: int) -> Any:
+        return self._table[number]
+
+    def __setitem__(self, number: int, manager: Any) -> None:
+        self._table[number] = manager
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._table)
+
+    def __len__(self) -> int:
+        return len(self._table)
