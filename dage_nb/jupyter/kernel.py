@@ -6,12 +6,12 @@ import threading
 from functools import cache
 from typing import Any
 
-from dage_nb.nodes.python.owner import in_node
+from dage_nb.nodes.python.owner import in_node, ipython
 
 
 def kernel_shell() -> Any:
     """None outside a kernel, where IPython is not even imported."""
-    shell = sys.modules["IPython"].get_ipython() if "ipykernel.zmqshell" in sys.modules else None
+    shell = ipython() if "ipykernel.zmqshell" in sys.modules else None
     return shell if hasattr(shell, "kernel") else None
 
 

@@ -1,10 +1,12 @@
 """This side of a watchdog process, which ends what it guards once we let go of it or die."""
 
+import asyncio
 import contextlib
 import itertools
 import os
 import subprocess
 import sys
+from collections.abc import Collection
 from pathlib import Path
 
 
@@ -38,6 +40,16 @@ class Guard:
         if self._watchdog and self._watchdog.stdin:
             with contextlib.suppress(BrokenPipeError):
                 self._watchdog.stdin.write(b"%d\n" % leader)
+
+    async def end_tree(self, serial: str, sessions: Collection[int] = ()) -> None:
+        from dage_nb.processes.watchdog import end_trees
+
+        await asyncio.to_thread(end_trees, sessions, self.tag, serial)
+
+    def has_survivors(self) -> bool:
+        from dage_nb.processes.watchdog import members
+
+        return bool(members((), self.tag))
 
     def end_all(self) -> None:
         """Blocks until they have ended."""

@@ -19,7 +19,7 @@ from dage_nb.processes.guard import Guard
 Sink = Callable[[bytes], None]
 
 _PIPE_BYTES = 1 << 16
-_LARGEST_PIPE_BYTES = 1 << 20
+LARGEST_PIPE_BYTES = 1 << 20
 
 
 class Processes:
@@ -113,10 +113,8 @@ class Process:
 
     async def end(self) -> None:
         """Ends the process and all that it started, also after it has exited itself."""
-        from dage_nb.processes.watchdog import end_trees
-
         sessions = () if self._exited.is_set() else (self.pid,)
-        await asyncio.to_thread(end_trees, sessions, self._owner._guard.tag, self._serial)
+        await self._owner._guard.end_tree(self._serial, sessions)
         await self._exited.wait()
 
     async def __aenter__(self) -> Self:
@@ -147,7 +145,7 @@ class Process:
         self._popen.wait()
         for pipe in list(self._sinks):
             # Bounded, because an orphan may go on writing for ever.
-            for _ in range(_LARGEST_PIPE_BYTES // _PIPE_BYTES):
+            for _ in range(LARGEST_PIPE_BYTES // _PIPE_BYTES):
                 if not self._read(pipe):
                     break
         self._sinks.clear()

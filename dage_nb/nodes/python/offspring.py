@@ -15,29 +15,24 @@ from dage_nb.nodes.python.threads import Stopped
 
 # Popen's first parameters, in their order.
 _POPEN = "args bufsize executable stdin stdout stderr preexec_fn close_fds shell cwd env".split()  # noqa: SIM905
+_placed: list[tuple[object, str, Any]] = []
 
 
-def adopt_offspring() -> Callable[[], None]:
-    """Returns what undoes it."""
-    placed = [
-        (holder, name, _place(holder, name, stand_in))
-        for holder, name, stand_in in (
-            (threading.Thread, "start", _start),
-            (ThreadPoolExecutor, "submit", _submit),
-            (subprocess.Popen, "__init__", _popen),
-            (os, "system", _system),
-        )
-    ]
-
-    def undo() -> None:
-        for holder, name, ours in placed:
-            if getattr(holder, name) is ours:  # else another library has wrapped it since
-                setattr(holder, name, ours.__wrapped__)
-
-    return undo
+def place_stand_ins() -> None:
+    _place(threading.Thread, "start", _start)
+    _place(ThreadPoolExecutor, "submit", _submit)
+    _place(subprocess.Popen, "__init__", _popen)
+    _place(os, "system", _system)
 
 
-def _place(holder: object, name: str, stand_in: Callable[..., Any]) -> Any:
+def remove_stand_ins() -> None:
+    while _placed:
+        holder, name, ours = _placed.pop()
+        if getattr(holder, name) is ours:  # else another library has wrapped it since
+            setattr(holder, name, ours.__wrapped__)
+
+
+def _place(holder: object, name: str, stand_in: Callable[..., Any]) -> None:
     original = getattr(holder, name)
 
     @wraps(original)
@@ -45,7 +40,7 @@ def _place(holder: object, name: str, stand_in: Callable[..., Any]) -> Any:
         return stand_in(original, *args, **options)
 
     setattr(holder, name, placed)
-    return placed
+    _placed.append((holder, name, placed))
 
 
 def _start(start: Callable[..., None], thread: threading.Thread) -> None:

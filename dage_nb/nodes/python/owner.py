@@ -76,8 +76,8 @@ class Owner:
             if isinstance(part, str | bytes) and len(part) <= _LARGEST_DISPLAY
         }
         self._displays += 1
-        self.subprocesses.drain()
         if self._displays <= _MOST_DISPLAYS:
+            self.subprocesses.drain()
             self.capture.notify(ev.NodeDisplayed(self.capture.job.name, bundle))
         else:
             self.subprocesses.write_after("stdout", f"{bundle.get('text/plain', '')}\n")

@@ -6,18 +6,17 @@ each is replaced by a stand-in that asks a context variable whose turn it is.
 
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from dage_nb.engine import events as ev
 from dage_nb.nodes.context import RunContext
-from dage_nb.nodes.python.offspring import adopt_offspring
+from dage_nb.nodes.python.offspring import place_stand_ins, remove_stand_ins
 from dage_nb.nodes.python.owner import current_owner, in_node, ipython
 from dage_nb.nodes.python.subprocesses import dismiss_idle_watchdog
 
 _lock = threading.Lock()
 _runs: set[RunContext] = set()
-_undo: list[Callable[[], None]] = []
 
 
 def route_output(run: RunContext) -> None:
@@ -33,7 +32,7 @@ def route_output(run: RunContext) -> None:
             publisher.publish = _Publish(publisher.publish)
             publisher.clear_output = _Clear(publisher.clear_output)
         if not _runs:
-            _undo.extend((dismiss_idle_watchdog, adopt_offspring()))
+            place_stand_ins()
         _runs.add(run)
         run.cleanups.append(lambda: _unroute(run))
 
@@ -43,8 +42,8 @@ def _unroute(run: RunContext) -> None:
         _runs.discard(run)
         if _runs:
             return
-        while _undo:
-            _undo.pop()()
+        remove_stand_ins()
+        dismiss_idle_watchdog()
         for name in ("stdout", "stderr"):
             if isinstance(stream := getattr(sys, name), _Stream):
                 setattr(sys, name, stream.original)

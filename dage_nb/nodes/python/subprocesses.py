@@ -4,7 +4,6 @@ Those that a finished node leaves behind last as long as this process, not only 
 library may keep a helper, such as Spark's JVM, for its next call.
 """
 
-import asyncio
 import os
 import select
 import threading
@@ -16,8 +15,8 @@ from typing import NamedTuple
 from dage_nb.engine.events import Stream
 from dage_nb.nodes.python.threads import Stopped
 from dage_nb.processes.guard import Guard
+from dage_nb.processes.spawn import LARGEST_PIPE_BYTES
 
-_LARGEST_PIPE_BYTES = 1 << 20
 _guard, _guard_lock = Guard(), threading.Lock()
 
 
@@ -59,7 +58,7 @@ class Subprocesses:
         with self._lock:
             for reader, name in list(self._readers.items()):
                 try:
-                    if (data := os.read(reader, _LARGEST_PIPE_BYTES)) and not self._closed:
+                    if (data := os.read(reader, LARGEST_PIPE_BYTES)) and not self._closed:
                         self._write(name, data)
                 except BlockingIOError:
                     pass
@@ -81,9 +80,7 @@ class Subprocesses:
         with self._lock:
             self.stopped = True
         if self._serial:
-            from dage_nb.processes.watchdog import end_trees
-
-            await asyncio.to_thread(end_trees, (), _guard.tag, self._serial)
+            await _guard.end_tree(self._serial)
 
     def _open(self) -> None:
         with _guard_lock:
@@ -112,8 +109,5 @@ class Subprocesses:
 def dismiss_idle_watchdog() -> None:
     """Call it while no Python node runs."""
     with _guard_lock:
-        if _guard.is_armed:
-            from dage_nb.processes.watchdog import members
-
-            if not members((), _guard.tag):
-                _guard.end_all()
+        if _guard.is_armed and not _guard.has_survivors():
+            _guard.end_all()
