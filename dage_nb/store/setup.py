@@ -11,7 +11,12 @@ from dage_nb.flow.problems import FlowError, Place
 from dage_nb.store.runs import run_file
 from dage_nb.store.secrets import Secrets
 
+VERSION = 1
 _FILE = "setup.json"
+
+
+class _Header(msgspec.Struct):
+    version: int = 1  # the first release wrote none
 
 
 class Setup(msgspec.Struct):
@@ -26,9 +31,9 @@ class Setup(msgspec.Struct):
 
 def write_setup(folder: Path, setup: Setup, secrets: Secrets) -> None:
     try:
-        text = json.dumps(msgspec.structs.asdict(setup), default=_plain)
+        text = json.dumps({"version": VERSION, **msgspec.structs.asdict(setup)}, default=_plain)
     except (TypeError, ValueError, RecursionError) as error:
-        text = json.dumps({"flaw": str(error)})
+        text = json.dumps({"version": VERSION, "flaw": str(error)})
     if secrets.hide(text) != text:
         text = json.dumps(secrets.scrub(json.loads(text)))
     run_file(folder, _FILE).write_text(text)
@@ -36,7 +41,11 @@ def write_setup(folder: Path, setup: Setup, secrets: Secrets) -> None:
 
 def read_setup(folder: Path) -> Setup:
     try:
-        return msgspec.convert(json.loads((folder / _FILE).read_bytes()), Setup)
+        stored = json.loads((folder / _FILE).read_bytes())
+        if (version := msgspec.convert(stored, _Header).version) > VERSION:
+            message = f"this is version {version}, and this dage-nb reads up to version {VERSION}."
+            raise FlowError(f"{message} Upgrade it.", Place(str(folder / _FILE)))
+        return msgspec.convert(stored, Setup)
     except (OSError, ValueError, msgspec.ValidationError):
         message = "the flow of this run was not stored. Run it again, and share that run."
         raise FlowError(message, Place(str(folder))) from None

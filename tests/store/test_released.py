@@ -1,0 +1,81 @@
+"""`fixtures/cache-v1` is a run that the first release stored, with the files before and after it."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from dage_nb.engine import events as ev
+from dage_nb.flow.problems import FlowError
+from dage_nb.store.journal import read_events
+from dage_nb.store.runs import find_run
+from dage_nb.store.setup import read_setup
+
+FIXTURE = Path(__file__).parents[1] / "fixtures/cache-v1"
+STORED = next((FIXTURE / "state/runs").iterdir())
+
+
+def run_program(project):
+    done = subprocess.run(
+        [sys.executable, "program.py"], cwd=project.root, capture_output=True, check=True
+    )
+    return json.loads(done.stdout)
+
+
+def as_released(project):
+    for part, target in (("before", "."), ("written", "."), ("state", ".dage")):
+        shutil.copytree(FIXTURE / part, project.root / target, dirs_exist_ok=True)
+
+
+def prompt_digests(folder):
+    asked = (event for event in read_events(folder) if isinstance(event, ev.AgentAsked))
+    return sorted((event.node, event.prompt, event.written) for event in asked)
+
+
+def receipt_digests(folder):
+    """Leaves out what names the run, and the variable that no code really reads."""
+    ends = (event for event in read_events(folder) if isinstance(event, ev.NodeEnded))
+    return {
+        end.node: {
+            "digest": end.receipt["digest"],
+            **{
+                label: digest
+                for label, digest in end.receipt["parts"].items()
+                if not label.startswith(("run:", "var:split"))
+            },
+        }
+        for end in ends
+    }
+
+
+def test_a_fresh_run_has_the_digests_of_the_first_release(project):
+    shutil.copytree(FIXTURE / "before", project.root, dirs_exist_ok=True)
+    assert run_program(project)["status"] == "success"
+    folder = find_run(project.root)
+    assert prompt_digests(folder) == prompt_digests(STORED)
+    assert receipt_digests(folder) == receipt_digests(STORED)
+
+
+def test_what_the_first_release_cached_is_reused(project):
+    as_released(project)
+    for _ in range(2):  # the second time through the records that the first carried over
+        nodes = run_program(project)["nodes"]
+        assert {name for name, node in nodes.items() if not node["reused"]} == {"check"}
+    assert project.read("story.txt") == "a story\nedited\n"
+
+
+def test_a_setup_without_a_version_is_version_1():
+    assert "version" not in json.loads((STORED / "setup.json").read_text())
+    assert read_setup(STORED).variables == {"audience": "newcomers", "times": 2}
+
+
+def test_a_setup_states_its_version_and_a_later_one_is_refused(project):
+    project.run("nodes: {a: {cmd: 'true'}}")
+    path = find_run(project.root) / "setup.json"
+    assert json.loads(path.read_text())["version"] == 1
+    path.write_text(json.dumps({"version": 2, "flow": "of another shape"}))
+    with pytest.raises(FlowError, match=r"version 2.*up to version 1\. Upgrade"):
+        read_setup(path.parent)
