@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -73,11 +73,16 @@ class StoredRuns:
 
 class Watch(StoredRuns):
     def __init__(
-        self, shell: Any, options: Options, prepare: Callable[[Options], Plan], quiet: bool = False
+        self,
+        shell: Any,
+        options: Options,
+        prepare: Callable[[Options], Plan],
+        quiet: bool = False,
+        listeners: Iterable[ev.Listener] = (),
     ) -> None:
         """Starts the run. `prepare` reads the flow as it is at the time of each start.
 
-        A `quiet` run writes nothing to a terminal.
+        A `quiet` run writes nothing to a terminal. `listeners` also hear each run's events.
         """
         self._shell, self._options, self._prepare = shell, options, prepare
         self.plan = plan = _refuse_twin(prepare(options))
@@ -85,7 +90,7 @@ class Watch(StoredRuns):
         self._questions: deque[ev.NodeWaiting] = deque()
         self._dashboard = Dashboard(self) if hasattr(shell, "kernel") else None
         self._terminal: TerminalQuestions | None = None
-        self._listeners: list[ev.Listener] = [self._note_question]
+        self._listeners: list[ev.Listener] = [self._note_question, *listeners]
         if self._dashboard:
             self._listeners.append(self._dashboard)
             self._dashboard.show()

@@ -33,6 +33,7 @@ _SETTINGS = {
     "docmanager-extension/plugin": {"autosave": False},
     "notebook-extension/tracker": {"windowingMode": "none"},
 }
+_EXTENSION = Path(__file__).parents[2] / "dage_nb/labextension"
 _CURRENT = "jupyterapp.shell.currentWidget"
 _EXECUTED = re.compile(r"\[\d+\]")
 
@@ -74,6 +75,9 @@ def open_lab(folder, env=None):
         path = home / f".jupyter/lab/user-settings/@jupyterlab/{plugin}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(settings))
+    extension = home / "data/labextensions/dage-nb"  # the checkout's, whichever is installed
+    extension.parent.mkdir(parents=True)
+    extension.symlink_to(_EXTENSION)
     token = secrets.token_hex(16)
     log = Path(folder, "server.log")
     with log.open("w") as output:
@@ -90,6 +94,7 @@ def open_lab(folder, env=None):
                 "HOME": str(home),
                 "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
                 "LANG": "C.UTF-8",
+                "JUPYTER_PATH": str(home / "data"),
                 "JUPYTER_RUNTIME_DIR": str(home / "runtime"),
                 **(env or {}),
             },
