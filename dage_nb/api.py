@@ -14,7 +14,7 @@ from dage_nb.jupyter.kernel import cell_of_file, kernel_shell, notebook_path, sh
 from dage_nb.launch.execution import forecast_events
 from dage_nb.launch.plan import prepare
 from dage_nb.launch.run import Run, start
-from dage_nb.nodes.options import Options
+from dage_nb.runtime.options import Options
 
 if TYPE_CHECKING:
     from dage_nb.jupyter.watch import Watch

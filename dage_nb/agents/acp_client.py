@@ -17,7 +17,7 @@ from dage_nb.agents.confinement import OutOfBoundsError, confine
 from dage_nb.agents.program import JsonLines, Program
 from dage_nb.agents.protocol import AgentError, Request
 from dage_nb.agents.stall import StallWatch
-from dage_nb.agents.wording import api_fault, denied, instructions, main_argument, one_line
+from dage_nb.agents.wording import api_fault, brief, denied, instructions, main_argument
 
 _AUTHENTICATION_REQUIRED = -32000
 _READING_KINDS = ("read", "search", "think")
@@ -48,7 +48,7 @@ async def converse(argv: Sequence[str], request: Request) -> str:
         except acp.RequestError as error:
             raise _fault(who, error) from None
         except ValidationError as error:
-            raise AgentError(f"{who} broke the protocol: {one_line(str(error))}") from None
+            raise AgentError(f"{who} broke the protocol: {brief(str(error))}") from None
     return client.answer(response)
 
 
@@ -201,7 +201,7 @@ class _Client:
             return str(error)
         if kind in _READING_KINDS or (kind in _WRITING_KINDS and paths):
             return None
-        title = one_line(call.title or "a tool")
+        title = brief(call.title or "a tool")
         if request.read_only:
             return f'"{title}" is not allowed, since this step is read-only'
         return None if kind == "execute" else f'"{title}" needs `permissions: bypass`'
@@ -214,7 +214,7 @@ class _Client:
         if start and call in self._unreported and (ended or update.status == "in_progress"):
             self._unreported.remove(call)
             detail = main_argument(update.raw_input or start.raw_input)
-            detail = detail or one_line(update.title or start.title)
+            detail = detail or brief(update.title or start.title)
             self._reporter.tool(start.name or start.kind or "tool", detail)
         if ended:
             self._calls.pop(call, None)

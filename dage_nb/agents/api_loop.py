@@ -10,7 +10,7 @@ from pydantic_ai.usage import RunUsage, UsageLimits
 from dage_nb.agents.api_tools import Toolbox
 from dage_nb.agents.protocol import AgentError, Request
 from dage_nb.agents.stall import StallWatch
-from dage_nb.agents.wording import api_fault, denied, instructions, main_argument, one_line
+from dage_nb.agents.wording import api_fault, brief, denied, instructions, main_argument
 
 _MOST_REQUESTS = 500
 _BAD_CALLS_IN_A_ROW = 5
@@ -40,10 +40,10 @@ async def run_loop(
         key_fix = f"Check {key_variable}."
         raise api_fault(who, _cause(error.body), error.status_code, key_fix=key_fix) from error
     except ModelAPIError as error:  # no connection, or an error in the middle of a reply
-        cause = one_line(error.message).rstrip(".")
+        cause = brief(error.message).rstrip(".")
         raise AgentError(f"{who} failed: {cause} (see {url_variable})", passing=True) from error
     except (AgentRunError, UserError) as error:
-        raise AgentError(f"{who} failed: {one_line(error.message)}") from error
+        raise AgentError(f"{who} failed: {brief(error.message)}") from error
     finally:
         progress.report_usage()
     if result.response.finish_reason in ("length", "content_filter"):

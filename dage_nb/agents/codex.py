@@ -8,7 +8,7 @@ from pathlib import Path
 from dage_nb.agents.program import Program, missing_program
 from dage_nb.agents.protocol import AgentError, Request
 from dage_nb.agents.stall import StallWatch
-from dage_nb.agents.wording import api_fault, denied, instructions, one_line
+from dage_nb.agents.wording import api_fault, brief, denied, instructions
 
 _WHO = "Codex"
 _INSTALL = "Install it with `npm install -g @openai/codex`, or choose another agent."
@@ -71,7 +71,7 @@ class _Turn:
         match event:
             case {"type": "item.started", "item": {"id": str(call)} as item}:
                 if tool := _tool_call(item):
-                    self._reporter.tool(tool[0], one_line(tool[1]))
+                    self._reporter.tool(tool[0], brief(tool[1]))
                     self._watch.tool_started(call)
             case {"type": "item.completed", "item": {"id": str(call)} as item}:
                 self._watch.tool_ended(call)
@@ -81,7 +81,7 @@ class _Turn:
                 if "status 401" in message and self._fault:
                     raise _fault(message)
                 self._fault = _fault(message) if "status 401" in message else None
-                self._reporter.log(f"{_WHO}: {one_line(message)}\n")
+                self._reporter.log(f"{_WHO}: {brief(message)}\n")
             case {"type": "turn.failed", "error": {"message": str(message)}}:
                 self._fault = _fault(message)
                 return True
@@ -110,7 +110,7 @@ class _Turn:
             case {"type": "file_change", "changes": list(changes)}:
                 self._unwritten.update(_paths(changes))
             case {"type": "error", "message": str(message)}:
-                self._reporter.log(f"{_WHO}: {one_line(message)}\n")
+                self._reporter.log(f"{_WHO}: {brief(message)}\n")
 
 
 def _tool_call(item: object) -> tuple[str, str] | None:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from dage_nb.agents.protocol import AgentError, Request
 from dage_nb.agents.stall import StallWatch
-from dage_nb.agents.wording import one_line
+from dage_nb.agents.wording import brief
 from dage_nb.processes.spawn import Process, Sink
 
 LINGER_SECONDS = 3.0
@@ -92,7 +92,7 @@ class Program:
         how = f"exited with status {status}"
         if status and status < 0:
             how = f"was killed by signal {-status}"
-        last_words = one_line(self._stderr.strip().rpartition("\n")[2])
+        last_words = brief(self._stderr.strip().rpartition("\n")[2])
         message = f"{self._who} {how} {when}".rstrip()
         return AgentError(
             f"{message}: {last_words}" if last_words else message, detail=self._stderr
@@ -137,6 +137,6 @@ class JsonLines:
         try:
             value = json.loads(line)
         except (ValueError, RecursionError):
-            self._log(f"not JSON: {one_line(line)}\n")
+            self._log(f"not JSON: {brief(line)}\n")
         else:
             self._take(value)

@@ -4,6 +4,7 @@ import json
 import re
 
 from dage_nb.agents.protocol import AgentError, Request
+from dage_nb.flow.phrases import one_line
 
 _MAIN_ARGUMENTS = ("command", "file_path", "filePath", "pattern", "path", "url", "description")
 _STATUS = re.compile(r"(?:status(?:[ _]code)?|HTTP|API Error|\"code\")\W{1,3}([45]\d\d)\b", re.I)
@@ -33,25 +34,24 @@ def instructions(request: Request, *, can_write_notes: bool = True) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def one_line(text: str, width: int = 400) -> str:
-    """Cuts between words, since half of a secret would not be recognised and hidden."""
-    line = " ".join(text.split(maxsplit=width)[:width])
-    return line if len(line) <= width else line[:width].rpartition(" ")[0] + "…"
+def brief(text: str, width: int = 400) -> str:
+    """One line of what a program said, which may hold a secret that is yet to be redacted."""
+    return one_line(text, width, whole_words=True)
 
 
 def main_argument(arguments: object) -> str:
     if isinstance(arguments, dict):
         for key in _MAIN_ARGUMENTS:
             if isinstance(arguments.get(key), str):
-                return one_line(arguments[key])
-    return one_line(json.dumps(arguments, ensure_ascii=False)) if arguments else ""
+                return brief(arguments[key])
+    return brief(json.dumps(arguments, ensure_ascii=False)) if arguments else ""
 
 
 def api_fault(who: str, message: str, status: int | None = None, *, key_fix: str) -> AgentError:
     """Most programs give the HTTP status only in their message, and some not even there."""
     if status is None and (found := _STATUS.search(message)):
         status = int(found[1])
-    cause = one_line(message)
+    cause = brief(message)
     if status and str(status) not in cause:
         cause = f"HTTP {status}: {cause}"
     if status == 401 or _BAD_KEY.search(message):
@@ -61,4 +61,4 @@ def api_fault(who: str, message: str, status: int | None = None, *, key_fix: str
 
 
 def denied(who: str, action: str) -> AgentError:
-    return AgentError(f"{who} was denied a write: {one_line(action)}")
+    return AgentError(f"{who} was denied a write: {brief(action)}")

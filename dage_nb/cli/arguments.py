@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from dage_nb.flow.parsers import names
-from dage_nb.nodes.options import Options
+from dage_nb.runtime.options import Options
 
 
 def options_from(arguments: Namespace) -> Options:

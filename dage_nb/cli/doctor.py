@@ -6,7 +6,7 @@ from argparse import Namespace
 
 from dage_nb.agents.registry import spec_problem, survey
 from dage_nb.dashboard.drawing import graphviz_problem
-from dage_nb.nodes.requirements import agent_spec
+from dage_nb.runtime.options import agent_spec
 from dage_nb.workspace.git import git_problem
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from dage_nb.cli.arguments import options_from, workspace_from
 from dage_nb.flow.graph import layers
+from dage_nb.flow.phrases import counted
 from dage_nb.flow.problems import FlowError
 from dage_nb.formats.reading import read_file
 from dage_nb.launch.plan import Plan, prepare
@@ -40,10 +41,6 @@ def print_validation(plan: Plan) -> None:
         f"Valid: {counted(len(plan.graph.nodes), 'node')} in {counted(len(found), 'layer')}. "
         f"The widest is layer {widest}, with {len(found[widest]):,}."
     )
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def show(arguments: Namespace) -> int:

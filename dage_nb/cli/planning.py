@@ -14,7 +14,7 @@ from dage_nb.formats.reading import read_generated
 from dage_nb.formats.writing import as_yaml, check_destination, write_flow
 from dage_nb.launch.plan import prepare
 from dage_nb.launch.run import start
-from dage_nb.nodes.options import Options
+from dage_nb.runtime.options import Options
 
 _DRAFTS = 3
 _FORMAT = """\

@@ -41,7 +41,7 @@ class Progress:
         match event:
             case ev.NodeStarted():
                 self._running[event.node] = None
-                if not self._terminal and self._state.nodes[event.node].info.type == "agent":
+                if not self._terminal and self._state.nodes[event.node].info.kind.calls_model:
                     text = f"▶ {event.node}"
             case ev.NodeEnded():
                 self._running.pop(event.node, None)

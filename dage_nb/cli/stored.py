@@ -8,9 +8,9 @@ from argparse import Namespace
 from pathlib import Path
 
 from dage_nb.cli.arguments import workspace_from
-from dage_nb.cli.inspecting import counted
 from dage_nb.cli.progress import node_line, summary
 from dage_nb.engine.state import RunState
+from dage_nb.flow.phrases import counted
 from dage_nb.flow.problems import FlowError, did_you_mean
 from dage_nb.store.journal import read_events
 from dage_nb.store.pruning import prune_runs
@@ -55,7 +55,7 @@ def logs(arguments: Namespace) -> int:
         with path.open(encoding="utf-8", errors="replace", newline="") as log:
             shutil.copyfileobj(log, sys.stdout)
     # A value, an agent's notes and a traceback went through no stream.
-    if (end := nodes[name].end) and (nodes[name].info.type != "shell" or not files):
+    if (end := nodes[name].end) and (not nodes[name].info.kind.is_command or not files):
         streamed = files[-1].read_text("utf-8", "replace") if files and not end.output_file else ""
         for text in (end.output, end.error or end.reason):
             if text not in streamed:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from dage_nb.dashboard.drawing import image_tag, standalone_svg
 from dage_nb.dashboard.look import COLOURS
-from dage_nb.dashboard.text import dotted, head, listed
+from dage_nb.dashboard.text import dotted, head, name_list
 from dage_nb.engine.events import NodeInfo, NodeStatus
 
 _MOST_ON_A_SIDE = 3
@@ -56,4 +56,4 @@ def _capped(side: list[NodeInfo], when: str) -> list[NodeInfo]:
 
 
 def _naming(relation: str, names: Sequence[str]) -> str:
-    return f"{relation} {listed(names, 5)}" if names else ""
+    return f"{relation} {name_list(names, 5)}" if names else ""

@@ -7,7 +7,7 @@ from dage_nb.dashboard.board import Board
 from dage_nb.dashboard.drawing import image_tag, kind_of, mosaic_svg, standalone_svg
 from dage_nb.dashboard.look import COLOURS, GLYPHS
 from dage_nb.dashboard.summary import Failure, Summary, caption, facts, summarise
-from dage_nb.dashboard.text import as_on_screen, dotted, duration, head, listed, markup
+from dage_nb.dashboard.text import as_on_screen, dotted, duration, head, markup, name_list
 from dage_nb.engine.state import NodeState
 
 _MOST_BOXES, _MOST_ROWS = 200, 50
@@ -86,7 +86,7 @@ def _card(failure: Failure) -> Iterator[str]:
 
 
 def _blocked(failure: Failure) -> str:
-    return listed(failure.blocked, len(failure.blocked), failure.blocked_count)
+    return name_list(failure.blocked, len(failure.blocked), failure.blocked_count)
 
 
 def _table(board: Board, nodes: list[NodeState]) -> str:
@@ -119,10 +119,11 @@ def _diffs(nodes: list[NodeState]) -> Iterator[str]:
         shown = "\n".join(map(_diff_line, lines[:_DIFF_LINES]))
         if len(lines) > _DIFF_LINES or len(change.diff) > _DIFF_SIZE:
             shown += "\n… the rest is in the stored run"
-        title = f"{head(change.node, 80)} changed {listed(change.files, 4)}"
+        title = f"{head(change.node, 80)} changed {name_list(change.files, 4)}"
         yield _details(markup(title), _block(shown))
     if others := [change.node for change in changes[_MOST_DIFFS:]]:
-        yield f'<div style="{_SOFT}">Files were also changed by {markup(listed(others, 8))}</div>'
+        names = markup(name_list(others, 8))
+        yield f'<div style="{_SOFT}">Files were also changed by {names}</div>'
 
 
 def _diff_line(line: str) -> str:

@@ -7,9 +7,10 @@ from msgspec import Struct
 from dage_nb.dashboard.board import Board
 from dage_nb.dashboard.drawing import kind_of
 from dage_nb.dashboard.look import COLOURS
-from dage_nb.dashboard.text import counted, dollars, dotted, duration, head, listed, tail
+from dage_nb.dashboard.text import dollars, dotted, duration, head, name_list, tail
 from dage_nb.engine.events import NodeStatus, Warned
 from dage_nb.engine.state import NodeState
+from dage_nb.flow.phrases import counted
 
 _MOST_CARDS, _MOST_NAMES, _MOST_NOTICES = 5, 12, 20
 _REPLAY = "Replay: the agents' answers come from a recording. Shell, Python and gates really run."
@@ -98,7 +99,7 @@ def summarise(board: Board) -> Summary:
         warnings=warnings,
         questions=questions[:_MOST_CARDS],
         failures=[_card(board, node) for node in failed[:_MOST_CARDS]],
-        other_failures=listed([node.info.name for node in failed[_MOST_CARDS:]], _MOST_NAMES),
+        other_failures=name_list([node.info.name for node in failed[_MOST_CARDS:]], _MOST_NAMES),
         stale=[] if start else [(f.node, head(f.cause, 200)) for f in islice(stale, _MOST_NOTICES)],
         resume=f"{start.command} --resume" if start and can_resume else "",
     )
@@ -167,11 +168,11 @@ def _headline(board: Board, status: str, failed: list[NodeState]) -> tuple[str, 
         return "Plan", dotted(counted(total, "node"), f"{reusable:,} reusable" if reusable else "")
     if end is None:
         if board.having["waiting"]:
-            return "Waiting for you", listed(list(board.having["waiting"]), 3)
+            return "Waiting for you", name_list(list(board.having["waiting"]), 3)
         running = [name for name in board.having["running"] if board.groups[name] is None]
-        return "Running", listed(running, 3)
+        return "Running", name_list(running, 3)
     if status == "failed" and failed:
-        where = "at " + listed([node.info.name for node in failed], 3)
+        where = "at " + name_list([node.info.name for node in failed], 3)
         on_a_card = any(f'"{node.info.name}"' in end.reason for node in board.state.failures())
         return "Failed", where if on_a_card else dotted(where, end.reason)
     title = "Succeeded" if status == "success" else status.capitalize()
@@ -253,5 +254,7 @@ def _card(board: Board, node: NodeState) -> Failure:
 def _repair(node: NodeState) -> Repair:
     said = (node.end.reason or node.end.output) if node.end else ""
     files = node.change.files if node.change else ()
-    changed = f"changed {listed(files, 5)}" if files else "changed no files" if node.change else ""
+    changed = (
+        f"changed {name_list(files, 5)}" if files else "changed no files" if node.change else ""
+    )
     return Repair(node.info.name, node.status, head(said.strip(), 400), changed)

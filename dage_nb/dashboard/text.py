@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from html import escape
 
+from dage_nb.flow.phrases import listed
+
 _TERMINAL_CODES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)|\([A-Z])")
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -51,14 +53,8 @@ def dollars(amount: float) -> str:
     return f"${amount:.4f}" if 0 < amount < 0.01 else f"${amount:,.2f}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def listed(names: Sequence[str], most: int, total: int | None = None) -> str:
-    rest = (total or len(names)) - len(names[:most])
-    shown = ", ".join(head(name, 80) for name in names[:most])
-    return f"{shown} and {rest:,} more" if rest else shown
+def name_list(names: Sequence[str], most: int, total: int | None = None) -> str:
+    return listed([head(name, 80) for name in names[:most]], most, total or len(names))
 
 
 def dotted(*parts: str) -> str:

@@ -6,9 +6,18 @@ and never rename one.
 
 from collections.abc import Callable
 from time import time as now
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Struct, field
+
+from dage_nb.flow.kinds import KINDS, Kind
+
+_T = TypeVar("_T")
+
+# Secrets are redacted in every field, unless it is marked as one that must stay as it is.
+VERBATIM = "verbatim"
+Verbatim = Annotated[_T, VERBATIM]
+Name = Verbatim[str]  # of a node, a run or a file
 
 NodeStatus = Literal["pending", "running", "waiting", "success", "failed", "skipped", "cancelled"]
 RunStatus = Literal["running", "success", "failed", "cancelled", "interrupted"]
@@ -19,16 +28,20 @@ Decision = Literal["approve", "reject", "edit"]
 class NodeInfo(Struct, frozen=True, omit_defaults=True, gc=False):
     """What a view needs to know of a node."""
 
-    name: str
-    type: str  # agent, shell, python, flow or approval
-    role: str = "produce"
+    name: Name
+    type: Name  # a key of KINDS
+    role: Name = "produce"
     source: str = ""  # the prompt, command or code, as written
-    deps: tuple[str, ...] = ()  # all that it waits for, declared or implied
-    soft_deps: tuple[str, ...] = ()
-    parent: str | None = None  # the node that expanded into this one
-    expands: str = ""  # map, branches, loop or flow
-    origin: str = ""  # repair, replan, judge, recheck or annotate, for a node that the run made
+    deps: Verbatim[tuple[str, ...]] = ()  # all that it waits for, declared or implied
+    soft_deps: Verbatim[tuple[str, ...]] = ()
+    parent: Verbatim[str | None] = None  # the node that expanded into this one
+    expands: Name = ""  # map, branches, loop or flow
+    origin: Name = ""  # repair, replan, judge, recheck or annotate, for a node that the run made
     optional: bool = False
+
+    @property
+    def kind(self) -> Kind:
+        return KINDS[self.type]
 
 
 class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, tag=True, gc=False):
@@ -36,15 +49,15 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, tag=True, gc=
 
 
 class RunStarted(Event, frozen=True):
-    id: str
-    flow: str = ""  # identifies the flow among the workspace's runs
+    id: Name
+    flow: Name = ""  # identifies the flow among the workspace's runs
     description: str = ""
     command: str = ""  # runs this flow again, such as "%dage run" or "dage run flow.yaml"
     concurrency: int | None = None
     budget_usd: float | None = None
     budget_tokens: int | None = None
-    resumes: str | None = None  # the run that this one goes on from
-    replay_of: str | None = None  # the recorded run that answers for the agents
+    resumes: Verbatim[str | None] = None  # the run that this one goes on from
+    replay_of: Verbatim[str | None] = None  # the recorded run that answers for the agents
 
 
 class NodesAdded(Event, frozen=True):
@@ -52,13 +65,13 @@ class NodesAdded(Event, frozen=True):
 
 
 class NodesRemoved(Event, frozen=True):
-    nodes: tuple[str, ...]
+    nodes: Verbatim[tuple[str, ...]]
 
 
 class ReuseForecast(Event, frozen=True):
-    """Before a run: whether it would keep a node's stored result and, if not, why."""
+    """Says, before a run, whether it would keep a node's stored result and, if not, why."""
 
-    node: str
+    node: Name
     reusable: bool
     cause: str = ""
 
@@ -66,25 +79,25 @@ class ReuseForecast(Event, frozen=True):
 class NodeStarted(Event, frozen=True):
     """An attempt began. Retries, iterations and a gate's run after a repair are attempts."""
 
-    node: str
+    node: Name
 
 
 class NodeResolved(Event, frozen=True):
     """The prompt or command with its values put in, where that differs from the source."""
 
-    node: str
+    node: Name
     text: str
 
 
 class NodeOutput(Event, frozen=True):
-    node: str
+    node: Name
     stream: Stream  # "message" is what an agent says
     text: str
     dropped: int = 0  # characters before `text` that came too fast, and are only in the log
 
 
 class ToolCalled(Event, frozen=True):
-    node: str
+    node: Name
     tool: str
     detail: str = ""
 
@@ -92,100 +105,100 @@ class ToolCalled(Event, frozen=True):
 class NodeDisplayed(Event, frozen=True):
     """A Python node's rich output, as a Jupyter MIME bundle with images in base64."""
 
-    node: str
+    node: Name
     data: dict[str, Any]
 
 
 class AgentAsked(Event, frozen=True):
-    """Digests by which a replay knows the prompt again (docs/sharing.md)."""
+    """A model was asked. A replay knows the prompt again by these digests (docs/sharing.md)."""
 
-    node: str
-    prompt: str
-    written: str
+    node: Name
+    prompt: Verbatim[str]
+    written: Verbatim[str]
 
 
 class AgentAnswered(Event, frozen=True):
-    """Before any check. An attempt that was asked and has none of these failed."""
+    """A model's answer, before any check. An attempt that was asked and has none failed."""
 
-    node: str
+    node: Name
     output: str
-    log: str | None = None  # all of it, if that is more, as a path below the run's folder
+    log: Verbatim[str | None] = None  # all of it, if that is more, as a path below the run's folder
 
 
 class SnapshotTaken(Event, frozen=True):
     """The workspace's files, in a run that may call an agent."""
 
     at: Literal["start", "end"]
-    tree: str  # git's id
+    tree: Name  # git's id
     git: bool = False  # whether the workspace was a repository
 
 
 class UsageReported(Event, frozen=True):
     """What a node has spent since its last report."""
 
-    node: str
+    node: Name
     tokens: int | None = None
     cost_usd: float | None = None
 
 
 class FilesChanged(Event, frozen=True):
-    node: str
-    files: tuple[str, ...]
+    node: Name
+    files: Verbatim[tuple[str, ...]]
     diff: str = ""  # the start of the patch, for reading
-    patch: str | None = None  # all of it, as a path below the run's folder
-    branch: str | None = None  # holds the work, when it was not merged
+    patch: Verbatim[str | None] = None  # all of it, as a path below the run's folder
+    branch: Verbatim[str | None] = None  # holds the work, when it was not merged
     aside: bool = False  # it was undone, or never merged
 
 
 class AttemptFailed(Event, frozen=True):
     """An attempt failed, and the node goes on: to a retry, an iteration or a repair."""
 
-    node: str
+    node: Name
     reason: str
     output: str = ""  # the last that it wrote, on either stream
     exit_code: int | None = None
 
 
 class NodeWaiting(Event, frozen=True):
-    node: str
+    node: Name
     question: str
     proposal: str = ""  # for a replan, the YAML that an edit replaces
 
 
 class NodeAnswered(Event, frozen=True):
-    node: str
+    node: Name
     decision: Decision
     note: str = ""
 
 
 class Committed(Event, frozen=True):
-    node: str
-    commit: str
+    node: Name
+    commit: Name
     subject: str
 
 
 class Warned(Event, frozen=True):
     message: str
-    node: str | None = None
+    node: Verbatim[str | None] = None
 
 
 class NodeEnded(Event, frozen=True):
-    node: str
+    node: Name
     status: NodeStatus
     output: str = ""
-    output_file: str | None = None
+    output_file: Verbatim[str | None] = None
     error: str = ""
     reason: str = ""
     exit_code: int | None = None
-    blocked_by: str | None = None  # for a skip, the node at the root of it
+    blocked_by: Verbatim[str | None] = None  # for a skip, the node at the root of it
     reused: bool = False
     replayed: bool = False
-    receipt: dict[str, Any] | None = None  # what a later run needs in order to reuse this result
+    receipt: Verbatim[dict[str, Any] | None] = None  # what a later run needs, to reuse the result
 
 
 class RunEnded(Event, frozen=True):
     status: RunStatus
-    final: str | None = None  # the node whose output is the run's
+    final: Verbatim[str | None] = None  # the node whose output is the run's
     reason: str = ""
 
 

@@ -91,7 +91,7 @@ def _bridge(graph: Graph, nodes: Keys, gone: set[str], added: Collection[str]) -
 def _is_barrier(node: Node) -> bool:
     inner = (g for v in node.variants() if v.subflow for g in v.subflow.with_subflows())
     nodes = (node, *(other for graph in inner for other in graph.nodes.values()))
-    return any(v.role == "gate" or v.type == "approval" for n in nodes for v in n.variants())
+    return any(v.role == "gate" or v.kind.asks_person for n in nodes for v in n.variants())
 
 
 def _barriers(graph: Graph) -> dict[str, set[str]]:

@@ -1,26 +1,55 @@
-"""Every key of a node and of a flow, with how its value is read."""
+"""Every key of a node and of a flow: how its value is read, and how a run treats it."""
 
 from collections.abc import Callable, Iterator, Mapping
+from enum import Flag, auto
+from functools import cache
 from typing import Any, NamedTuple
 
 from dage_nb.flow import limits
 from dage_nb.flow import parsers as p
 from dage_nb.flow.conditions import Condition, parse_condition
+from dage_nb.flow.kinds import KINDS, TYPES
 from dage_nb.flow.model import AutoCommit, Budget, Replan, Retry
 from dage_nb.flow.problems import quoted
 from dage_nb.flow.references import ROOTS, Reference, Template, parse_template
 from dage_nb.flow.score import Score, parse_score, persona_name
 
-TYPES = ("agent", "shell", "python", "flow", "approval")
-BODY_KEYS = {"agent": "prompt", "shell": "cmd", "python": "code", "approval": "prompt"}
-
 LocalNames = tuple[str, ...]
 
 
+class Trait(Flag):
+    """What a key says of itself.
+
+    A key with no trait is treated with the most care: a generated flow may not set it, it is part
+    of the cache key and of what a replay compares, and no other node inherits it.
+    """
+
+    NONE = 0
+    SAFE = auto()  # a generated flow may set it
+    NO_EFFECT = auto()  # it decides whether, when or where a node runs, and not what it gives
+    NO_PROMPT = auto()  # its references never reach a prompt
+    OF_THE_WHOLE = auto()  # it places the node in the graph, so a branch has none of its own
+    OF_A_GATE = auto()  # it does nothing unless the role is gate
+    OF_THE_RUN = auto()  # a flow's key that a sub-flow can't set for itself
+    TO_JUDGE = auto()  # the judge of the node's branches inherits it
+    TO_HELPERS = auto()  # the node's repair, replan and annotator inherit it
+    TO_SUBFLOW = auto()  # the nodes of its sub-flow inherit it, unless they set it
+
+
+class Setting(NamedTuple):
+    """A key at the top of a flow."""
+
+    parse: p.Parser[Any]
+    traits: Trait = Trait.NONE
+
+
 class Key(NamedTuple):
+    """A key of a node."""
+
     parse: Callable[[Any, LocalNames], Any]
     shape: str  # how a cell's flag takes it: value, list, switch, pairs or data
     help: str
+    traits: Trait = Trait.NONE
     field: str | None = None  # of Node, where that has another name
     types: tuple[str, ...] = TYPES  # on any other it does nothing
 
@@ -139,111 +168,192 @@ def _auto_commit(value: object) -> AutoCommit | None:
     return AutoCommit() if p.flag(value) else None
 
 
-def _switch(text: str, types: tuple[str, ...] = TYPES) -> Key:
-    return Key(_plain(p.flag), "switch", text, types=types)
+def _switch(text: str, traits: Trait, types: tuple[str, ...] = TYPES) -> Key:
+    return Key(_plain(p.flag), "switch", text, traits, types=types)
 
 
-def _value(parser: p.Parser[Any], text: str, types: tuple[str, ...] = TYPES) -> Key:
-    return Key(_plain(parser), "value", text, types=types)
+def _value(parser: p.Parser[Any], text: str, traits: Trait, types: tuple[str, ...] = TYPES) -> Key:
+    return Key(_plain(parser), "value", text, traits, types=types)
+
+
+def _with_body(key: str) -> tuple[str, ...]:
+    return tuple(name for name, kind in KINDS.items() if key in kind.body_keys)
 
 
 _AGENT, _FLOW, _PROCESS = ("agent",), ("flow",), ("agent", "shell")
 _as_written = _plain(lambda value: value)  # the node's builder reads these, with the other keys
 
+_SAFE, _UNSAFE = Trait.SAFE, Trait.NONE
+_SCHEDULING = _SAFE | Trait.NO_EFFECT
+_WHOLE = _SAFE | Trait.OF_THE_WHOLE
+_EDGE = _WHOLE | Trait.NO_EFFECT
+_GATE = _SAFE | Trait.OF_A_GATE
+_BACK_END = _SAFE | Trait.TO_JUDGE | Trait.TO_HELPERS
+
 NODE_KEYS: dict[str, Key] = {
-    "type": _value(p.choice(*TYPES, claude="agent"), "agent, shell, python, flow or approval"),
+    "type": _value(
+        p.choice(*TYPES, claude="agent"), f"{', '.join(TYPES[:-1])} or {TYPES[-1]}", _SCHEDULING
+    ),
     "role": _value(
         p.choice("produce", "context", "gate", "meta", "evaluate", "gc"),
         "produce, context, gate or meta",
+        _SAFE,
     ),
-    "prompt": Key(_template, "value", "what to ask", "body", ("agent", "approval")),
-    "cmd": Key(_template, "value", "the bash command", "body", ("shell",)),
-    "code": Key(_as_written, "value", "the Python code", "program", ("python",)),
-    "deps": Key(_plain(p.names), "list", "the nodes that it waits for"),
-    "from": Key(_plain(p.names), "list", "more dependencies"),
-    "soft_deps": Key(_plain(p.names), "list", "edges that are drawn, and not waited for"),
-    "join": _value(p.choice("all", "any"), "wait for all dependencies, or any one"),
-    "when": Key(_guard, "value", "skip it and its branch unless this holds"),
-    "condition": Key(_guard, "value", "skip it alone unless this holds"),
-    "optional": _switch("its failure blocks nothing"),
-    "final": _switch("its output is the run's"),
-    "timeout": _value(lambda value: p.duration(value) or None, "for each try: 90, 0.5s, 1h30m"),
-    "retry": Key(_plain(_retry), "data", "further tries: a count or {max, backoff, factor}"),
-    "output": _value(p.choice("text", "json"), "json parses the output"),
-    "expect": Key(_plain(_schema), "data", "a JSON Schema that the output must meet"),
-    "over": Key(_over, "data", "run once for each item of this list"),
-    "as": Key(_plain(_item_name), "value", "the item's name", "item_name"),
-    "unwrap": _switch("the list may be under items, results, list, data or findings"),
-    "concurrency": _value(p.count(1), "a cap for its children"),
-    "until": Key(_condition, "value", "repeat until this holds"),
-    "max_iterations": _value(p.count(1, limits.ITERATIONS), "the most repeats"),
-    "converge": _switch("a loop also ends when its output stops changing"),
-    "reflexion": _switch("a loop goes on after a failed iteration, and is told why"),
-    "branches": Key(_as_written, "data", "variants to run: a list, or a count"),
-    "pick": _value(p.choice("all", "first", "judge", "combine"), "all, first, judge or combine"),
-    "judge": Key(_as_written, "data", "how the judge should choose"),
-    "use": _value(p.text, "the file of a sub-flow", _FLOW),
-    "def": Key(_definition, "data", "a sub-flow, or a reference to one", "definition", _FLOW),
-    "with": Key(_arguments, "pairs", "the sub-flow's variables", "arguments", _FLOW),
-    "allow_code": _switch("a generated sub-flow may run code", _FLOW),
-    "max_nodes": _value(p.count(1, limits.GENERATED_NODES), "a generated sub-flow's size", _FLOW),
-    "graft": _switch("its .json holds each node of the sub-flow, by name", _FLOW),
-    "agent": _value(p.text, "the back end, such as claude or codex"),
-    "model": _value(p.text, "the back end's model"),
-    "persona": _value(persona_name, "the part that the agent plays, such as reviewer", _AGENT),
-    "skills": Key(_plain(_skills), "list", "skills from .claude/skills"),
-    "max_runs": _value(p.count(0), "sessions, until the agent says NODE_COMPLETE"),
-    "context": Key(_templates, "list", "files to put before the prompt", types=_AGENT),
-    "context_limit": _value(p.count(1), "characters to take from each of them", _AGENT),
-    "permissions": _value(p.choice("default", "bypass"), "bypass skips the agent's own checks"),
-    "adaptive": _switch("[REPLAN: reason] in its output changes the flow"),
-    "worktree": Key(_plain(_worktree), "switch", "true, false or a name", types=_AGENT),
-    "protect": Key(_templates, "list", "globs that a gate's repair may not touch"),
-    "recheck": _switch("the gate runs again after any later repair"),
-    "autofix": _switch("an agent repairs the gate's failure"),
-    "rework": _value(p.count(0, limits.ITERATIONS), "times that a failed gate reruns its deps"),
-    "eval": Key(_conditions, "list", "conditions that pass the gate with no agent", types=_AGENT),
-    "score": Key(_score, "data", "{target, scorers, ...}: the gate's checks of text", types=_AGENT),
-    "outputs": Key(_templates, "list", "globs of the files that it must leave"),
-    "cache": _switch("reuse its result while nothing has changed"),
-    "inputs": Key(_templates, "list", "globs of the files that its result depends on"),
-    "idempotent": _switch("false is never cached"),
-    "cwd": Key(_template, "value", "its folder, from the workspace", types=_PROCESS),
+    "prompt": Key(_template, "value", "what to ask", _SAFE, "body", _with_body("prompt")),
+    "cmd": Key(_template, "value", "the bash command", _SAFE, "body", _with_body("cmd")),
+    "code": Key(_as_written, "value", "the Python code", _SAFE, "program", _with_body("code")),
+    "deps": Key(_plain(p.names), "list", "the nodes that it waits for", _EDGE),
+    "from": Key(_plain(p.names), "list", "more dependencies", _EDGE),
+    "soft_deps": Key(_plain(p.names), "list", "edges that are drawn, and not waited for", _EDGE),
+    "join": _value(p.choice("all", "any"), "wait for all dependencies, or any one", _EDGE),
+    "when": Key(
+        _guard, "value", "skip it and its branch unless this holds", _EDGE | Trait.NO_PROMPT
+    ),
+    "condition": Key(_guard, "value", "skip it alone unless this holds", _EDGE | Trait.NO_PROMPT),
+    "optional": _switch("its failure blocks nothing", _EDGE),
+    "final": _switch("its output is the run's", _EDGE),
+    "timeout": _value(
+        lambda value: p.duration(value) or None,
+        "for each try: 90, 0.5s, 1h30m",
+        _SCHEDULING | Trait.TO_JUDGE,
+    ),
+    "retry": Key(
+        _plain(_retry),
+        "data",
+        "further tries: a count or {max, backoff, factor}",
+        _SCHEDULING | Trait.TO_JUDGE,
+    ),
+    "output": _value(p.choice("text", "json"), "json parses the output", _SAFE),
+    "expect": Key(_plain(_schema), "data", "a JSON Schema that the output must meet", _SAFE),
+    "over": Key(_over, "data", "run once for each item of this list", _EDGE | Trait.NO_PROMPT),
+    "as": Key(_plain(_item_name), "value", "the item's name", _WHOLE, "item_name"),
+    "unwrap": _switch("the list may be under items, results, list, data or findings", _WHOLE),
+    "concurrency": _value(p.count(1), "a cap for its children", _EDGE),
+    "until": Key(_condition, "value", "repeat until this holds", _SAFE | Trait.NO_PROMPT),
+    "max_iterations": _value(p.count(1, limits.ITERATIONS), "the most repeats", _SAFE),
+    "converge": _switch("a loop also ends when its output stops changing", _SAFE),
+    "reflexion": _switch("a loop goes on after a failed iteration, and is told why", _SAFE),
+    "branches": Key(_as_written, "data", "variants to run: a list, or a count", _WHOLE),
+    "pick": _value(
+        p.choice("all", "first", "judge", "combine"), "all, first, judge or combine", _WHOLE
+    ),
+    "judge": Key(_as_written, "data", "how the judge should choose", _WHOLE),
+    "use": _value(p.text, "the file of a sub-flow", _UNSAFE, _FLOW),
+    "def": Key(
+        _definition, "data", "a sub-flow, or a reference to one", _SAFE, "definition", _FLOW
+    ),
+    "with": Key(_arguments, "pairs", "the sub-flow's variables", _SAFE, "arguments", _FLOW),
+    "allow_code": _switch("a generated sub-flow may run code", _UNSAFE, _FLOW),
+    "max_nodes": _value(
+        p.count(1, limits.GENERATED_NODES), "a generated sub-flow's size", _SAFE, _FLOW
+    ),
+    "graft": _switch("its .json holds each node of the sub-flow, by name", _SAFE, _FLOW),
+    "agent": _value(p.text, "the back end, such as claude or codex", _BACK_END | Trait.NO_EFFECT),
+    "model": _value(p.text, "the back end's model", _BACK_END),
+    "persona": _value(
+        persona_name, "the part that the agent plays, such as reviewer", _SAFE, _AGENT
+    ),
+    "skills": Key(
+        _plain(_skills), "list", "skills from .claude/skills", _BACK_END | Trait.TO_SUBFLOW
+    ),
+    "max_runs": _value(
+        p.count(0), "sessions, until the agent says NODE_COMPLETE", _SAFE | Trait.TO_SUBFLOW
+    ),
+    "context": Key(_templates, "list", "files to put before the prompt", _SAFE, types=_AGENT),
+    "context_limit": _value(p.count(1), "characters to take from each of them", _SAFE, _AGENT),
+    "permissions": _value(
+        p.choice("default", "bypass"),
+        "bypass skips the agent's own checks",
+        _SAFE | Trait.TO_HELPERS | Trait.TO_SUBFLOW,
+    ),
+    "adaptive": _switch("[REPLAN: reason] in its output changes the flow", _WHOLE),
+    "worktree": Key(_plain(_worktree), "switch", "true, false or a name", _SAFE, types=_AGENT),
+    "protect": Key(
+        _templates, "list", "globs that a gate's repair may not touch", _GATE | Trait.NO_PROMPT
+    ),
+    "recheck": _switch("the gate runs again after any later repair", _GATE),
+    "autofix": _switch("an agent repairs the gate's failure", _GATE),
+    "rework": _value(
+        p.count(0, limits.ITERATIONS), "times that a failed gate reruns its deps", _GATE
+    ),
+    "eval": Key(
+        _conditions, "list", "conditions that pass the gate with no agent", _GATE, types=_AGENT
+    ),
+    "score": Key(
+        _score, "data", "{target, scorers, ...}: the gate's checks of text", _GATE, types=_AGENT
+    ),
+    "outputs": Key(_templates, "list", "globs of the files that it must leave", _SAFE),
+    "cache": _switch("reuse its result while nothing has changed", _SCHEDULING),
+    "inputs": Key(
+        _templates, "list", "globs of the files that its result depends on", _SAFE | Trait.NO_PROMPT
+    ),
+    "idempotent": _switch("false is never cached", _SCHEDULING),
+    "cwd": Key(
+        _template,
+        "value",
+        "its folder, from the workspace",
+        _SAFE | Trait.NO_PROMPT,
+        types=_PROCESS,
+    ),
     "scratch": _value(
         p.choice("temp", "dedicated", "worktree"),
         "temp, dedicated or worktree: a folder whose files are never merged",
+        _UNSAFE,
         _PROCESS,
     ),
-    "env": Key(_environment, "pairs", "more environment variables", types=_PROCESS),
-    "input": Key(_template, "value", "text for stdin", types=_PROCESS),
-    "executor": _value(p.choice("local", "dask"), "dask runs it on a cluster"),
+    # The environment chooses programs and endpoints, so it is as good as code.
+    "env": Key(
+        _environment,
+        "pairs",
+        "more environment variables",
+        _UNSAFE | Trait.NO_PROMPT,
+        types=_PROCESS,
+    ),
+    "input": Key(_template, "value", "text for stdin", _SAFE, types=_PROCESS),
+    "executor": _value(p.choice("local", "dask"), "dask runs it on a cluster", _SCHEDULING),
 }
 
-FLOW_KEYS: dict[str, p.Parser[Any]] = {
-    "description": p.text,
-    "vars": lambda value: dict(p.mapping(value)),
-    "defaults": p.mapping,
-    "concurrency": p.count(1),
-    "max_concurrent": lambda value: p.count(0)(value) or None,
-    "autofix": p.flag,
-    "max_gate_efforts": p.count(0),
-    "auto_commit": _auto_commit,
-    "replan": p.record(
-        Replan,
-        mode=p.choice("auto", "confirm", "log"),
-        max_replans=p.count(0),
-        max_nodes=p.count(1),
+FLOW_KEYS: dict[str, Setting] = {
+    "description": Setting(p.text, _SAFE),
+    "vars": Setting(lambda value: dict(p.mapping(value)), _SAFE),
+    "defaults": Setting(p.mapping, _SAFE),
+    "concurrency": Setting(p.count(1), _SAFE),
+    "max_concurrent": Setting(lambda value: p.count(0)(value) or None, _SAFE),
+    "autofix": Setting(p.flag, _SAFE),
+    "max_gate_efforts": Setting(p.count(0), _SAFE),
+    "auto_commit": Setting(_auto_commit, _SAFE | Trait.OF_THE_RUN),
+    "replan": Setting(
+        p.record(
+            Replan,
+            mode=p.choice("auto", "confirm", "log"),
+            max_replans=p.count(0),
+            max_nodes=p.count(1),
+        ),
+        _SAFE,
     ),
-    "budget": p.record(Budget, usd=p.number(0), tokens=p.count(0)),
-    "max_output": p.count(0),
-    "design_docs": p.texts,
-    "max_runs_history": p.count(0),
-    "worktree_links": p.texts,
+    "budget": Setting(
+        p.record(Budget, usd=p.number(0), tokens=p.count(0)), _SAFE | Trait.OF_THE_RUN
+    ),
+    "max_output": Setting(p.count(0), _SAFE),
+    "design_docs": Setting(p.texts, _SAFE),
+    "max_runs_history": Setting(p.count(0), _SAFE | Trait.OF_THE_RUN),
+    "worktree_links": Setting(p.texts, _SAFE | Trait.OF_THE_RUN),
 }
+
+
+@cache
+def keys_with(trait: Trait) -> tuple[str, ...]:
+    """The keys of a node that have the trait."""
+    return tuple(name for name, key in NODE_KEYS.items() if trait in key.traits)
+
+
+def field_of(key: str) -> str:
+    """The field of Node that holds a key's value."""
+    return NODE_KEYS[key].field or key
 
 
 def references_in(parsed: object) -> Iterator[Reference]:
-    """Those in a value that one of these parsers returned."""
+    """Finds the references in a value that one of these parsers returned."""
     if isinstance(parsed, Condition):
         parsed = parsed.template
     if isinstance(parsed, Template):

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from dage_nb.flow.conditions import Condition
 from dage_nb.flow.document import Document, Keys
+from dage_nb.flow.kinds import KINDS, Kind
 from dage_nb.flow.problems import Problem
 from dage_nb.flow.programs import Program
 from dage_nb.flow.references import Reference, Template, literal
@@ -20,7 +21,7 @@ class Retry(Struct, frozen=True):
 
 
 class Node(Struct, kw_only=True):
-    """docs/flows.md says what the keys mean. A field has its key's name unless noted."""
+    """One step of a flow. A field has its key's name unless noted; docs/flows.md explains each."""
 
     name: str
     keys: Keys  # as written, over the flow's defaults
@@ -98,6 +99,15 @@ class Node(Struct, kw_only=True):
     after: tuple[str, ...] = ()  # each must have ended, however
 
     @property
+    def kind(self) -> Kind:
+        return KINDS[self.type]
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether its code runs on a cluster."""
+        return self.executor != "local" and self.kind.runs_code
+
+    @property
     def upstream(self) -> tuple[str, ...]:
         return self.needs + self.any_of + self.after
 
@@ -109,7 +119,7 @@ class Node(Struct, kw_only=True):
             return "branches"
         if self.until:
             return "loop"
-        return "flow" if self.type == "flow" else ""
+        return "flow" if self.kind.runs_subflow else ""
 
     def variants(self) -> Iterator["Node"]:
         """The definitions that really run: its own, or those of its branches and judge."""

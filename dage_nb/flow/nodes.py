@@ -8,13 +8,13 @@ from dage_nb.flow import limits
 from dage_nb.flow import parsers as p
 from dage_nb.flow.commands import command_of
 from dage_nb.flow.document import Keys, overlay
-from dage_nb.flow.keys import BODY_KEYS, FLOW_KEYS, NODE_KEYS, references_in
+from dage_nb.flow.keys import FLOW_KEYS, NODE_KEYS, Trait, keys_with, references_in
+from dage_nb.flow.kinds import BODY_KEYS, TYPE_OF_BODY
 from dage_nb.flow.model import Node
 from dage_nb.flow.problems import Findings, Place, quoted
 from dage_nb.flow.programs import GIVEN_NAMES, compile_program
 from dage_nb.flow.references import Reference, literal
 
-_TYPE_OF_BODY = {"prompt": "agent", "cmd": "shell", "code": "python", "use": "flow", "def": "flow"}
 # ${a.output}, ${node.a.output}, {nodes.a.output}, {{ nodes.a.output }} and $nodes.a.output
 _NEAR_REFERENCE = re.compile(
     r"(?:\$\{(?:node\.)?|(?<![$\{])\{\{? ?nodes\.|\$nodes\.)([\w-]{1,100})\.output\b(?: ?\}\}?)?"
@@ -35,19 +35,15 @@ _NEEDS = {
     "pick": "branches",
     "judge": "branches",
 }
-# These say where a node stands in the graph, so its branches have none of their own.
-_OF_THE_WHOLE = frozenset(
-    ("deps", "from", "soft_deps", "join", "when", "condition", "optional", "final", "adaptive")
-) | {"over", "as", "unwrap", "concurrency", "branches", "pick", "judge"}
-_OF_A_GATE = frozenset(("protect", "recheck", "autofix", "rework", "eval", "score"))
-_OF_AN_AGENT = ("agent", "model", "skills", "timeout", "retry")
+_OF_THE_WHOLE = frozenset(keys_with(Trait.OF_THE_WHOLE))
+_OF_A_GATE = frozenset(keys_with(Trait.OF_A_GATE))
 _UNREADABLE = object()  # replaces a value whose problem has been reported
 
 
 def build_node(
     name: str, written: object, place: Place, defaults: Mapping[str, Any], findings: Findings
 ) -> Node:
-    """Always gives a node, so that the checks of the graph can go on."""
+    """Builds a node even if its keys are wrong, so that the checks of the graph can go on."""
     if not isinstance(written, Mapping):
         holds = "nothing" if written is None else quoted(written)
         findings.error(place, f'node "{name}" holds {holds}. Give it a prompt:, cmd: or code:.')
@@ -107,10 +103,10 @@ class _Builder:
         return node
 
     def find_type(self) -> str:
-        bodies = [key for key in _TYPE_OF_BODY if self.written.get(key) is not None]
+        bodies = [key for key in TYPE_OF_BODY if self.written.get(key) is not None]
         if len(bodies) == 1 and "type" not in self.keys:
-            return _TYPE_OF_BODY[bodies[0]]
-        implied = [_TYPE_OF_BODY[key] for key in bodies]
+            return TYPE_OF_BODY[bodies[0]]
+        implied = [TYPE_OF_BODY[key] for key in bodies]
         try:
             stated = NODE_KEYS["type"].parse(self.keys["type"], ()) if self.has("type") else None
         except ValueError:
@@ -119,7 +115,7 @@ class _Builder:
             return str(stated)
         if len(set(implied)) > 1:
             self.error(bodies[1], f" has both `{bodies[0]}` and `{bodies[1]}`. Keep one.")
-        inherited = (kind for key, kind in _TYPE_OF_BODY.items() if self.has(key))
+        inherited = (kind for key, kind in TYPE_OF_BODY.items() if self.has(key))
         return implied[0] if implied else next(inherited, "agent")
 
     def read(self, key: str, value: object, local_names: tuple[str, ...]) -> None:
@@ -164,18 +160,18 @@ class _Builder:
 
     def check_body(self) -> None:
         node = self.node
-        key = BODY_KEYS.get(node.type, "use")
-        if node.type == "flow":
+        key = node.kind.body_keys[0]
+        if node.kind.runs_subflow:
             if self.has("use") == self.has("def"):
                 self.error(key, " needs either `use` (a file) or `def` (a flow), and not both.")
-        elif self.keys.get(key) is _UNREADABLE or node.type == "approval":
+        elif self.keys.get(key) is _UNREADABLE or node.kind.asks_person:
             pass
-        elif node.type == "agent" and node.role == "gate" and (node.eval or self.has("score")):
+        elif node.kind.calls_model and node.role == "gate" and (node.eval or self.has("score")):
             pass  # these can decide without a prompt
         elif not node.body.source.strip():
             what = f"`{key}`" if self.has("type") or self.has(key) else "`prompt`, `cmd` or `code`"
             self.error(key, f" has nothing to run. Give it a {what}.")
-        elif node.type == "shell" and node.body.references:
+        elif node.kind.is_command and node.body.references:
             try:
                 command_of(node.body)
             except ValueError as error:
@@ -212,7 +208,7 @@ class _Builder:
         if self.has("judge") and not self.has("pick"):
             node.pick = "judge"
         if node.pick in ("judge", "combine"):
-            inherited = {key: self.keys[key] for key in _OF_AN_AGENT if key in shared}
+            inherited = {key: self.keys[key] for key in keys_with(Trait.TO_JUDGE) if key in shared}
             inherited.update(type="agent", role="context", prompt="Prefer the best work.")
             judge = self.keys.get("judge") or {}
             node.judge = self.build_variant(f"_judge_{node.name}", "judge", judge, inherited)

@@ -7,13 +7,13 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from dage_nb.flow import limits
+from dage_nb.flow.child_names import HELPER_PREFIXES
 from dage_nb.flow.problems import did_you_mean, quoted
 from dage_nb.flow.values import as_text
 
 _T = TypeVar("_T")
 Parser = Callable[[Any], _T]
 
-RESERVED_PREFIXES = ("_autofix_", "_replan_", "_judge_", "_recheck_", "_annotate_")
 _UNSAFE_IN_NAME = re.compile(r"""[\s/\\~^:?*\[\]{}()<>|&;,$#@!=%"'`]|^[-.]|\.\.|\.$|\.lock$""")
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -31,7 +31,7 @@ def name_problem(name: object) -> str | None:
         return f"{quoted(name)} can't name a node: it has {what}. Use letters, digits, _ and -."
     if len(name.encode()) > limits.NAME_BYTES:
         return f"the name {quoted(name)} is longer than {limits.NAME_BYTES} bytes. Shorten it."
-    if name.startswith(RESERVED_PREFIXES):
+    if name.startswith(HELPER_PREFIXES):
         return f'"{name}" starts like the nodes that a run adds itself. Choose another name.'
     return None
 

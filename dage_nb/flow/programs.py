@@ -35,17 +35,6 @@ def compile_program(code: object) -> Program:
 
 
 @lru_cache(maxsize=1024)
-def global_names(code: CodeType) -> frozenset[str]:
-    """Every name that the code may look up. Attribute names are among them."""
-    names, stack = set[str](), [code]
-    while stack:
-        inner = stack.pop()
-        names.update(inner.co_names)
-        stack.extend(value for value in inner.co_consts if isinstance(value, CodeType))
-    return frozenset(names)
-
-
-@lru_cache(maxsize=1024)
 def _from_source(source: str) -> Program:
     filename = f"<dage node {hash(source) & 0xFFFFFFFF:08x}>"
     try:

@@ -3,14 +3,18 @@
 from collections.abc import Iterator
 
 from dage_nb.flow import limits
+from dage_nb.flow.document import Keys
+from dage_nb.flow.keys import FLOW_KEYS, NODE_KEYS, Trait, field_of
 from dage_nb.flow.model import Graph, Node
 from dage_nb.flow.problems import Findings
 
 _AGENTS_THAT_RUN_NO_COMMAND = ("claude", "codex", "openai", "anthropic")
+_MAY_NOT = ", which a generated flow may not. `allow_code: true` permits it."
+_BLANK = Node(name="", keys=Keys())
 
 
 def check_generated(graph: Graph, *, allow_code: bool) -> None:
-    """Raises FlowError. Paths are checked again when they are resolved."""
+    """Raises FlowError if the flow oversteps. Paths are checked again when they are resolved."""
     findings = Findings()
     graphs = list(graph.with_subflows())
     nodes = [node for inner in graphs for node in inner.nodes.values()]
@@ -22,27 +26,30 @@ def check_generated(graph: Graph, *, allow_code: bool) -> None:
     if any(cap is None or cap > limits.GENERATED_CONCURRENCY for cap in caps):
         message = f"a generated flow's concurrency is at most {limits.GENERATED_CONCURRENCY}."
         findings.error(graph.document.settings.place, message)
+    for settings in () if allow_code else (inner.document.settings for inner in graphs):
+        for key in filter(settings.get, FLOW_KEYS):
+            if Trait.SAFE not in FLOW_KEYS[key].traits:
+                findings.error(settings.place_of(key), f"it sets `{key}`{_MAY_NOT}")
     for node in nodes:
         if isinstance(node.over, list) and len(node.over) > limits.GENERATED_MAP_ITEMS:
             message = f"maps over more than {limits.GENERATED_MAP_ITEMS} items."
             findings.error(node.keys.place, f'node "{node.name}" {message}')
         for variant in () if allow_code else (node, *node.variants()):
             for offence in _offences(variant):
-                message = f'node "{node.name}" {offence}, which a generated flow may not.'
-                findings.error(node.keys.place, f"{message} `allow_code: true` permits it.")
+                findings.error(node.keys.place, f'node "{node.name}" {offence}{_MAY_NOT}')
     findings.raise_errors()
 
 
 def _offences(node: Node) -> Iterator[str]:
-    if node.type in ("shell", "python"):
+    if node.kind.runs_code:
         yield f"runs {node.type} code"
     if node.agent and node.agent.partition(":")[0] not in _AGENTS_THAT_RUN_NO_COMMAND:
         yield f'runs the agent "{node.agent}"'
     if any(reference.root == "py" for _, reference in node.references):
         yield "reads a notebook variable"
-    # The environment chooses programs and endpoints, so it is as good as code.
-    for key in ("use", "env", "allow_code", "scratch"):
-        if getattr(node, key):
+    for key, spec in NODE_KEYS.items():
+        field = field_of(key)
+        if Trait.SAFE not in spec.traits and getattr(node, field) != getattr(_BLANK, field):
             yield f"sets `{key}`"
     for scorer in node.score.scorers if node.score else ():
         if scorer.type in ("code-compiles", "regex"):  # a pattern can take for ever to match

@@ -8,18 +8,21 @@ from dage_nb.flow import limits
 from dage_nb.flow.advice import advise
 from dage_nb.flow.document import Document, Keys
 from dage_nb.flow.edges import connect
-from dage_nb.flow.keys import FLOW_KEYS, NODE_KEYS
+from dage_nb.flow.keys import FLOW_KEYS, NODE_KEYS, Trait
 from dage_nb.flow.model import Graph, Loader, Node, Settings
 from dage_nb.flow.nodes import build_node
 from dage_nb.flow.parsers import name_problem
 from dage_nb.flow.problems import Findings, FlowError, Place
 from dage_nb.flow.references import Template
 
-_OF_THE_RUN = ("auto_commit", "budget", "max_runs_history", "worktree_links")
+_OF_THE_RUN = [name for name, key in FLOW_KEYS.items() if Trait.OF_THE_RUN in key.traits]
 
 
 def validate(document: Document, load: Loader, given: Collection[str] = ()) -> Graph:
-    """`given` are the variables that come from outside. Raises FlowError with every problem."""
+    """Checks the document, or raises FlowError with every problem.
+
+    `given` are the variables that come from outside.
+    """
     return _Validation(load).check(document, given)
 
 
@@ -30,7 +33,7 @@ def read_settings(document: Document, findings: Findings) -> Settings:
         if key in FLOW_KEYS:
             try:
                 if value is not None:
-                    values[key] = FLOW_KEYS[key](value)
+                    values[key] = FLOW_KEYS[key].parse(value)
             except ValueError as error:
                 findings.error(written.place_of(key), f"{key}: {error}")
         elif not str(key).startswith("x-"):
@@ -81,7 +84,7 @@ class _Validation:
         for node in nodes.values():
             _check_variables(node, known, findings)
             for variant in node.variants():
-                if variant.type == "flow":
+                if variant.kind.runs_subflow:
                     self.attach_subflow(variant, document, findings)
         self.open.pop()
         order = connect(nodes, findings)

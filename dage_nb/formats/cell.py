@@ -4,14 +4,15 @@ import re
 from typing import Any, NamedTuple
 
 from dage_nb.flow.document import Document, Keys
-from dage_nb.flow.keys import BODY_KEYS, NODE_KEYS
+from dage_nb.flow.keys import NODE_KEYS
+from dage_nb.flow.kinds import BODY_KEYS, KINDS
 from dage_nb.flow.problems import FlowError, Place, did_you_mean
 from dage_nb.flow.values import scalar
 from dage_nb.formats.yaml_reader import read_yaml, read_yaml_value
 
 # Flags that stand alone, with the key and value that each means.
 SHORTHANDS = {
-    **{name: ("type", name) for name in ("agent", "shell", "python")},
+    **{name: ("type", name) for name, kind in KINDS.items() if kind.runs_code or kind.calls_model},
     **{name: ("role", name) for name in ("gate", "context", "meta")},
 }
 _HEADER = re.compile(r"(?:[ \t]*+(?:#[^\n]*+)?\n)*+[ \t]*%%dage(?![^\s])([^\n]*)\n?")
@@ -174,7 +175,7 @@ def _add_body(keys: Keys, cell: Cell, source: str) -> None:
     kind = NODE_KEYS["type"].parse(keys["type"], ()) if "type" in keys else None
     if kind is None or keys.keys() & {"use", "def", "prompt", "cmd", "code"}:
         raise ValueError("the cell has a body, and a flag that gives one too. Keep one.")
-    if kind == "flow":
+    if KINDS[kind].runs_subflow:
         keys["def"] = read_yaml_value(cell.body, source, cell.first_line + 1)
     else:
         keys[BODY_KEYS[kind]] = body

@@ -11,7 +11,8 @@ import yaml
 
 from dage_nb.flow import limits
 from dage_nb.flow.document import Document
-from dage_nb.flow.keys import BODY_KEYS, NODE_KEYS
+from dage_nb.flow.keys import NODE_KEYS
+from dage_nb.flow.kinds import BODY_KEYS
 from dage_nb.flow.problems import FlowError, Place
 from dage_nb.flow.values import as_text, scalar
 from dage_nb.formats.cell import SHORTHANDS, read_cell, split_cell

@@ -12,7 +12,8 @@ from IPython.core.completer import (
 
 from dage_nb.cli.parser import flags, verb_parser, verbs
 from dage_nb.flow.document import Document
-from dage_nb.flow.keys import NODE_KEYS, TYPES
+from dage_nb.flow.keys import NODE_KEYS
+from dage_nb.flow.kinds import TYPES
 from dage_nb.flow.references import NODE_FIELDS, ROOTS
 from dage_nb.formats.cell import SHORTHANDS, flag_names, split_cell
 from dage_nb.jupyter.flows import Flows

@@ -6,13 +6,13 @@ from typing import Any
 
 from IPython.core.magic import no_var_expand
 
-from dage_nb.cli.inspecting import counted
 from dage_nb.cli.main import carry_out
 from dage_nb.cli.parser import HelpShown, parse, verbs
 from dage_nb.cli.planning import DraftFailed, draft
 from dage_nb.dashboard.cell import cell_preview
-from dage_nb.dashboard.text import listed
+from dage_nb.dashboard.text import name_list
 from dage_nb.flow.document import Document
+from dage_nb.flow.phrases import counted
 from dage_nb.flow.problems import FlowError
 from dage_nb.formats.cell import split_line
 from dage_nb.formats.reading import read_file
@@ -87,7 +87,7 @@ class DageMagics:
                 carry_out(arguments)
             case "rm":
                 flows.draft.remove(arguments.nodes)
-                print(f"Removed {listed(arguments.nodes, 10)}.")
+                print(f"Removed {name_list(arguments.nodes, 10)}.")
             case "reset":
                 flows.reset()
             case "use":
@@ -215,8 +215,8 @@ def _parse(line: str) -> Namespace | None:
 
 def _summary(defined: Document) -> str:
     names, settings = list(defined.nodes), list(defined.settings)
-    parts = [f"Defined {counted(len(names), 'node')}: {listed(names, 10)}."] if names else []
-    parts += [f"Set {listed(settings, 10)}."] if settings else []
+    parts = [f"Defined {counted(len(names), 'node')}: {name_list(names, 10)}."] if names else []
+    parts += [f"Set {name_list(settings, 10)}."] if settings else []
     return " ".join(parts)
 
 

@@ -22,7 +22,7 @@ from dage_nb.jupyter.watch import StoredRuns, Watch, in_notebook
 from dage_nb.launch.execution import forecast_events
 from dage_nb.launch.plan import Plan, prepare
 from dage_nb.launch.run import RunFailed
-from dage_nb.nodes.options import Options
+from dage_nb.runtime.options import Options
 from dage_nb.store.journal import read_events
 from dage_nb.store.runs import find_run
 

@@ -23,7 +23,7 @@ from dage_nb.flow.problems import FlowError
 from dage_nb.jupyter.kernel import hears_clicks_while_awaiting, is_headless
 from dage_nb.launch.plan import Plan
 from dage_nb.launch.run import Run, start
-from dage_nb.nodes.options import Options
+from dage_nb.runtime.options import Options
 from dage_nb.store.journal import read_events
 from dage_nb.store.runs import JOURNAL, find_run, run_folders
 

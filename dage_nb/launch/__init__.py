@@ -1,1 +1,1 @@
-"""From a document to a run: the checks before it, its thread, and the handle to it."""
+"""Puts a run together: the checks before it, its thread, its executor, and the handle to it."""

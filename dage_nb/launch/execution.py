@@ -7,15 +7,20 @@ import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from dage_nb.cluster.host import DaskHost
+from dage_nb.cluster.selection import uses_cluster
 from dage_nb.engine import events as ev
 from dage_nb.engine.runner import Runner
 from dage_nb.flow.problems import FlowError
+from dage_nb.launch.executor import NodeExecutor
 from dage_nb.launch.plan import Plan
-from dage_nb.launch.recorder import Recorder
-from dage_nb.nodes.cluster.finding import uses_cluster
-from dage_nb.nodes.context import RunContext
-from dage_nb.nodes.executor import NodeExecutor
-from dage_nb.nodes.job import Scope, enlist
+from dage_nb.nodes.approval import deliver_answer
+from dage_nb.reuse.state import FORCED, HISTORY
+from dage_nb.runtime.context import RunContext
+from dage_nb.runtime.job import Scope, enlist
+from dage_nb.runtime.remote import REMOTE_HOST
+from dage_nb.runtime.responder import RESPONDER
+from dage_nb.sharing.recorder import Recorder
 from dage_nb.store.journal import Journal
 from dage_nb.store.pruning import prune_runs
 from dage_nb.store.results import write_results
@@ -24,25 +29,21 @@ from dage_nb.store.runs import mark_latest, new_run_folder
 
 class Execution:
     def __init__(self, plan: Plan, listeners: Sequence[ev.Listener] = ()) -> None:
-        """Raises FlowError if the run can't be stored, or its cluster can't be reached."""
+        """Readies the run. Raises FlowError if it can't be stored, or reach its cluster."""
         self.plan, self._listeners = plan, list(listeners)
-        connection = None
+        self._host = DaskHost(plan.options)
         if uses_cluster(plan.graph):
-            from dage_nb.nodes.cluster.cluster import Cluster, connect
-
-            connection = connect(plan.options)
+            self._host.connect()
         try:
             folder = new_run_folder(plan.root)
             self._journal: Journal | None = Journal(folder)
             mark_latest(folder)
         except OSError as error:
-            if connection:
-                connection.close()
+            self._host.disconnect()
             message = f"runs can't be stored in {plan.root / '.dage'}: {error.strerror}."
             raise FlowError(f"{message} Use a workspace that can be written to.") from None
         self.context, self._scope = _context_for(plan, folder, self._record)
-        if connection:
-            self.context.cluster = Cluster(self.context, connection)
+        REMOTE_HOST.set(self.context, self._host)
         settings = plan.graph.settings
         self._concurrency = plan.options.concurrency or settings.concurrency
         self.context.runner = Runner(NodeExecutor(self.context), self._concurrency)
@@ -66,11 +67,7 @@ class Execution:
         self._call(lambda: self._stop("cancelled", "cancelled"))
 
     def answer(self, answer: ev.NodeAnswered) -> None:
-        def deliver() -> None:
-            if (question := self.context.questions.get(answer.node)) and not question.done():
-                question.set_result(answer)
-
-        self._call(deliver)
+        self._call(lambda: deliver_answer(self.context, answer))
 
     def _call(self, callback: Callable[[], None]) -> None:
         with contextlib.suppress(RuntimeError):  # the run is over
@@ -90,26 +87,29 @@ class Execution:
             self._done.set()
 
     async def _run(self) -> None:
-        run, recorder = self.context, Recorder(self.plan, self.context)
+        run, plan = self.context, self.plan
+        recorder = None if plan.responder.recorded_run else Recorder(plan.graph, plan.vars, run)
         try:
             self._begin()
             tasks = enlist(run, self._scope.populate(run))
             self._begun.set()
-            await recorder.begin()
+            if recorder:
+                await recorder.begin()
             if self._stopped:
                 self._loop.call_soon(run.runner.cancel)
             await run.runner.run(tasks)
-            if not self._stopped:
+            if recorder and not self._stopped:
                 await recorder.end()
         except Exception:
             self._stopped = ("failed", f"a fault in dage-nb:\n{traceback.format_exc()}")
         finally:
+            await self._host.close()
             await run.close()
             self._end()
 
     def _begin(self) -> None:
         run, options, settings = self.context, self.plan.options, self.plan.graph.settings
-        resumes = run.history.last_run if options.resume else None
+        resumes = HISTORY.of(run).last_run if options.resume else None
         budget = settings.budget
         run.emit(
             ev.RunStarted(
@@ -121,13 +121,12 @@ class Execution:
                 budget.usd,
                 budget.tokens,
                 resumes,
-                options.playback.recording.run if options.playback else None,
+                self.plan.responder.recorded_run,
             )
         )
         for warning in self.plan.warnings:
             run.warn(str(warning))
-        if options.playback:
-            options.playback.begin(run)
+        self.plan.responder.begin(run)
         if options.resume and not resumes:
             run.warn("there is no earlier run of this flow to go on from, so all of it runs.")
 
@@ -140,9 +139,8 @@ class Execution:
                 prune_runs(run.root, keep)
         except OSError as error:
             run.warn(f"results.json could not be written: {error}")
-        if run.options.playback and not self._stopped:
-            for difference in run.options.playback.differences(run.state).values():
-                run.warn(difference)
+        if not self._stopped:
+            self.plan.responder.end(run)
         status, reason = self._stopped or ("success", "")
         if not self._stopped and (failures := run.state.failures()):
             first = failures[0]
@@ -189,7 +187,7 @@ class Execution:
 
 def forecast_events(plan: Plan) -> list[ev.AnyEvent]:
     """The graph, and what a run would reuse of it."""
-    from dage_nb.nodes.reuse.forecast import forecast
+    from dage_nb.launch.forecast import forecast
 
     events: list[ev.AnyEvent] = []
     run, scope = _context_for(plan, plan.root / ".dage/runs/next", events.append)
@@ -201,5 +199,6 @@ def forecast_events(plan: Plan) -> list[ev.AnyEvent]:
 
 def _context_for(plan: Plan, folder: Path, record: ev.Listener) -> tuple[RunContext, Scope]:
     run = RunContext(plan.root, folder, plan.graph.settings, plan.options, record)
-    run.forced = plan.forced
+    FORCED.set(run, plan.forced)
+    RESPONDER.set(run, plan.responder)
     return run, Scope(plan.graph, plan.vars)

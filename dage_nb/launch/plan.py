@@ -6,6 +6,10 @@ from typing import Any, NamedTuple
 
 from msgspec import structs
 
+from dage_nb.cluster.host import DaskHost
+from dage_nb.cluster.selection import misplaced_executors, uses_cluster
+from dage_nb.control.requirements import missing_requirements
+from dage_nb.flow.child_names import declared_name
 from dage_nb.flow.document import Document
 from dage_nb.flow.graph import dependants_of, reachable
 from dage_nb.flow.model import Graph
@@ -13,9 +17,8 @@ from dage_nb.flow.problems import NOWHERE, Findings, Problem, did_you_mean
 from dage_nb.flow.validate import unset_variables, validate
 from dage_nb.flow.values import as_text
 from dage_nb.formats.reading import read_used
-from dage_nb.nodes.cluster.finding import misplaced_executors, uses_cluster
-from dage_nb.nodes.options import Options
-from dage_nb.nodes.requirements import missing_requirements
+from dage_nb.runtime.options import Options
+from dage_nb.runtime.responder import Live, Responder
 
 
 class Plan(NamedTuple):
@@ -25,10 +28,17 @@ class Plan(NamedTuple):
     vars: dict[str, Any]
     forced: set[str]  # what --from runs again
     warnings: list[Problem]
+    responder: Responder
 
 
-def prepare(document: Document, options: Options, *, to_run: bool = True) -> Plan:
-    """Raises FlowError. Unless it is `to_run`, what the machine lacks is only a warning."""
+def prepare(
+    document: Document, options: Options, *, to_run: bool = True, responder: Responder | None = None
+) -> Plan:
+    """Checks the flow, its options and the machine. Raises FlowError.
+
+    Unless it is `to_run`, what the machine lacks is only a warning.
+    """
+    responder = responder or Live()
     graph = validate(document, read_used, options.vars)
     findings = Findings()
     findings.warnings += graph.warnings
@@ -39,7 +49,7 @@ def prepare(document: Document, options: Options, *, to_run: bool = True) -> Pla
     values = {**graph.settings.vars, **options.vars}
     folder = as_text(values.get("repo_dir")) or options.repo_dir or "."
     root = Path(os.path.realpath(os.path.expanduser(folder)))
-    lacks = missing_requirements(graph, options, root)
+    lacks = missing_requirements(graph, options, root, DaskHost(options), responder)
     for name, place in unset_variables(graph, options.vars).items():
         lacks.append(Problem(place, f'the variable "{name}" has no value. Pass --var {name}=...'))
     if not root.is_dir():
@@ -53,7 +63,7 @@ def prepare(document: Document, options: Options, *, to_run: bool = True) -> Pla
     # Waiting has to keep the caller's loop turning only for nodes that run on it.
     loop = options.loop if options.loop and _awaits(graph) else None
     options = structs.replace(options, flow=flow, resume=resume, loop=loop)
-    return Plan(graph, options, root, values, _forced(graph, options), findings.warnings)
+    return Plan(graph, options, root, values, _forced(graph, options), findings.warnings, responder)
 
 
 def _awaits(graph: Graph) -> bool:
@@ -63,7 +73,7 @@ def _awaits(graph: Graph) -> bool:
 
 def _check_options(graph: Graph, options: Options, findings: Findings) -> None:
     # A child, such as plan/review, has no name before the run.
-    approved = [name.split("/")[0].split("[")[0].split("#")[0] for name in options.approve]
+    approved = map(declared_name, options.approve)
     for name in (*options.only, *options.from_nodes, *approved):
         if name not in graph.nodes:
             findings.error(NOWHERE, f'there is no node "{name}".{did_you_mean(name, graph.nodes)}')

@@ -23,15 +23,15 @@ from dage_nb.flow.problems import DageError, FlowError, Place
 from dage_nb.formats.reading import read_file
 from dage_nb.launch.plan import Plan, prepare
 from dage_nb.launch.run import Run
-from dage_nb.nodes.agent.playback import Playback
-from dage_nb.nodes.options import Options
+from dage_nb.runtime.options import Options
+from dage_nb.sharing.playback import Playback
 from dage_nb.sharing.scratch import fill_scratch
-from dage_nb.store.places import Places, in_values
+from dage_nb.store.portable_paths import PortablePaths, in_values
 from dage_nb.store.recording import FILES, NOTEBOOK, Recording, read_recording
 
 
 class ReplayDiffers(DageError):
-    """Stops a notebook's Run All. `run` is the replay."""
+    """The replay ended otherwise than the recording. `run` is the replay."""
 
     def __init__(self, run: Run, names: list[str], root: Path) -> None:
         more = f" and {len(names) - 20:,} more" if len(names) > 20 else ""
@@ -54,9 +54,9 @@ def prepare_replay(
     document = own if own and is_inside else read_file(shared / NOTEBOOK)
     root = Path(tempfile.mkdtemp(prefix="dage-replay-")).resolve()
     try:
-        places = Places(root)
+        paths = PortablePaths(root)
         fill_scratch(shared / FILES, root, git=recording.git)
-        variables = _variables(recording, places, options.namespace if is_inside else None)
+        variables = _variables(recording, paths, options.namespace if is_inside else None)
         options = structs.replace(
             options,
             only=tuple(name for name in recording.only if name in document.nodes),
@@ -66,9 +66,9 @@ def prepare_replay(
             can_ask=False,
             cache_agents=False,
             namespace=variables,
-            playback=Playback(recording, patches, root),
         )
-        plan = prepare(_moved(document, places, root), options)
+        playback = Playback(recording, patches, root)
+        plan = prepare(_moved(document, paths, root), options, responder=playback)
     except BaseException:
         shutil.rmtree(root, ignore_errors=True)
         raise
@@ -83,29 +83,29 @@ def check_replay(plan: Plan, run: Run) -> str:
 
     A run that fails where the recorded one did matches it.
     """
-    playback = plan.options.playback
-    assert playback
+    playback = plan.responder
+    assert isinstance(playback, Playback)
     if differences := playback.differences(run._state):
         raise ReplayDiffers(run, list(differences), plan.root)
     failed = "" if run.ok else ", which failed too"
     return f"Each node ended as in the recording{failed}. The files are in {plan.root}"
 
 
-def _moved(document: Document, places: Places, root: Path) -> Document:
+def _moved(document: Document, paths: PortablePaths, root: Path) -> Document:
     moved = document.copy()
     moved.path = str(root / NOTEBOOK)
     for written in (moved.settings, moved.nodes):
         for key, value in written.items():
-            if (revealed := in_values(places.reveal, value)) != value:
+            if (revealed := in_values(paths.reveal, value)) != value:
                 is_mapping = isinstance(revealed, dict)
                 written[key] = Keys(revealed, written.place_of(key)) if is_mapping else revealed
     return moved
 
 
 def _variables(
-    recording: Recording, places: Places, own: Mapping[str, Any] | None
+    recording: Recording, paths: PortablePaths, own: Mapping[str, Any] | None
 ) -> dict[str, Any]:
-    variables = in_values(places.reveal, recording.variables)
+    variables = in_values(paths.reveal, recording.variables)
     for name, path in recording.imports.items():
         module, _, attribute = path.partition(":")
         try:

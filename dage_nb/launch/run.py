@@ -11,8 +11,8 @@ from dage_nb.flow.graph import reachable
 from dage_nb.flow.problems import DageError, did_you_mean
 from dage_nb.launch.execution import Execution
 from dage_nb.launch.plan import Plan
-from dage_nb.nodes.job import Job
-from dage_nb.nodes.resolve import value_of
+from dage_nb.runtime.job import JOBS, Job
+from dage_nb.runtime.references import value_of
 
 _POLL_SECONDS = 0.02
 
@@ -40,7 +40,7 @@ class NodeResult:
     def value(self) -> Any:
         """The live object of a Python node, parsed JSON, or else the output. None on failure."""
         if (result := self._job.result) and result.ok and result.remote:
-            result.remote.bring(self._job, result)
+            result.remote.bring(self._job.name, result)
         return value_of(self._job)
 
 
@@ -129,7 +129,7 @@ class Run(Mapping[str, NodeResult]):
     def __getitem__(self, name: str) -> NodeResult:
         if name not in self._state.nodes:
             raise KeyError(f"there is no node {name!r}.{did_you_mean(str(name), self)}")
-        job = self._execution.context.jobs[name]
+        job = JOBS.of(self._execution.context)[name]
         return NodeResult(**self._state.nodes[name].report(), _job=job)
 
     def __iter__(self) -> Iterator[str]:
@@ -143,7 +143,7 @@ class Run(Mapping[str, NodeResult]):
 
 
 class RunFailed(DageError):
-    """Stops a notebook's Run All. `run` is the run."""
+    """The run failed. It is raised to stop a notebook's Run All, and `run` is the run."""
 
     def __init__(self, run: Run) -> None:
         end = run._state.end

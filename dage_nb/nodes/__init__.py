@@ -1,1 +1,1 @@
-"""How each type of node runs, and how nodes expand into children."""
+"""One module or folder for each type of node, which does one attempt at its work."""

@@ -1,17 +1,23 @@
-"""Waits for a person."""
+"""An approval node, which waits for a person's answer."""
 
 import asyncio
 
 from dage_nb.engine import events as ev
-from dage_nb.nodes.capture import Capture
-from dage_nb.nodes.job import Job
-from dage_nb.nodes.resolve import Resolver
-from dage_nb.nodes.result import NodeFailure, Result, one_line
+from dage_nb.flow.phrases import one_line
+from dage_nb.runtime.capture import Capture
+from dage_nb.runtime.context import RunContext, RunLocal
+from dage_nb.runtime.job import Job
+from dage_nb.runtime.references import Resolver
+from dage_nb.runtime.responder import RESPONDER
+from dage_nb.runtime.result import NodeFailure, Result
+
+# The questions that wait for an answer, by node.
+_OPEN = RunLocal(lambda _: dict[str, asyncio.Future[ev.NodeAnswered]]())
 
 
 async def run_approval(job: Job, resolver: Resolver, capture: Capture) -> Result:
     answer = await ask_person(job, resolver.render(job.node.body) or f'Go on past "{job.name}"?')
-    result = Result(replayed=bool(job.run.options.playback))
+    result = Result(replayed=bool(RESPONDER.of(job.run).recorded_run))
     if answer.decision == "reject":
         return result.fail(f"rejected: {one_line(answer.note)}" if answer.note else "rejected")
     result.output = answer.note.strip()
@@ -19,22 +25,32 @@ async def run_approval(job: Job, resolver: Resolver, capture: Capture) -> Result
 
 
 async def ask_person(job: Job, question: str, proposal: str = "") -> ev.NodeAnswered:
-    """Raises NodeFailure when there is nobody to ask."""
+    """Gets and records the answer. Raises NodeFailure when there is nobody to ask."""
     run = job.run
     # An item of a map is approved along with the map.
     if {job.name, job.scope.prefix + job.home}.intersection(run.options.approve):
         answer = ev.NodeAnswered(job.name, "approve")
-    elif playback := run.options.playback:
-        answer = playback.decision(job)
-    elif not run.options.can_ask:
-        raise NodeFailure(f"there is nobody to ask for approval. Pass --approve {job.name}")
     else:
-        future = run.questions[job.name] = asyncio.get_running_loop().create_future()
-        run.runner.release(job.name)
-        run.emit(ev.NodeWaiting(job.name, question, proposal))
-        try:
-            answer = await future
-        finally:
-            del run.questions[job.name]
+        answer = await RESPONDER.of(run).ask_person(job, lambda: _wait(job, question, proposal))
     run.emit(answer)
     return answer
+
+
+def deliver_answer(run: RunContext, answer: ev.NodeAnswered) -> None:
+    """Hands the answer to the node, if that still waits. Call it on the run's loop."""
+    if (question := _OPEN.of(run).get(answer.node)) and not question.done():
+        question.set_result(answer)
+
+
+async def _wait(job: Job, question: str, proposal: str) -> ev.NodeAnswered:
+    run = job.run
+    if not run.options.can_ask:
+        raise NodeFailure(f"there is nobody to ask for approval. Pass --approve {job.name}")
+    future: asyncio.Future[ev.NodeAnswered] = asyncio.get_running_loop().create_future()
+    _OPEN.of(run)[job.name] = future
+    run.runner.release(job.name)
+    run.emit(ev.NodeWaiting(job.name, question, proposal))
+    try:
+        return await future
+    finally:
+        del _OPEN.of(run)[job.name]

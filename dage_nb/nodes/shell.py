@@ -2,26 +2,34 @@
 
 import re
 import shlex
+import shutil
 import signal
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from dage_nb.engine import events as ev
 from dage_nb.flow.commands import command_of
+from dage_nb.flow.phrases import one_line
 from dage_nb.flow.shell import variable_name
-from dage_nb.nodes.capture import Capture
-from dage_nb.nodes.job import Job
-from dage_nb.nodes.resolve import Resolver
-from dage_nb.nodes.result import NodeFailure, Result, one_line
+from dage_nb.runtime.capture import Capture, show_resolved
+from dage_nb.runtime.context import RunLocal
+from dage_nb.runtime.job import Job
+from dage_nb.runtime.references import Resolver
+from dage_nb.runtime.result import NodeFailure, Result
 
 _INLINE_CHARACTERS = 20_000  # Linux takes 128 kB for one argument or variable
-_SHOWN_CHARACTERS = 100_000
+# Found once: a node's own PATH shouldn't choose it, and searching costs time.
+_BASH = RunLocal(lambda _: find_bash())
+
+
+def find_bash() -> str:
+    return shutil.which("bash") or "/bin/bash"
 
 
 async def run_shell(job: Job, resolver: Resolver, capture: Capture) -> Result:
     node, env = job.node, resolver.environment()
-    argv = bash_argv(job.run.bash, *script_and_values(job, resolver), env, job.run.scratch_folder)
+    script, values = script_and_values(job, resolver)
+    argv = bash_argv(_BASH.of(job.run), script, values, env, job.run.scratch_folder)
     try:
         process = job.run.processes.start(
             argv,
@@ -48,11 +56,6 @@ def exit_result(code: int, capture: Capture) -> Result:
     return result.fail(f"{cause}: {last_line}" if last_line else cause, repairable=True)
 
 
-def show_resolved(job: Job, text: str) -> None:
-    if text != job.node.body.source:
-        job.run.emit(ev.NodeResolved(job.name, job.run.secrets.hide(text)[:_SHOWN_CHARACTERS]))
-
-
 def script_and_values(job: Job, resolver: Resolver) -> tuple[str, list[str]]:
     """The command with a variable in each reference's place, and those variables' values."""
     if not job.node.body.references:
@@ -72,7 +75,10 @@ def script_and_values(job: Job, resolver: Resolver) -> tuple[str, list[str]]:
 def bash_argv(
     bash: str, script: str, values: list[str], env: dict[str, str], scratch: Callable[[], Path]
 ) -> list[str]:
-    """Adds to `env`. The variables are assigned on the first line, so that line numbers hold."""
+    """Builds the command line, and adds small values to `env`.
+
+    The variables are assigned on the script's first line, so that line numbers hold.
+    """
     prelude, room = [], _INLINE_CHARACTERS
     for hole, value in enumerate(values):
         name, data = variable_name(hole), value.encode(errors="replace")

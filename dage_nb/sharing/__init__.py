@@ -1,1 +1,1 @@
-"""Turns a stored run into a folder that anyone can replay."""
+"""Turns a stored run into a folder that anyone can replay, and answers for that replay."""

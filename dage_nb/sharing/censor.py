@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path, PurePath
 
 from dage_nb.store.patches import BINARY, WITHHELD, by_file, without_secrets
-from dage_nb.store.places import Places, in_bytes
+from dage_nb.store.portable_paths import PortablePaths, in_bytes
 from dage_nb.store.secrets import Secrets
 from dage_nb.workspace.git import listing_of, names_in, output_of, run_git
 
@@ -25,7 +25,7 @@ class Censor:
 
     def __init__(self, root: Path, secrets: Secrets, git_dir: Path | None) -> None:
         """`git_dir` is an empty repository, for a workspace that is in none."""
-        self._root, self._secrets, self._places = root, secrets, Places(root)
+        self._root, self._secrets, self._paths = root, secrets, PortablePaths(root)
         self.left_out: dict[str, str] = {}  # each with its cause
         self.redacted: set[str] = set()
         self._git_dir = git_dir
@@ -36,7 +36,7 @@ class Censor:
         return Censor(self._root, self._secrets, self._git_dir)
 
     def text(self, text: str) -> str:
-        return self._places.hide(self._secrets.hide(text))
+        return self._paths.hide(self._secrets.hide(text))
 
     def patch(self, patch: bytes) -> bytes:
         kept, parts = [], by_file(without_secrets(patch, self._secrets))
@@ -45,7 +45,7 @@ class Censor:
             if part.endswith(WITHHELD):
                 self.left_out[name] = "it is binary, and holds a secret"
             if self._is_shared(name):
-                kept.append(part if BINARY in part else in_bytes(self._places.hide, part))
+                kept.append(part if BINARY in part else in_bytes(self._paths.hide, part))
                 self._note_redaction(name, kept[-1])
         return b"".join(kept)
 

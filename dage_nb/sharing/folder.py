@@ -13,16 +13,16 @@ from typing import Any, NamedTuple
 
 from dage_nb.engine import events as ev
 from dage_nb.flow.document import Document
+from dage_nb.flow.phrases import listed
 from dage_nb.flow.problems import FlowError, Place
-from dage_nb.nodes.files.placement import listed
-from dage_nb.nodes.reuse.fingerprints import digest
+from dage_nb.reuse.fingerprints import digest
 from dage_nb.sharing import pages
 from dage_nb.sharing.binder import write_binder
 from dage_nb.sharing.censor import Censor, empty_repository
-from dage_nb.sharing.starting import StartingFiles
-from dage_nb.sharing.trail import StoredRun, Try, Work, answers_for, work_of
+from dage_nb.sharing.provenance import StoredRun, Try, Work, answers_for, work_of
+from dage_nb.sharing.starting_files import StartingFiles
 from dage_nb.store.patches import by_file
-from dage_nb.store.places import in_values
+from dage_nb.store.portable_paths import in_values
 from dage_nb.store.recording import (
     FILES,
     FORMAT,
@@ -108,7 +108,7 @@ async def _write(root: Path, run: StoredRun, setup: Setup, draft: Path) -> list[
 
 
 def _local(written: Any) -> Any:
-    """A cluster's workers would not work in the replay's copy."""
+    """Drops `executor: dask`, since a cluster's workers would not work in the replay's copy."""
     if isinstance(written, dict):
         return {k: _local(v) for k, v in written.items() if (k, v) != ("executor", "dask")}
     return list(map(_local, written)) if isinstance(written, list) else written
@@ -203,7 +203,7 @@ def _notes(works: Sequence[Work], censor: Censor) -> Iterator[str]:
 
 
 def _imported(works: Sequence[Work]) -> Iterator[str]:
-    for source in {work.node.info.source for work in works if work.node.info.type == "python"}:
+    for source in {work.node.info.source for work in works if work.node.info.kind.in_process}:
         with contextlib.suppress(SyntaxError):  # where a secret was redacted
             for statement in ast.walk(ast.parse(source)):
                 if isinstance(statement, ast.Import):
@@ -213,5 +213,5 @@ def _imported(works: Sequence[Work]) -> Iterator[str]:
 
 
 def _as_text(name: str) -> str:
-    """JSON can't hold a file name that isn't Unicode."""
+    """Makes a file name Unicode, so that JSON can hold it."""
     return name.encode(errors="replace").decode()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dage_nb.flow.problems import FlowError, Place
 from dage_nb.sharing.censor import looks_binary
-from dage_nb.store.places import Places, in_bytes
+from dage_nb.store.portable_paths import PortablePaths, in_bytes
 from dage_nb.workspace.git import GitError, output_of, run_git
 
 _GIT_STEPS = (
@@ -35,7 +35,7 @@ def fill_scratch(files: Path, root: Path, *, git: bool) -> None:
 
 
 def _copy(files: Path, root: Path) -> None:
-    reveal, links = Places(root).reveal, {}
+    reveal, links = PortablePaths(root).reveal, {}
     for parent, folders, names in os.walk(files):
         for name in (*folders, *names):
             source = Path(parent, name)

@@ -1,17 +1,15 @@
 """Each node's latest result, read from the journals of a flow's earlier runs as needed."""
 
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from dage_nb.engine import events as ev
 from dage_nb.engine.state import NodeState, RunState
+from dage_nb.flow.child_names import any_item, is_part_of
 from dage_nb.flow.problems import FlowError
 from dage_nb.store.journal import read_events, read_start
 from dage_nb.store.runs import run_folders
-
-_INDEX = re.compile(r"\[[0-9]+\]")
 
 
 class Record(NamedTuple):
@@ -21,7 +19,7 @@ class Record(NamedTuple):
 
 
 class History:
-    """Only a node's latest result counts: the files of an older one may have been replaced."""
+    """Finds each node's latest result. The files of an older one may have been replaced."""
 
     def __init__(self, workspace: Path, flow: str, current: Path | None = None) -> None:
         self._unread = _runs_of(workspace, flow, current)
@@ -56,14 +54,13 @@ class History:
         if resumable:
             self._next_resumable = start.resumes
         # A retry of a sub-flow replaced what the nodes of its earlier tries left.
-        retried = tuple(
-            name + mark
+        retried = [
+            name
             for name, node in state.nodes.items()
             if node.info.expands == "flow" and node.attempts > 1
-            for mark in "/#"
-        )
+        ]
         for name, node in state.nodes.items():
-            if name.startswith(retried):
+            if any(name != whole and is_part_of(name, whole) for whole in retried):
                 node.end = None
             if name in self._latest or not (node.attempts or node.status == "success"):
                 continue
@@ -79,7 +76,7 @@ class History:
 
 def _item_key(name: str, parts: Mapping[str, str]) -> object:
     same_in_each_run = (part for part in parts.items() if not part[0].startswith("run:"))
-    return _INDEX.sub("[]", name), frozenset(same_in_each_run)
+    return any_item(name), frozenset(same_in_each_run)
 
 
 def _runs_of(

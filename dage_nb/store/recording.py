@@ -40,7 +40,7 @@ class Attempt(Struct, kw_only=True, omit_defaults=True, eq=False):
 
 
 class Answer(Struct, omit_defaults=True):
-    """A person's."""
+    """A person's answer to an approval or a replan."""
 
     node: str
     question: str  # a digest of the node's prompt, as written
@@ -74,7 +74,7 @@ def write_recording(folder: Path, recording: Recording, patches: dict[str, bytes
 
 
 def read_recording(folder: Path) -> tuple[Recording, dict[str, bytes]]:
-    """With its patches, by name. Raises FlowError."""
+    """Reads a shared folder's recording, and its patches by name. Raises FlowError."""
     path = folder / RECORDING / _INDEX
     if not path.exists():
         message = f"it holds no {RECORDING}/{_INDEX}. Name a folder that `share` wrote."

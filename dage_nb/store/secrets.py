@@ -4,9 +4,12 @@ import json
 import os
 import re
 from collections.abc import Collection, Mapping
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any, Literal, TypeVar, get_origin, get_type_hints
 
 from msgspec import Struct, structs
+
+from dage_nb.engine.events import VERBATIM
 
 _T = TypeVar("_T")
 
@@ -17,16 +20,11 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
-# The fields of events that hold free text. Names and statuses must stay as they are.
-_TEXT_FIELDS = frozenset(
-    ("text", "output", "error", "reason", "detail", "data", "diff", "question", "proposal")
-) | {"note", "message", "source", "description", "command", "cause", "nodes"}
 
 
 class Secrets:
     def __init__(self, env: Mapping[str, str]) -> None:
         self._marks: dict[str, str] = {}  # a secret, and what stands in its place
-        self._text_fields: dict[type, tuple[str, ...]] = {}
         self.learn(env)
 
     def learn(self, env: Mapping[str, str]) -> None:
@@ -44,7 +42,7 @@ class Secrets:
         self._marks = dict(sorted(marks.items(), key=lambda item: -len(item[0])))
 
     def hide(self, text: str, hidden: set[str] | None = None) -> str:
-        """Adds the secrets that it found to `hidden`."""
+        """Puts a mark in the place of each secret, and adds those that it found to `hidden`."""
         for secret, mark in self._marks.items():
             if secret in text:
                 text = text.replace(secret, mark)
@@ -53,7 +51,7 @@ class Secrets:
         return text
 
     def hide_pieces(self, text: str) -> str:
-        """Also either end of a secret, which is what cutting a message short can leave."""
+        """Hides secrets, and also either end of one, which cutting a message short can leave."""
         text = self.hide(text)
         for secret, mark in self._marks.items():
             for size in range(len(secret) - 1, _SHORTEST - 1, -1):
@@ -63,7 +61,7 @@ class Secrets:
         return text
 
     def names_in(self, env: Mapping[str, str]) -> tuple[str, ...]:
-        """The variables that hold one."""
+        """The variables that hold a secret."""
         marks = {mark.rstrip("+]") for mark in self._marks.values()}
         return tuple(name for name in env if f"[redacted:{name}" in marks)
 
@@ -100,8 +98,7 @@ class Secrets:
                 value if value.isascii() else value.encode(errors="replace").decode()
             )
         elif isinstance(value, Struct):
-            names = self._text_fields.get(type(value))
-            for name in self._find_text_fields(value) if names is None else names:
+            for name in _text_fields(type(value)):
                 if (old := getattr(value, name)) and (new := self.scrub(old)) is not old:
                     result = structs.replace(result, **{name: new})
         elif isinstance(value, dict):
@@ -110,7 +107,15 @@ class Secrets:
             result = type(value)(map(self.scrub, value))
         return result  # type: ignore[no-any-return]
 
-    def _find_text_fields(self, value: Struct) -> tuple[str, ...]:
-        names = tuple(name for name in value.__struct_fields__ if name in _TEXT_FIELDS)
-        self._text_fields[type(value)] = names
-        return names
+
+@cache
+def _text_fields(event: type[Struct]) -> tuple[str, ...]:
+    """The fields that may hold a secret: all but numbers, fixed words and `Verbatim` ones."""
+    hints = get_type_hints(event, include_extras=True)
+    return tuple(
+        name
+        for name in event.__struct_fields__
+        if hints[name] not in (bool, int, float, int | None, float | None)
+        and get_origin(hints[name]) is not Literal
+        and VERBATIM not in getattr(hints[name], "__metadata__", ())
+    )

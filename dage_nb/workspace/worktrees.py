@@ -15,6 +15,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
+from dage_nb.flow.child_names import any_item_or_try
 from dage_nb.workspace.changes import Change, change_between
 from dage_nb.workspace.git import GitError, MergeConflict, output_of, run_git
 from dage_nb.workspace.locks import gate_lock, git_lock, state_folder, to_its_end, try_lock
@@ -48,7 +49,7 @@ class Worktree:
     @classmethod
     def claim(cls, user: Repository, name: str) -> "Worktree":
         """The first of NAME, NAME-2 and so on that is ours or new, and isn't busy."""
-        stem = branch_name(re.sub(r"\[[0-9]+\]|#[0-9]+", "", name))  # a map's items take turns
+        stem = branch_name(any_item_or_try(name))  # a map's items take turns
         home = state_folder(user.root) / "worktrees"
         home.mkdir(exist_ok=True)
         candidates = (cls.take(user, home / candidate) for candidate in _numbered(stem))

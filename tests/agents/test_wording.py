@@ -1,11 +1,11 @@
 import pytest
 
-from dage_nb.agents.wording import api_fault, one_line
+from dage_nb.agents.wording import api_fault, brief
 
 
 def test_a_long_line_is_never_cut_inside_a_word():
-    assert one_line("curl\n  -H  sk-very-secret more", 16) == "curl -H…"
-    assert one_line("curl\n  -H ", 16) == "curl -H"
+    assert brief("curl\n  -H  sk-very-secret more", 16) == "curl -H…"
+    assert brief("curl\n  -H ", 16) == "curl -H"
 
 
 @pytest.mark.parametrize(

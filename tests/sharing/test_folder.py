@@ -13,7 +13,7 @@ from dage_nb.flow.problems import FlowError
 from dage_nb.formats.reading import read_file
 from dage_nb.launch.plan import prepare
 from dage_nb.launch.run import start
-from dage_nb.nodes.options import Options
+from dage_nb.runtime.options import Options
 
 KEY = "sk-test-0123456789abcdef"
 PEM = "-----BEGIN KEY-----\nfirst0123456789line\nsecond0123456789line\n-----END KEY-----"

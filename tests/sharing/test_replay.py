@@ -11,7 +11,7 @@ from dage_nb.flow.problems import FlowError
 from dage_nb.formats.reading import read_file
 from dage_nb.launch.plan import prepare
 from dage_nb.launch.run import start
-from dage_nb.nodes.options import Options
+from dage_nb.runtime.options import Options
 
 GATED = """
     autofix: false

@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 from dage_nb.launch.replay import ReplayDiffers, check_replay, prepare_replay
 from dage_nb.launch.run import start
-from dage_nb.nodes.options import Options
+from dage_nb.runtime.options import Options
 from dage_nb.sharing.folder import share_last_run
 
 

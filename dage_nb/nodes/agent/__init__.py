@@ -1,1 +1,1 @@
-"""An agent node: its prompt, its back end, and a recording that answers in its place."""
+"""An agent node: its prompt, and the call to its back end."""

@@ -1,13 +1,10 @@
-"""What is put around an agent's prompt: skills, files to read, and what it must deliver."""
+"""Builds an agent's prompt: the files to read, its own text, and what it must deliver."""
 
 import json
-from pathlib import Path
 
-from dage_nb.nodes.files.globs import matching_files
-from dage_nb.nodes.job import Job
-from dage_nb.nodes.requirements import skill_file
-from dage_nb.nodes.resolve import Resolver
-from dage_nb.nodes.result import NodeFailure
+from dage_nb.runtime.job import Job
+from dage_nb.runtime.prompt_files import context_files
+from dage_nb.runtime.references import Resolver
 
 COMPLETE = "NODE_COMPLETE"
 
@@ -37,27 +34,3 @@ def full_prompt(job: Job, resolver: Resolver) -> str:
     if node.max_runs > 1:
         parts.append(f"You may get further sessions. When all is done, say {COMPLETE}.")
     return "\n\n".join(parts)
-
-
-def context_files(job: Job, resolver: Resolver) -> list[str]:
-    shown, most = [], job.node.context_limit
-    for pattern in resolver.render_all(job.node.context):
-        names = matching_files(resolver.root, [str(resolver.path(pattern))])
-        if not names:
-            job.run.warn(f'"{job.name}": no file matches its context "{pattern}".', job.name)
-        for name in names:
-            with resolver.path(name).open(encoding="utf-8-sig", errors="replace") as file:
-                text = file.read(most + 1)
-            cut = f"\n[cut after {most} characters]" if len(text) > most else ""
-            shown.append(f'<file path="{name}">\n{text[:most]}{cut}\n</file>')
-    return shown
-
-
-def skill_text(names: tuple[str, ...], workspace: Path) -> str:
-    sections = []
-    for name in names:
-        if (file := skill_file(name, workspace)) is None:
-            raise NodeFailure(f'there is no skill "{name}"')
-        text = file.read_text(encoding="utf-8-sig", errors="replace").strip()
-        sections.append(f"# Skill: {name} (its files are in {file.parent})\n\n{text}")
-    return "\n\n".join(sections)

@@ -1,29 +1,34 @@
 """Puts a node's prompt to its back end."""
 
 from dataclasses import replace
+from functools import partial
 
 from dage_nb.agents.asking import ask
 from dage_nb.agents.protocol import AgentError, Request
 from dage_nb.agents.registry import find_backend, spec_problem
 from dage_nb.engine import events as ev
-from dage_nb.nodes.agent.asked import asked
-from dage_nb.nodes.agent.persona import persona_text
-from dage_nb.nodes.agent.prompts import COMPLETE, full_prompt, skill_text
-from dage_nb.nodes.capture import Capture, set_output
-from dage_nb.nodes.context import RunContext
-from dage_nb.nodes.job import Job
-from dage_nb.nodes.resolve import Resolver
-from dage_nb.nodes.result import NodeFailure, Result, one_line
-from dage_nb.nodes.shell import show_resolved
+from dage_nb.flow.phrases import one_line
+from dage_nb.nodes.agent.prompt_digests import prompt_digests
+from dage_nb.nodes.agent.prompts import COMPLETE, full_prompt
+from dage_nb.runtime.capture import Capture, set_output, show_resolved
+from dage_nb.runtime.context import RunContext
+from dage_nb.runtime.job import Job
+from dage_nb.runtime.prompt_files import persona_text, skill_text
+from dage_nb.runtime.references import Resolver
+from dage_nb.runtime.responder import RESPONDER
+from dage_nb.runtime.result import NodeFailure, Result
 
 
 async def run_agent(job: Job, resolver: Resolver, capture: Capture) -> Result:
-    node, run = job.node, job.run
     prompt = full_prompt(job, resolver)
     show_resolved(job, prompt)
-    if playback := run.options.playback:
-        return await playback.answer(job, resolver, capture, prompt)
-    run.emit(asked(job, resolver, prompt))
+    live = partial(_ask_back_end, job, resolver, capture, prompt)
+    return await RESPONDER.of(job.run).ask_model(resolver, capture, prompt, live)
+
+
+async def _ask_back_end(job: Job, resolver: Resolver, capture: Capture, prompt: str) -> Result:
+    node, run = job.node, job.run
+    run.emit(prompt_digests(job, resolver, prompt))
     notes = run.scratch_folder() / "notes.md"
     request = Request(
         node=job.name,
@@ -57,10 +62,11 @@ async def run_agent(job: Job, resolver: Resolver, capture: Capture) -> Result:
 
 
 def agent_problem(job: Job) -> str | None:
-    """Why no agent can work for this node now."""
-    if playback := job.run.options.playback:
-        return playback.lack_of_help(job)
-    return budget_spent(job.run) or spec_problem(job.agent_spec(), job.run.env, job.node.model)
+    """Says why no agent can help this node now, if so."""
+    run, spec, model = job.run, job.agent_spec(), job.node.model
+    return RESPONDER.of(run).help_problem(
+        job, lambda: budget_spent(run) or spec_problem(spec, run.env, model)
+    )
 
 
 def budget_spent(run: RunContext) -> str | None:

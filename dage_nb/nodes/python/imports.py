@@ -1,4 +1,4 @@
-"""Python imports a module once, but agents edit it: a gate must judge the file as it is now."""
+"""Imports the workspace's modules again once they change, so that a gate judges today's files."""
 
 import os
 import sys
@@ -38,12 +38,12 @@ class Imports:
         self._count = 0  # of all modules, when they were last compared
 
     def look(self) -> None:
-        """Between cells, this shows that a file was written before it was imported."""
+        """Notes new modules. Between cells, this shows that a file is older than its import."""
         with self._lock:
             self._note_new()
 
     def forget_outdated(self, root: Path) -> None:
-        """One change drops them all, since any may hold what it imported from another."""
+        """Drops the workspace's modules if one has changed: any may hold what another defined."""
         here = f"{root}{os.sep}"
         with self._lock:
             self._roots.add(here)
@@ -64,7 +64,7 @@ class Imports:
                     self._forget(name)
 
     def current(self, value: object, names: Collection[str]) -> object:
-        """For what a cell imported, today's version. `names` are those that the code uses."""
+        """Gives today's version of what a cell imported. `names` are those that the code uses."""
         if isinstance(value, ModuleType) and value.__name__ in self._forgotten:
             for name in tuple(self._forgotten):
                 if name.startswith(f"{value.__name__}.") and name.rpartition(".")[2] in names:
@@ -101,7 +101,7 @@ class Imports:
 
 
 def _source_spec(module: object) -> ModuleSpec | None:
-    """None for installed packages, also those of a virtualenv inside the workspace."""
+    """The spec of a source module. None if it is installed, also in the workspace's virtualenv."""
     try:
         spec: ModuleSpec = object.__getattribute__(module, "__spec__")  # wakes no lazy module
         origin = spec.origin or ""

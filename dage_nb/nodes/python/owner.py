@@ -10,11 +10,10 @@ from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from functools import lru_cache
-from typing import Any, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 from dage_nb.engine import events as ev
 from dage_nb.flow.programs import Program
-from dage_nb.nodes.capture import Capture
 from dage_nb.nodes.python.subprocesses import Subprocesses
 
 _T = TypeVar("_T")
@@ -32,13 +31,23 @@ _LARGEST_DISPLAY = 4 << 20
 _MOST_DISPLAYS = 100
 
 
-class Owner:
-    """Within it, this thread's or task's output belongs to the node."""
+class Output(Protocol):
+    """Takes what a node prints and displays, from any thread: in a run, that is its Capture."""
 
-    def __init__(self, capture: Capture, program: Program) -> None:
-        self.capture, self._program = capture, program
+    node: str
+
+    def write(self, name: ev.Stream, data: str | bytes) -> None: ...
+
+    def notify(self, event: ev.AnyEvent) -> None: ...
+
+
+class Owner:
+    """A context within which this thread's or task's output belongs to the node."""
+
+    def __init__(self, output: Output, program: Program) -> None:
+        self._output, self._program = output, program
         self.figures: OrderedDict[int, Any] = OrderedDict()
-        self.subprocesses = Subprocesses(capture.write)
+        self.subprocesses = Subprocesses(output.write)
         self.has_ended = False
         self._displays = 0
 
@@ -78,13 +87,13 @@ class Owner:
         self._displays += 1
         if self._displays <= _MOST_DISPLAYS:
             self.subprocesses.drain()
-            self.capture.notify(ev.NodeDisplayed(self.capture.job.name, bundle))
+            self._output.notify(ev.NodeDisplayed(self._output.node, bundle))
         else:
             self.subprocesses.write_after("stdout", f"{bundle.get('text/plain', '')}\n")
 
 
 def current_owner() -> Owner | None:
-    """None in a thread or task that has outlived its node."""
+    """The node whose code is running. None in a thread or task that has outlived its node."""
     owner = OWNER.get()
     return None if owner is None or owner.has_ended else owner
 

@@ -6,22 +6,21 @@ each is replaced by a stand-in that asks a context variable whose turn it is.
 
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 from dage_nb.engine import events as ev
-from dage_nb.nodes.context import RunContext
-from dage_nb.nodes.python.offspring import place_stand_ins, remove_stand_ins
 from dage_nb.nodes.python.owner import current_owner, in_node, ipython
+from dage_nb.nodes.python.stdlib_patches import apply_patches, remove_patches
 from dage_nb.nodes.python.subprocesses import dismiss_idle_watchdog
 
 _lock = threading.Lock()
-_runs: set[RunContext] = set()
+_users: set[Hashable] = set()
 
 
-def route_output(run: RunContext) -> None:
-    """Lasts until the run closes."""
-    if run in _runs and isinstance(sys.stdout, _Stream):
+def route_output(user: Hashable) -> None:
+    """Puts the stand-ins in place, until each `user` has called `unroute_output`."""
+    if user in _users and isinstance(sys.stdout, _Stream):
         return
     with _lock:
         for name in ("stdout", "stderr"):
@@ -31,18 +30,17 @@ def route_output(run: RunContext) -> None:
             publisher = shell.display_pub
             publisher.publish = _Publish(publisher.publish)
             publisher.clear_output = _Clear(publisher.clear_output)
-        if not _runs:
-            place_stand_ins()
-        _runs.add(run)
-        run.cleanups.append(lambda: _unroute(run))
+        if not _users:
+            apply_patches()
+        _users.add(user)
 
 
-def _unroute(run: RunContext) -> None:
+def unroute_output(user: Hashable) -> None:
     with _lock:
-        _runs.discard(run)
-        if _runs:
+        _users.discard(user)
+        if _users:
             return
-        remove_stand_ins()
+        remove_patches()
         dismiss_idle_watchdog()
         for name in ("stdout", "stderr"):
             if isinstance(stream := getattr(sys, name), _Stream):
@@ -86,7 +84,7 @@ class _Publish:
 
 
 class _Clear:
-    """A node that clears its output must not wipe the dashboard."""
+    """Ignores a node's `clear_output`, which would wipe the dashboard."""
 
     def __init__(self, original: Any) -> None:
         self.original = original

@@ -7,16 +7,28 @@ from collections.abc import Mapping
 from types import CoroutineType, FunctionType
 from typing import Any
 
-from dage_nb.flow.programs import RESULT, Program, global_names
+from dage_nb.flow.names_read import names_mentioned, names_read
+from dage_nb.flow.phrases import one_line
+from dage_nb.flow.programs import RESULT, Program
 from dage_nb.flow.values import as_text
-from dage_nb.nodes.capture import Capture, set_output
-from dage_nb.nodes.job import Job
 from dage_nb.nodes.python.imports import IMPORTS
-from dage_nb.nodes.python.owner import Owner
-from dage_nb.nodes.python.routing import route_output
+from dage_nb.nodes.python.owner import Output, Owner
+from dage_nb.nodes.python.routing import route_output, unroute_output
 from dage_nb.nodes.python.threads import Workers
-from dage_nb.nodes.resolve import Resolver, value_of
-from dage_nb.nodes.result import NO_VALUE, Result, one_line
+from dage_nb.runtime.capture import Capture, set_output
+from dage_nb.runtime.context import RunContext, RunLocal
+from dage_nb.runtime.job import Job
+from dage_nb.runtime.references import Resolver, value_of
+from dage_nb.runtime.result import NO_VALUE, Result
+
+
+def _start_workers(run: RunContext) -> Workers:
+    workers = Workers()
+    run.cleanups += [lambda: unroute_output(run), workers.close]
+    return workers
+
+
+_WORKERS = RunLocal(_start_workers)
 
 
 async def run_python(job: Job, resolver: Resolver, capture: Capture) -> Result:
@@ -26,19 +38,20 @@ async def run_python(job: Job, resolver: Resolver, capture: Capture) -> Result:
     if program.code:
         variables = {"__name__": "__main__", **(run.options.namespace or {}), **variables}
     IMPORTS.forget_outdated(run.root)
+    workers = _WORKERS.of(run)
     route_output(run)
-    result = await evaluate(program, variables, capture, run.workers, run.options.loop)
+    result = await evaluate(program, variables, capture, workers, run.options.loop)
     return judged(job, set_output(job, result, result.output))
 
 
 async def evaluate(
     program: Program,
     variables: dict[str, Any],
-    capture: Capture,
+    output: Output,
     workers: Workers,
     loop: asyncio.AbstractEventLoop | None,
 ) -> Result:
-    owner = Owner(capture, program)
+    owner = Owner(output, program)
     try:
         if program.awaits:
             return await workers.run_on(loop, _await(program, variables, owner))
@@ -52,8 +65,8 @@ def variables_for(job: Job) -> dict[str, Any]:
     jobs = job.scope.jobs
     node = jobs[job.home].node
     inputs = {name: value_of(jobs[name]) for name in node.upstream + node.soft_deps if name in jobs}
-    if job.run.cluster:  # what is still on the cluster, the code doesn't read
-        inputs = {name: value for name, value in inputs.items() if value is not NO_VALUE}
+    # What is still on a remote host, the code doesn't read.
+    inputs = {name: value for name, value in inputs.items() if value is not NO_VALUE}
     variables = {**inputs, "inputs": inputs}
     variables["vars"] = {**job.scope.vars, "repo_dir": str(job.root)}
     if job.node.until:
@@ -91,8 +104,8 @@ def invoke(program: Program, variables: dict[str, Any]) -> Any:
         names = program.parameters + program.optional_parameters
         return program.function(**{name: variables[name] for name in names if name in variables})
     assert program.code
-    used = global_names(program.code)
-    for name in (variables.keys() & used).difference(variables.get("inputs", ())):
+    used = names_mentioned(program.code)
+    for name in (variables.keys() & names_read(program)).difference(variables.get("inputs", ())):
         variables[name] = IMPORTS.current(variables[name], used)
     variables[RESULT] = None
     coroutine = eval(program.code, variables)

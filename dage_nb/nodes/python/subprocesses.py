@@ -26,7 +26,7 @@ class Inheritance(NamedTuple):
 
 
 class Subprocesses:
-    """Those of one attempt. They share two pipes, as they would share a terminal."""
+    """The subprocesses of one attempt. They share two pipes, as they would share a terminal."""
 
     def __init__(self, write: Callable[[Stream, str | bytes], None]) -> None:
         self.stopped = False
@@ -40,7 +40,7 @@ class Subprocesses:
 
     @contextmanager
     def starting(self) -> Iterator[Inheritance]:
-        """Start one within this, so that a timeout can't miss it."""
+        """Gives what a subprocess inherits. Start it within this, so a timeout can't miss it."""
         with self._lock:
             if self.stopped:
                 raise Stopped
@@ -49,7 +49,7 @@ class Subprocesses:
             yield Inheritance(self._writers, {} if self._closed else {_guard.tag: self._serial})
 
     def write_after(self, stream: Stream, text: str) -> None:
-        """The node's own print follows all that they have written so far."""
+        """Writes the node's own print, after all that they have written so far."""
         with self._lock:
             self.drain()
             self._write(stream, text)
@@ -66,7 +66,7 @@ class Subprocesses:
                     self._fault = fault
 
     def close(self) -> None:
-        """What they write from now on is dropped."""
+        """Closes the pipes. What they write from now on is dropped."""
         with self._lock:
             self.drain()
             self._closed = True
@@ -107,7 +107,7 @@ class Subprocesses:
 
 
 def dismiss_idle_watchdog() -> None:
-    """Call it while no Python node runs."""
+    """Ends the watchdog if it has nothing to guard. Call it while no Python node runs."""
     with _guard_lock:
         if _guard.is_armed and not _guard.has_survivors():
             _guard.end_all()

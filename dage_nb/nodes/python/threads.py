@@ -30,7 +30,7 @@ class _Call(Struct, eq=False):
 
 
 class Workers:
-    """Waking a thread costs more than a short node does, so one waking serves many calls.
+    """A pool of threads in which one waking serves many calls: it costs more than a short node.
 
     A thread wakes the next before it runs a call, so none waits behind one that blocks.
     """
@@ -46,7 +46,7 @@ class Workers:
         self._spare_loop: asyncio.AbstractEventLoop | None = None
 
     async def call(self, function: Callable[[], _T]) -> _T:
-        """`function` must catch all that it raises."""
+        """Runs the function in a thread. It must catch all that it raises."""
         future: asyncio.Future[_T] = asyncio.get_running_loop().create_future()
         call = _Call(function, future)
         with self._lock:

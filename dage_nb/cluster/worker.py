@@ -1,0 +1,157 @@
+"""On a worker: the Dask task that is one attempt at a node."""
+
+import asyncio
+import contextlib
+import os
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from distributed import get_worker
+
+from dage_nb.cluster.mailbox import POLL_SECONDS, Mailbox, Report, boxes
+from dage_nb.cluster.pickling import LARGE_BYTES, pack, unpack
+from dage_nb.flow import limits
+from dage_nb.flow.programs import compile_program
+from dage_nb.nodes.python.routing import route_output, unroute_output
+from dage_nb.nodes.python.run import evaluate
+from dage_nb.nodes.python.threads import Workers
+from dage_nb.nodes.shell import bash_argv, find_bash
+from dage_nb.processes.spawn import Processes
+from dage_nb.reuse.fingerprints import digest
+from dage_nb.runtime.result import NO_VALUE, NodeFailure, Result
+
+# A payload's key is its kind ("code", "variable" or "input") and its name.
+Payloads = dict[tuple[str, str], Any]
+Outcome = tuple[Report, bytes | None]
+
+
+def label(kind: str, name: str) -> str:
+    labels = {"code": "its function", "variable": 'the variable "{}"', "input": 'the value of "{}"'}
+    return labels[kind].format(name)
+
+
+class ShellCommand(NamedTuple):
+    script: str
+    values: list[str]  # of its references
+    folder: str
+    env: dict[str, str]  # over the worker's own
+    stdin: bytes | None
+
+
+def run_node(
+    topic: str, ticket: str, name: str, keys: list[tuple[str, str]], *payloads: Any
+) -> bytes | None:
+    """Runs the node, and returns its pickled value. All else goes through the mailbox."""
+    worker = get_worker()
+    task = worker.get_current_task()
+
+    def is_wanted() -> bool:
+        """Whether the client still wants the task. Dask only marks one, and can't interrupt it."""
+        state = worker.state.tasks.get(task)
+        return state is not None and state.state != "cancelled"
+
+    box = boxes[ticket] = Mailbox(name, is_wanted)
+    try:
+        worker.log_event(topic, [ticket, worker.address])
+        # Dask repeats the tasks of a dead worker unasked. Only the run may decide that.
+        while not box.opened.wait(POLL_SECONDS):
+            if box.abandoned:
+                raise RuntimeError(f'"{name}" was stopped')
+        report, payload = asyncio.run(_watched(name, dict(zip(keys, payloads, strict=True)), box))
+        box.finish(report)
+        if box.muted and payload is None:
+            cause = report.problem or report.result.reason
+            raise RuntimeError(f'"{name}" lost its value with a worker, and then failed: {cause}')
+        return payload
+    finally:
+        box.closed.set()
+        if boxes.get(ticket) is box:
+            del boxes[ticket]
+
+
+async def _watched(name: str, payloads: Payloads, box: Mailbox) -> Outcome:
+    work = asyncio.create_task(_work(name, payloads, box))
+    while not work.done() and not box.abandoned:
+        await asyncio.wait([work], timeout=POLL_SECONDS)
+    work.cancel()
+    try:
+        return await work
+    except asyncio.CancelledError:
+        return _report_of(Result().fail("it was stopped on the worker"))
+    except NodeFailure as failure:
+        return _report_of(failure.result())
+
+
+async def _work(name: str, payloads: Payloads, box: Mailbox) -> Outcome:
+    values = {key: unpack(label(*key), payload) for key, payload in payloads.items()}
+    code = values.pop(("code", ""))
+    if isinstance(code, ShellCommand):
+        return _report_of(Result(exit_code=await _run_shell(code, box)))
+    inputs = {name: value for (kind, name), value in values.items() if kind == "input"}
+    variables = {"__name__": "__main__", **inputs, "inputs": inputs}
+    variables |= {name: value for (kind, name), value in values.items() if kind == "variable"}
+    return _with_payload(name, await _run_python(code, variables, box))
+
+
+async def _run_shell(command: ShellCommand, box: Mailbox) -> int:
+    if not os.path.isdir(command.folder):
+        raise NodeFailure(
+            f"the worker has no folder {command.folder}. Share it with the workers, or give the "
+            "node a `cwd` that they have"
+        )
+    env, processes = {**os.environ, **command.env}, Processes()
+    async with contextlib.AsyncExitStack() as stack:
+
+        def scratch_folder() -> Path:
+            return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dage-")))
+
+        argv = bash_argv(find_bash(), command.script, command.values, env, scratch_folder)
+        stack.push_async_callback(processes.close)
+        try:
+            process = processes.start(
+                argv,
+                cwd=command.folder,
+                env=env,
+                stdin=command.stdin,
+                stdout=partial(box.write, "stdout"),
+                stderr=partial(box.write, "stderr"),
+            )
+        except (OSError, ValueError) as error:
+            raise NodeFailure(f"bash could not start: {error}") from None
+        async with process:
+            return await process.wait()
+
+
+async def _run_python(code: object, variables: dict[str, Any], box: Mailbox) -> Result:
+    threads = Workers()
+    route_output(box)
+    try:
+        return await evaluate(compile_program(code), variables, box, threads, None)
+    finally:
+        threads.close()
+        unroute_output(box)
+
+
+def _with_payload(name: str, result: Result) -> Outcome:
+    value = result.value
+    if value is NO_VALUE:
+        return _report_of(result)
+    result.value = None
+    try:
+        payload = pack(label("input", name), value)
+    except NodeFailure as failure:
+        return Report(result, problem=str(failure)), None
+    if len(payload) <= LARGE_BYTES:
+        return Report(result, payload), payload
+    abridged = len(result.output) > limits.OUTPUT_CHARACTERS
+    if abridged:  # the digest lets a cached dependant tell whether it has changed
+        size, mark = len(payload) / 1e6, digest(result.output)
+        result.output = f"<{type(value).__name__} of {size:.1f} MB on the cluster, {mark}>"
+    return Report(result, held=True, abridged=abridged), payload
+
+
+def _report_of(result: Result) -> Outcome:
+    result.value = None
+    return Report(result), None

@@ -1,0 +1,1 @@
+"""What happens around a node's own work: gates, maps, loops, branches, sub-flows and replans."""

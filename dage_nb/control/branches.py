@@ -1,0 +1,120 @@
+"""Runs a node's variants, and takes all, the first to succeed, or what a judge says."""
+
+import contextlib
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from msgspec import structs
+
+from dage_nb.control.children import failure_of, gathered, handed_up
+from dage_nb.control.placement.placement import land, set_aside, watched_globs
+from dage_nb.flow.model import Node
+from dage_nb.flow.references import Template
+from dage_nb.runtime.job import Job, detached
+from dage_nb.runtime.result import Result
+
+if TYPE_CHECKING:
+    from dage_nb.workspace.worktrees import Worktree
+
+_WINNER = re.compile(
+    r"""WINNER[*_`"' ]*[:=][\s*_`"'#]*(?:variant\s*)?([0-9]{1,4})""", re.IGNORECASE
+)
+_SHOWN_CHARACTERS = 20_000
+
+
+async def run_branches(job: Job) -> Result:
+    job.begin_attempt()
+    node = job.node
+    branches = [job.child(f"{job.name}[{i}]", detached(one)) for i, one in enumerate(node.branches)]
+    if node.pick == "all":
+        await job.run_children(branches, node.concurrency)
+        return gathered(job, branches, "branches")
+    async with contextlib.AsyncExitStack() as stack:
+        trees = await _give_worktrees(job, branches, stack)
+        try:
+            await job.run_children(branches, node.concurrency)
+            winner = await _choose(job, branches, trees)
+        except BaseException:
+            await _keep_all(trees)
+            raise
+        if isinstance(winner, Result):
+            await _keep_all(trees)
+            return winner
+        result = handed_up(winner, branches)
+        return await land(job, trees[winner], result) if winner in trees else result
+
+
+def claim_win(job: Job) -> None:
+    """Cancels the other branches of a race, once this one has succeeded."""
+    parent = job.parent
+    if parent and parent.node.expands == "branches" and parent.node.pick == "first":
+        job.run.runner.cancel(parent.name, spare=job.name)
+
+
+async def _give_worktrees(
+    job: Job, branches: Sequence[Job], stack: contextlib.AsyncExitStack
+) -> dict[Job, "Worktree"]:
+    """Gives each branch that writes its own copy of the workspace."""
+    writers = [b for b in branches if _can_be_isolated(b.node)]
+    if not writers or job.node.worktree is False:
+        return {}
+    if not await job.workspace.in_repository():
+        job.run.warn(
+            f'{job.root} is not a git repository, so the branches of "{job.name}" share it, and '
+            "what the losers write stays."
+        )
+        return {}
+    trees = {}
+    for branch in writers:
+        isolated = job.workspace.isolated(branch.name, include=watched_globs(branch))
+        trees[branch] = await stack.enter_async_context(isolated)
+        branch.sandbox = job.run.workspace_at(trees[branch].path)
+        stack.push_async_callback(branch.sandbox.prune)
+    return trees
+
+
+def _can_be_isolated(node: Node) -> bool:
+    """Whether it writes, and can be given a folder. Python shares that of the process."""
+    return node.kind.writes_files and not node.kind.in_process and node.role != "context"
+
+
+async def _keep_all(trees: dict[Job, "Worktree"]) -> None:
+    for branch, tree in trees.items():
+        await set_aside(branch, tree)
+
+
+async def _choose(job: Job, branches: Sequence[Job], trees: dict[Job, "Worktree"]) -> Job | Result:
+    """The job whose result is the node's, or the failure."""
+    finished = [branch for branch in branches if branch.outcome.ok]
+    if not finished:
+        return failure_of(branches, "branches") or Result().fail("no branch ran")
+    if not job.node.judge or (len(finished) == 1 and job.node.pick == "judge"):
+        return finished[0]
+    judge = await _judge(job, finished, trees)
+    if failure := failure_of([judge], "judges"):
+        return failure
+    if job.node.pick == "combine":
+        return judge
+    numbers = _WINNER.findall(judge.outcome.output)
+    if not numbers or not 1 <= int(numbers[-1]) <= len(finished):
+        return Result(error=judge.outcome.output).fail("the judge named no winner, as in WINNER: 1")
+    return finished[int(numbers[-1]) - 1]
+
+
+async def _judge(job: Job, finished: Sequence[Job], trees: dict[Job, "Worktree"]) -> Job:
+    assert job.node.judge
+    entries = []
+    for number, branch in enumerate(finished, 1):
+        text = branch.outcome.output[:_SHOWN_CHARACTERS]
+        if branch in trees and (patch := (await trees[branch].change()).patch):
+            text += f"\n\nIts changes:\n{patch[:_SHOWN_CHARACTERS].decode(errors='replace')}"
+        entries.append(f'<variant number="{number}">\n{text}\n</variant>\n\n')
+    closing = "\n\nEnd with the line `WINNER: <the variant's number>`."
+    if job.node.pick == "combine":
+        closing = "\n\nGive one answer that combines the best of the variants, and nothing else."
+    rubric = job.node.judge.body
+    body = Template("".join((*entries, rubric.source, closing)), (*entries, *rubric.parts, closing))
+    judge = job.child(f"_judge_{job.name}", structs.replace(job.node.judge, body=body), "judge")
+    await job.run_children([judge])
+    return judge

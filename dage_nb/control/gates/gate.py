@@ -1,0 +1,136 @@
+"""A gate: its check, the repair when that fails, and what follows when it passes."""
+
+from collections.abc import Awaitable, Callable
+
+from dage_nb.control.gates.commit import commit_verified, recall_repairs
+from dage_nb.control.gates.recheck import is_rechecking, recheck, second_check
+from dage_nb.control.placement.placement import CONFINED
+from dage_nb.flow import graph
+from dage_nb.flow.references import literal
+from dage_nb.reuse.decision import passed_last_time
+from dage_nb.runtime.capture import LAST_WORDS
+from dage_nb.runtime.job import Job
+from dage_nb.runtime.references import Resolver
+from dage_nb.runtime.result import Result
+
+_UPSTREAM_CHARACTERS = 500
+_REPAIR_SECONDS = 1800.0
+
+
+async def run_gate(job: Job, check: Callable[[Job], Awaitable[Result]]) -> Result:
+    recall_repairs(job)
+    result = await check(job)
+    for _ in range(_efforts(job)):
+        if result.ok or not result.repairable or is_rechecking(job) or not _has_agent(job):
+            break
+        job.attempt_failed(result)
+        if setback := await _repair(job, result):
+            return result.fail(f"{result.reason}; {setback}")
+        await job.run.runner.reclaim(job.name)
+        result = await check(job)
+    return await _conclude(job, result)
+
+
+async def run_gate_in_parts(job: Job, parts: Callable[[Job], Awaitable[Result]]) -> Result:
+    """Runs a gate that is a map or has branches. Each part is a gate, and repairs itself."""
+    result = await parts(job)
+    mended = any(helper.origin for part in job.children for helper in part.children)
+    if result.ok and mended and job.node.pick == "all" and len(job.children) > 1:
+        again = second_check(job, job)
+        await job.run_children([again])
+        if not again.outcome.ok:
+            return result.fail(f"the repair of one part broke another: {again.outcome.reason}")
+    return await _conclude(job, result) if job.children else result  # no items, nothing verified
+
+
+async def _conclude(job: Job, result: Result) -> Result:
+    """Annotates and commits after a pass. Only the whole of a gate verifies, and only once."""
+    if result.ok and not job.outer_gate() and not (result.reused and passed_last_time(job)):
+        await _annotate(job)
+        await commit_verified(job)
+    return result
+
+
+def _efforts(job: Job) -> int:
+    node, settings = job.node, job.scope.graph.settings
+    stated = settings.max_gate_efforts
+    wanted = node.autofix
+    if wanted is None:
+        inherited = all(level.scope.graph.settings.autofix for level in job.lineage())
+        wanted = inherited and (not node.kind.calls_model or stated is not None)
+    return (1 if stated is None else stated) if wanted else 0
+
+
+def _has_agent(job: Job) -> bool:
+    from dage_nb.nodes.agent.run import agent_problem
+
+    if problem := agent_problem(job):
+        job.run.warn(f'"{job.name}" gets no repair: {problem}', job.name)
+    return not problem
+
+
+async def _repair(job: Job, failure: Result) -> str | None:
+    """Has an agent repair the failure. Returns why the gate shouldn't be tried again, if so."""
+    protected = Resolver(job).render_all(job.node.protect)
+    repair = job.helper(
+        "_autofix_",
+        "repair",
+        _repair_prompt(job, failure, protected),
+        protect=tuple(map(literal, protected)),
+        timeout=_REPAIR_SECONDS,
+    )
+    await job.run_children([repair])
+    broken = await recheck(job) if repair.outcome.ok or repair.changed_files else None
+    return broken if repair.outcome.ok else f"its repair failed: {repair.outcome.reason}"
+
+
+def _repair_prompt(job: Job, failure: Result, protected: list[str]) -> str:
+    node = job.node
+    last_words = failure.output[-LAST_WORDS:] if node.kind.calls_model else failure.last_words
+    parts = [
+        f'The check "{job.name}" failed. Find the cause and fix it, with as small a change as '
+        "will do. Don't weaken the check or its tests. It runs again when you are done.",
+        f"The {node.kind.body_noun}:\n{Resolver(job).render(node.body)[:20_000]}",
+        f"How it failed: {failure.reason}",
+        f"The last that it wrote:\n{last_words}",
+    ]
+    if node.cwd:
+        parts.append(f"It runs in the folder {node.cwd.source}.")
+    if goals := _upstream_prompts(job):
+        parts.append(f"What the work that it checks was for:\n{goals}")
+    if protected:
+        parts.append(
+            f"If you change any of these, your repair is discarded: {', '.join(protected)}"
+        )
+    return "\n\n".join(parts)
+
+
+def _upstream_prompts(job: Job) -> str:
+    """The prompts of the nearest agents before the gate, also behind a build step."""
+    nodes = job.scope.graph.nodes
+
+    def beyond(name: str) -> tuple[str, ...]:
+        return () if nodes[name].kind.calls_model else nodes[name].upstream
+
+    near = graph.reachable(nodes[job.home].upstream, beyond)
+    prompts = [
+        node.body.source for name, node in nodes.items() if name in near and node.kind.calls_model
+    ]
+    share = _UPSTREAM_CHARACTERS // max(len(prompts), 1)
+    return "\n".join(prompt[:share] for prompt in prompts)[:_UPSTREAM_CHARACTERS]
+
+
+async def _annotate(job: Job) -> None:
+    documents = job.scope.graph.settings.design_docs
+    if not documents or not _has_agent(job):
+        return
+    prompt = (
+        f"Compare these design documents with what has now been built: {', '.join(documents)}. "
+        "Where the code differs from a document, add a short note there that says how. Change no "
+        f"other file.\n\nWhat the work was for:\n{_upstream_prompts(job)}"
+    )
+    annotator = job.helper("_annotate_", "annotate", prompt, timeout=_REPAIR_SECONDS)
+    CONFINED.of(job.run)[annotator] = documents
+    await job.run_children([annotator])
+    if not annotator.outcome.ok:
+        job.run.warn(f"design_docs were not annotated: {annotator.outcome.reason}", job.name)

@@ -1,0 +1,178 @@
+"""A gate's `eval` and `score`, which ask an agent only when they can't decide."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+from dage_nb.control.checks import schema_problem, verdict
+from dage_nb.flow.conditions import Condition
+from dage_nb.flow.phrases import one_line
+from dage_nb.flow.score import Score, Scorer
+from dage_nb.flow.values import fenced, find_json, follow
+from dage_nb.runtime.job import Job
+from dage_nb.runtime.references import Resolver
+from dage_nb.runtime.result import NodeFailure, Result
+
+Ask = Callable[[Job], Awaitable[Result]]
+
+_COMPILERS = {
+    "javascript": ("node", "--check", "code.mjs"),
+    "typescript": ("tsc", "--noEmit", "--skipLibCheck", "code.ts"),
+}
+_COMPILE_SECONDS = 30
+_SCORE = re.compile(r"""\bSCORE[*_`"' ]*[:=][\s*_`"']*([0-9]+(?:\.[0-9]+)?)(?![0-9.]* */)""", re.I)
+
+
+class _Mark(NamedTuple):
+    name: str
+    type: str
+    passed: bool
+    score: int
+    detail: str
+
+
+async def run_scored(ask: Ask, job: Job) -> Result:
+    """Decides a gate by its `eval` or `score`. `ask` puts the gate's own prompt to its agent."""
+    node = job.node
+    unmet = next((one for one in node.eval if not _holds(job, one)), None)
+    if node.eval and not unmet:
+        job.begin_attempt()
+        return Result(output="PASS: each `eval` holds")
+    if node.score:
+        return await _score(job, node.score, ask)
+    if node.body.source or not unmet:
+        return await ask(job)
+    job.begin_attempt()
+    return Result().fail(f"`{one_line(unmet.template.source)}` is false", repairable=True)
+
+
+def _holds(job: Job, condition: Condition) -> bool:
+    try:
+        return Resolver(job).holds(condition)
+    except NodeFailure:  # such as output that is no JSON
+        return False
+
+
+async def _score(job: Job, score: Score, ask: Ask) -> Result:
+    target = Resolver(job).render(score.target)
+    marks = [await _mark(job, one, i, target) for i, one in enumerate(score.scorers)]
+    combined = _combine(score, [mark.score for mark in marks])
+    report = "\n".join(
+        f"- {m.name}: {'passed' if m.passed else f'failed: {m.detail}'}" for m in marks
+    )
+    value: dict[str, Any] = {"results": [mark._asdict() for mark in marks]}
+    weighted = score.combine == "weighted"
+    passed = combined >= score.threshold
+    result = Result(output=report)
+    if not passed and not score.judge and job.node.body.source:
+        job.briefing = f"The checks of the work:\n{report}"
+        result = await ask(job)
+    else:
+        job.begin_attempt()
+        failed = ", ".join(mark.name for mark in marks if not mark.passed)
+        cause = f"{failed} failed"
+        # With weights, a judge can only add to the score.
+        if score.judge and not (passed and weighted):
+            result.output = await _judge(job, score, target, report)
+            given, passed = _judgement(result.output)
+            combined = _combine(score, [*(m.score for m in marks), given]) if weighted else given
+            passed = combined >= score.threshold if weighted else passed
+            cause, value["judge"] = f"the judge gave {given:g}", {"score": given}
+            cause += f", and {failed} failed" if failed else ""
+        if not passed:
+            result.last_words = report
+            result.fail(f"its score is {combined:.3g}: {cause}", repairable=True)
+    value |= {"threshold": score.threshold} if weighted else {}
+    result.value = {"verdict": "pass" if result.ok else "block", "combined": combined, **value}
+    return result
+
+
+def _combine(score: Score, points: list[float]) -> float:
+    if score.combine != "weighted":
+        return min(points) if score.combine == "all" else max(points)
+    # A judge that hasn't been asked counts as 0.
+    total = sum(weight * point for weight, point in zip(score.weights, points, strict=False))
+    share = round(total / sum(score.weights), 12)
+    return int(share) if share.is_integer() else share
+
+
+async def _mark(job: Job, scorer: Scorer, index: int, target: str) -> _Mark:
+    if scorer.type == "code-compiles":
+        problem = await _compile(job, scorer.language, target)
+    else:
+        problem = _problem(scorer, target)
+    if scorer.negate:
+        problem = None if problem else "it matches, and must not"
+    name = scorer.name or f"{scorer.type}-{index}"
+    return _Mark(name, scorer.type, not problem, int(not problem), problem or "")
+
+
+def _problem(scorer: Scorer, target: str) -> str | None:
+    match scorer.type:
+        case "exact-match" if target != scorer.value:
+            return f'it is not "{one_line(scorer.value, 80)}"'
+        case "contains" if scorer.value not in target:
+            return f'it lacks "{one_line(scorer.value, 80)}"'
+        case "regex" if not re.search(scorer.pattern, target):
+            return f"nothing matches {one_line(scorer.pattern, 80)}"
+        case "length-range" if len(target) < scorer.min:
+            return f"it has {len(target):,} characters, and needs {scorer.min:,}"
+        case "length-range" if scorer.max is not None and len(target) > scorer.max:
+            return f"it has {len(target):,} characters, and may have {scorer.max:,}"
+        case "json-schema":
+            try:
+                return schema_problem(scorer.schema, find_json(target))
+            except ValueError as error:
+                return f"it is not JSON: {error}"
+    return None
+
+
+async def _compile(job: Job, language: str, target: str) -> str | None:
+    """Compiles the text in a folder of its own, where no file of the workspace configures that."""
+    argv, folder, blocks = _COMPILERS[language], job.run.scratch_folder(), fenced(target)
+    code = blocks[0] if len(blocks) == 1 else target
+    (folder / argv[-1]).write_text(code, encoding="utf-8", errors="replace")
+    said = bytearray()
+    try:
+        process = job.run.processes.start(
+            argv, cwd=folder, env=job.run.env, stdin=None, stdout=said.extend, stderr=said.extend
+        )
+        async with process, asyncio.timeout(_COMPILE_SECONDS):
+            status = await process.wait()
+    except TimeoutError:
+        return f"{argv[0]} took more than {_COMPILE_SECONDS}s"
+    except OSError as error:
+        raise NodeFailure(f"code-compiles needs {argv[0]}: {error.strerror}") from None
+    return one_line(said.decode(errors="replace")) or f"exit status {status}" if status else None
+
+
+async def _judge(job: Job, score: Score, target: str, report: str) -> str:
+    assert score.judge
+    node = job.node
+    prompt = (
+        f"{Resolver(job).render(score.judge.prompt)}\n\n<work>\n{target}\n</work>\n\n"
+        f"The checks of the work:\n{report}\n\n"
+        'Answer with JSON: {"score": 0.0 to 1.0, "verdict": "pass" or "block", "reason": "..."}'
+    )
+    judge = job.helper("_judge_", "judge", prompt, role="context", retry=node.retry)
+    judge.node.persona = score.judge.persona or node.persona
+    judge.node.timeout, judge.node.cwd = node.timeout, node.cwd
+    judge.node.context, judge.node.context_limit = node.context, node.context_limit
+    await job.run_children([judge])
+    if not judge.outcome.ok:
+        raise NodeFailure(f"its judge failed: {judge.outcome.reason}", judge.outcome.error)
+    return judge.outcome.output
+
+
+def _judgement(answer: str) -> tuple[float, bool]:
+    """The judge's score, and whether it lets the work pass."""
+    numbers, passed = _SCORE.findall(answer), verdict(answer)
+    with contextlib.suppress(ValueError, LookupError):  # its `reason` may speak of scores too
+        numbers = _SCORE.findall(f"score: {follow(find_json(answer), ['score'])}")
+    if not numbers and passed is not None:
+        return int(passed), passed
+    if not numbers or (given := float(numbers[-1])) > 1:
+        raise NodeFailure("its judge gave neither a score from 0 to 1 nor a verdict", answer)
+    return given, given >= 0.5 if passed is None else passed

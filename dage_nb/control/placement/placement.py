@@ -1,0 +1,139 @@
+"""Where a node works, in the workspace or in a worktree, and what becomes of its changes."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING
+
+from dage_nb.control.placement.changes import record_change
+from dage_nb.control.placement.overlap import could_overlap
+from dage_nb.control.placement.uncommitted import commits
+from dage_nb.flow.phrases import listed
+from dage_nb.reuse.decision import is_cached
+from dage_nb.runtime.context import RunLocal
+from dage_nb.runtime.globs import matches, widen
+from dage_nb.runtime.job import Job, Work
+from dage_nb.runtime.references import Resolver
+from dage_nb.runtime.result import NodeFailure, Result
+
+if TYPE_CHECKING:
+    from dage_nb.workspace.changes import Change
+    from dage_nb.workspace.worktrees import Worktree
+
+CONFINED = RunLocal(lambda _: dict[Job, tuple[str, ...]]())  # globs: it may change nothing else
+
+
+def placed(job: Job, work: Work) -> Awaitable[Result]:
+    """Does the work where the node belongs, and then lands or sets aside what it changed."""
+    node = job.node
+    if node.kind.is_agent:
+        return _place_agent(job, work)
+    if node.kind.runs_code:
+        writes = node.role != "context" and (commits(job) or is_cached(job))
+        if node.role == "gate" or writes:
+            return _between_merges(job, work)
+    return work(job, job.root)
+
+
+async def _between_merges(job: Job, work: Work) -> Result:
+    """Holds merges back: a gate must judge one tree, and a merge isn't this node's change."""
+    async with job.workspace.gate():
+        return await (work(job, job.root) if job.node.role == "gate" else _in_place(job, work))
+
+
+async def _place_agent(job: Job, work: Work) -> Result:
+    node = job.node
+    only_reads = node.role in ("context", "gate")
+    if await job.workspace.in_repository():
+        guarded = only_reads or node.protect or job in CONFINED.of(job.run)
+        # In place, what the user edits meanwhile would be committed as the agent's.
+        wanted = node.worktree if node.worktree is not None else commits(job) or could_overlap(job)
+        if guarded or wanted:
+            return await _in_worktree(job, work)
+    elif only_reads:
+        return await work(job, job.root)
+    elif node.worktree or could_overlap(job):
+        job.run.warn(
+            f"{job.root} is not a git repository, so agents that run side by side share it. "
+            "`git init` gives each a worktree."
+        )
+    return await _in_place(job, work)
+
+
+async def _in_place(job: Job, work: Work) -> Result:
+    async with job.workspace.in_place(include=watched_globs(job)) as site:
+        if job.node.protect and job.origin and not site.tracked:
+            raise NodeFailure("`protect` can't be enforced here: run in a git repository")
+        try:
+            result = await work(job, site.path)
+        finally:
+            change = await site.change()
+            if site.moved_head and job.node.kind.is_agent:
+                message = f'"{job.name}" committed or switched branch in the workspace by itself.'
+                job.run.warn(f"{message} `worktree: true` keeps it from your HEAD.", job.name)
+            trespass = change and _trespass(job, change)
+            if trespass:
+                await site.undo()
+            if change:
+                record_change(job, change, landed=not trespass)
+    return result.fail(f"{trespass}, so it was undone") if trespass else result
+
+
+async def _in_worktree(job: Job, work: Work) -> Result:
+    node = job.node
+    name = node.worktree if isinstance(node.worktree, str) else None
+    async with job.workspace.isolated(job.name, name=name, include=watched_globs(job)) as tree:
+        try:
+            result = await work(job, tree.path)
+        except (asyncio.CancelledError, Exception):
+            await set_aside(job, tree)
+            raise
+        if node.role == "gate":
+            return result
+        if result.ok and (trespass := _trespass(job, await tree.change())):
+            result.fail(f"{trespass}, so nothing was merged")
+        if result.ok:
+            return await land(job, tree, result)
+        await set_aside(job, tree)
+        return result
+
+
+async def land(job: Job, tree: "Worktree", result: Result) -> Result:
+    from dage_nb.workspace.git import GitError, MergeConflict
+
+    change = await tree.change()
+    try:
+        if change.files:
+            await tree.land()
+    except MergeConflict as conflict:
+        record_change(job, change, landed=False, branch=conflict.branch)
+        return result.fail(f"its changes conflict with others in {listed(conflict.files)}")
+    except (asyncio.CancelledError, GitError):
+        await set_aside(job, tree)
+        raise
+    record_change(job, change, landed=True)
+    return result
+
+
+async def set_aside(job: Job, tree: "Worktree") -> None:
+    """Keeps the work on a branch, unless a cancel came just too late to stop its merge."""
+    record_change(job, await tree.change(), landed=tree.landed, branch=await tree.keep())
+
+
+def watched_globs(job: Job) -> list[str]:
+    """The globs of the files that count as its changes even where git ignores them."""
+    return widen(job.root, Resolver(job).render_all((*job.node.outputs, *job.node.protect)))
+
+
+def _trespass(job: Job, change: "Change") -> str | None:
+    if not change.files or not job.node.kind.is_agent:
+        return None
+    if job.node.role == "context":
+        return f"it may only read, but changed {listed(change.files)}"
+    protected = Resolver(job).render_all(job.node.protect) if job.origin else ()
+    if protected and (touched := matches(job.root, change.files, protected)):
+        return f"it changed {listed(touched)}, which the gate protects"
+    confined_to = CONFINED.of(job.run).get(job)
+    allowed = matches(job.root, change.files, confined_to) if confined_to else change.files
+    if others := sorted({*change.files} - {*allowed}):
+        return f"it changed {listed(others)}, which it was not asked to"
+    return None

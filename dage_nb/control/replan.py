@@ -1,0 +1,145 @@
+"""An adaptive node asks for a change of plan, and an agent proposes one."""
+
+import re
+from typing import Any
+
+from dage_nb.control.requirements import missing_in_run
+from dage_nb.engine import events as ev
+from dage_nb.flow.amendments import amended
+from dage_nb.flow.phrases import one_line
+from dage_nb.flow.problems import FlowError
+from dage_nb.flow.untrusted import check_generated
+from dage_nb.flow.values import fenced
+from dage_nb.formats.reading import read_used
+from dage_nb.formats.yaml_reader import read_yaml_value
+from dage_nb.nodes.approval import ask_person
+from dage_nb.reuse.state import receipt_of
+from dage_nb.runtime.context import RunLocal
+from dage_nb.runtime.job import Job, enlist
+from dage_nb.runtime.references import whole_output
+from dage_nb.runtime.result import NodeFailure, Result
+
+_SIGNAL = re.compile(r"\[REPLAN:\s*([^\]]{1,2000})\]")
+_START = re.compile(r"^(?:justification|add|remove):", re.MULTILINE)
+_REPLANNERS = RunLocal(lambda _: list[Job]())  # those that count toward `max_replans`
+
+
+async def replan(job: Job, result: Result) -> None:
+    """Changes the plan if the job asks for that. Whatever goes wrong, the flow stays as it was."""
+    run, limits = job.run, job.scope.graph.settings.replan
+    signals = _SIGNAL.findall(whole_output(job, result))
+    if not signals:
+        return
+    reason, replanners, receipt = one_line(signals[-1]), _REPLANNERS.of(run), receipt_of(job)
+    try:
+        if limits.mode == "log":
+            raise NodeFailure("replan.mode is log")
+        if len(replanners) >= limits.max_replans:
+            raise NodeFailure(f"max_replans, {limits.max_replans}, is reached")
+        replanners.append(job)
+        # A kept result keeps its plan too, so that the nodes it added can be kept.
+        proposal = receipt.proposal if receipt and result.reused else ""
+        if not proposal:
+            proposal = await _propose(job, reason, result)
+            if limits.mode == "confirm":
+                _amend(job, proposal, apply=False)
+                proposal = await _confirm(job, reason, proposal)
+        _amend(job, proposal, apply=True)
+        if receipt:
+            receipt.proposal = run.secrets.scrub(proposal)
+    except (NodeFailure, FlowError) as refusal:
+        run.warn(
+            f'"{job.name}" asked to replan ({reason}), but the flow stays: {refusal}', job.name
+        )
+
+
+async def _propose(job: Job, reason: str, result: Result) -> str:
+    from dage_nb.nodes.agent.run import agent_problem
+
+    if problem := agent_problem(job):
+        raise NodeFailure(problem)
+    planner = job.helper("_replan_", "replan", _prompt(job, reason, result), role="context")
+    await job.run_children([planner])
+    if not planner.outcome.ok:
+        raise NodeFailure(f"the agent failed: {planner.outcome.reason}")
+    answer = planner.outcome.output
+    answer = next(filter(_START.search, reversed(fenced(answer))), answer)
+    start = _START.search(answer)
+    return answer[start.start() :] if start else answer
+
+
+def _prompt(job: Job, reason: str, result: Result) -> str:
+    states = job.run.state.nodes
+    plan = "\n".join(
+        f"- {name} ({other.node.type}, {other.node.role}, {states[other.name].status}; "
+        f"deps: {', '.join(other.node.upstream) or 'none'}): "
+        + one_line(other.node.body.source, 200)
+        for name, other in job.scope.jobs.items()
+    )
+    return f"""A step of a running plan, "{job.home}", asks for the plan to change: {reason}
+
+The end of its output:
+{result.output[-3000:]}
+
+The plan:
+{plan}
+
+Propose the smallest change that serves, as YAML and nothing else:
+
+justification: why this is needed
+add:
+  a_new_name:
+    deps: [{job.home}]
+    prompt: what an agent should do  # or `cmd:` for bash; `role: gate` makes it a check
+remove: []  # names of pending steps
+
+To change a pending step, remove it and add it again under the same name. Gates and approvals
+stay, and so does each step's place behind them. The plan may have at most \
+{job.scope.graph.settings.replan.max_nodes} steps."""
+
+
+async def _confirm(job: Job, reason: str, proposal: str) -> str:
+    """Asks a person to confirm or edit the proposal. A slip comes back, with what they typed."""
+    question = f"Change the plan? {reason}"
+    while True:
+        answer = await ask_person(job, question, proposal)
+        if answer.decision == "reject":
+            raise NodeFailure("the proposal was rejected")
+        if answer.decision != "edit":
+            return proposal
+        proposal = answer.note if answer.note.strip() else proposal
+        try:
+            _amend(job, answer.note, apply=False)
+        except FlowError as mistake:
+            question = f"Change the plan? {reason}\n\nYour edit can't be applied: {mistake}"
+        else:
+            return proposal
+
+
+def _amend(job: Job, proposal: str, *, apply: bool) -> None:
+    run, scope = job.run, job.scope
+    written: Any = read_yaml_value(proposal, "the proposal")
+    pending = {name for name, other in scope.jobs.items() if run.runner.is_pending(other.name)}
+    graph = amended(scope.graph, written, pending, read_used, scope.vars, after=job.home)
+    if scope.generated_levels:
+        check_generated(graph, allow_code=not scope.untrusted)
+    inherited = scope.owner.agent_spec() if scope.owner else None
+    if missing := missing_in_run(graph, run, run.root, inherited):
+        raise FlowError(missing)
+    if not apply:
+        return
+    old, scope.graph = scope.graph.nodes, graph
+    gone = [name for name in old if old[name] is not graph.nodes.get(name)]
+    former = {name: scope.jobs.pop(name) for name in gone}
+    added = [
+        scope.job_for(run, node) for name, node in graph.nodes.items() if name not in scope.jobs
+    ]
+    for new in added:
+        unchanged = new.home in former and new.node.keys.place == old[new.home].keys.place
+        new.origin = former[new.home].origin if unchanged else "replan"
+    removed = tuple(other.name for other in former.values())
+    if removed:
+        run.emit(ev.NodesRemoved(removed))
+    run.runner.amend(enlist(run, added), removed, scope.owner.name if scope.owner else None)
+    summary = one_line(str(written["justification"]))
+    run.warn(f'"{job.name}" changed the plan: {summary}', job.name)

@@ -1,0 +1,82 @@
+"""What a graph needs from the machine, checked before any of it runs."""
+
+import os
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from dage_nb.flow.model import Graph, Node
+from dage_nb.flow.problems import Problem, did_you_mean
+from dage_nb.runtime.context import RunContext
+from dage_nb.runtime.options import Options, agent_spec
+from dage_nb.runtime.prompt_files import skill_file
+from dage_nb.runtime.remote import REMOTE_HOST, RemoteHost
+from dage_nb.runtime.responder import RESPONDER, Responder
+
+
+def missing_in_run(graph: Graph, run: RunContext, root: Path, agent: str | None) -> list[Problem]:
+    """The same as `missing_requirements`, for a graph that was made during the run."""
+    host, responder = REMOTE_HOST.of(run), RESPONDER.of(run)
+    return missing_requirements(graph, run.options, root, host, responder, agent)
+
+
+def missing_requirements(
+    graph: Graph,
+    options: Options,
+    root: Path,
+    host: RemoteHost,
+    responder: Responder,
+    agent: str | None = None,
+) -> list[Problem]:
+    """Lists what the graph lacks, each once. `agent` is the back end that its nodes inherit."""
+
+    @cache
+    def agent_problem(spec: str, model: str | None, names: tuple[str, ...]) -> str | None:
+        from dage_nb.agents.registry import spec_problem
+
+        return spec_problem(spec, {**dict.fromkeys(names, "set by the node"), **os.environ}, model)
+
+    def note(node: Node, key: str, lack: str | None) -> None:
+        if lack:
+            found.setdefault(lack, Problem(node.keys.place_of(key), f'node "{node.name}": {lack}'))
+
+    found: dict[str, Problem] = {}
+    remote_lack = cache(host.problem)
+    for node, inherited in _nodes(graph, agent):
+        for key, reference in node.references:
+            if reference.root == "py" and reference.name not in (options.namespace or {}):
+                hint = did_you_mean(reference.name, options.namespace or ())
+                where = "in the notebook" if options.namespace else "outside a notebook"
+                note(node, key, f"{reference.text} names no variable {where}.{hint}")
+        if node.is_remote:
+            note(node, "executor", remote_lack())
+        if responder.recorded_run:  # it needs no agent
+            continue
+        if node.kind.calls_model and (node.body.source or (node.score and node.score.judge)):
+            spec = agent_spec(options.agent, node.agent or inherited)
+            # A node's own PATH or endpoint may hold references, and is only known when it starts.
+            own_setting = any(name == "PATH" or name.endswith("_URL") for name in node.env)
+            problem = None if own_setting else agent_problem(spec, node.model, tuple(node.env))
+            note(node, "agent", problem)
+            note(node, "skills", _skill_problem(node, root))
+    return list(found.values())
+
+
+def _nodes(graph: Graph, agent: str | None) -> Iterator[tuple[Node, str | None]]:
+    stack, seen = [(graph, agent)], set()
+    while stack:
+        graph, agent = stack.pop()
+        for node in graph.nodes.values():
+            for variant in node.variants():
+                yield variant, agent
+                key = (id(variant.subflow), variant.agent or agent)
+                if variant.subflow and key not in seen:
+                    seen.add(key)
+                    stack.append((variant.subflow, key[1]))
+
+
+def _skill_problem(node: Node, root: Path) -> str | None:
+    for name in node.skills:
+        if not skill_file(name, root):
+            return f'there is no skill "{name}". Put its SKILL.md in .claude/skills/{name}/.'
+    return None

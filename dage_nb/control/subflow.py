@@ -1,0 +1,83 @@
+"""Runs another flow as a node's children."""
+
+import contextlib
+
+from dage_nb.control.children import failure_of, handed_up
+from dage_nb.control.inheritance import inheritance
+from dage_nb.control.requirements import missing_in_run
+from dage_nb.flow import limits
+from dage_nb.flow.child_names import numbered
+from dage_nb.flow.document import Document
+from dage_nb.flow.model import Graph
+from dage_nb.flow.phrases import one_line
+from dage_nb.flow.problems import FlowError
+from dage_nb.flow.untrusted import check_generated
+from dage_nb.flow.validate import unset_variables, validate
+from dage_nb.flow.values import find_json
+from dage_nb.formats.reading import read_generated, read_used
+from dage_nb.runtime.capture import Capture
+from dage_nb.runtime.job import Job, Scope
+from dage_nb.runtime.references import Resolver, value_of, whole_output
+from dage_nb.runtime.result import NodeFailure, Result
+
+
+async def run_subflow(job: Job, resolver: Resolver, capture: Capture) -> Result:
+    node, outer = job.node, job.scope
+    arguments = {name: resolver.live(value) for name, value in node.arguments.items()}
+    graph = node.subflow or _generate(job, resolver.live(node.definition), arguments)
+    generated = node.subflow is None
+    scope = Scope(
+        graph,
+        {**graph.settings.vars, **arguments},
+        owner=job,
+        prefix=f"{numbered(job.name, job.attempts)}/",
+        generated_levels=outer.generated_levels + generated,
+        untrusted=outer.untrusted or (generated and not node.allow_code),
+        inherit=inheritance(job, resolver, graph),
+    )
+    children = scope.populate(job.run)
+    states_a_cap = graph.document.settings.keys() & {"concurrency", "max_concurrent"}
+    own_cap = graph.settings.concurrency if states_a_cap or scope.generated_levels else None
+    await job.run_children(children, min(filter(None, (node.concurrency, own_cap)), default=None))
+    required = [child for child in scope.jobs.values() if not child.node.optional]
+    result = failure_of(required, "nodes") or handed_up(scope.jobs[scope.graph.final], children)
+    if node.graft and result.ok:
+        result.value = {name: _grafted(child) for name, child in scope.jobs.items()}
+    return result
+
+
+def _grafted(child: Job) -> dict[str, object]:
+    output, value = whole_output(child, child.outcome), value_of(child)
+    if isinstance(value, str) and child.node.output != "json":
+        with contextlib.suppress(ValueError):
+            value = find_json(value)
+    return {"output": output, "json": value}
+
+
+def _generate(job: Job, value: object, arguments: dict[str, object]) -> Graph:
+    if job.scope.generated_levels >= limits.GENERATED_LEVELS:
+        raise NodeFailure(f"generated flows nest more than {limits.GENERATED_LEVELS} deep")
+    allow_code = job.node.allow_code
+    try:
+        document = read_generated(value, "the generated flow")
+        document.path = job.scope.graph.document.path
+        graph = validate(document, read_used if allow_code else _refuse_use, arguments)
+        check_generated(graph, allow_code=allow_code)
+        if len(graph.nodes) > (most := job.node.max_nodes or len(graph.nodes)):
+            raise FlowError(f"it has {len(graph.nodes)} nodes; max_nodes is {most}.")
+        if unset := unset_variables(graph, arguments):
+            raise FlowError(f"it has no value for {', '.join(unset)}. Add that to `with`.")
+        if missing := missing_in_run(graph, job.run, job.root, job.agent_spec()):
+            raise FlowError(missing)
+    except FlowError as error:
+        first = one_line(error.problems[0].message)
+        raise NodeFailure(f"its generated flow is refused: {first}", str(error)) from None
+    for warning in document.warnings:
+        job.run.warn(f'"{job.name}": {warning}', job.name)
+    if "budget" in document.settings:
+        job.run.warn(f'"{job.name}": a generated flow\'s own `budget` is ignored.', job.name)
+    return graph
+
+
+def _refuse_use(name: str, user: Document) -> Document:
+    raise FlowError(f'a generated flow may not `use` "{name}". `allow_code: true` permits it.')

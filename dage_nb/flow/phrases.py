@@ -1,0 +1,25 @@
+"""Puts texts, counts and lists into the few words that a message has room for."""
+
+from collections.abc import Sequence
+
+
+def one_line(text: str, width: int = 300, *, whole_words: bool = False) -> str:
+    """The text's start, on one line.
+
+    Ask for `whole_words` if it isn't redacted yet, since half of a secret is hard to recognise.
+    """
+    line = " ".join(text.split(maxsplit=width)[:width])
+    if len(line) <= width:
+        return line
+    return line[:width].rpartition(" ")[0] + "…" if whole_words else f"{line[: width - 3]}..."
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 8, total: int | None = None) -> str:
+    """The first `most` names, and how many more of the `total` there are."""
+    rest = (total or len(names)) - len(names[:most])
+    shown = ", ".join(names[:most])
+    return f"{shown} and {rest:,} more" if rest else shown

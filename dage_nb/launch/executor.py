@@ -1,0 +1,135 @@
+"""A node's life in a run: its guards, reuse, its work, and its end."""
+
+import asyncio
+import contextlib
+import re
+import traceback
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from dage_nb.control.branches import claim_win, run_branches
+from dage_nb.control.gates.commit import forget_committed, recall_changes
+from dage_nb.control.gates.gate import run_gate, run_gate_in_parts
+from dage_nb.control.gates.recheck import broken_gate_before, watch_for_repairs
+from dage_nb.control.gates.rework import run_reworked
+from dage_nb.control.gates.scoring import run_scored
+from dage_nb.control.loop import run_loop
+from dage_nb.control.map import run_map
+from dage_nb.flow.phrases import one_line
+from dage_nb.launch.attempts import run_with_retries
+from dage_nb.reuse import decision
+from dage_nb.reuse.state import stored_receipt
+from dage_nb.runtime.context import RunContext
+from dage_nb.runtime.job import JOBS, Job
+from dage_nb.runtime.references import Resolver
+from dage_nb.runtime.remote import REMOTE_HOST
+from dage_nb.runtime.responder import RESPONDER
+from dage_nb.runtime.result import NodeFailure, Result
+
+_DISCOVERY = re.compile(r"\[DISCOVERY:\s*([^\]]{1,2000})\]")
+
+
+class NodeExecutor:
+    """Carries out the scheduler's decisions on the run's jobs."""
+
+    def __init__(self, run: RunContext) -> None:
+        self._jobs = JOBS.of(run)
+
+    async def execute(self, name: str) -> bool:
+        job = self._jobs[name]
+        try:
+            result = await _live(job)
+        except asyncio.CancelledError:
+            result = Result("cancelled", reason=_why_cancelled(job))
+        except NodeFailure as failure:
+            result = failure.result()
+        except Exception as error:  # from git, the disk or a user's object: the run must go on
+            result = Result("failed", reason=one_line(str(error) or repr(error)))
+            result.error = traceback.format_exc()
+        job.end(result, stored_receipt(job) if result.ok else None)
+        if result.ok:
+            _spread(job, result)
+            return True
+        if result.status == "skipped":
+            return result.blocked_by is None
+        return result.status == "failed" and job.node.optional
+
+    def skip(self, name: str, root: str) -> None:
+        root = self._jobs[root].outcome.blocked_by or root
+        status = self._jobs[root].outcome.status
+        how = "failed" if status == "failed" else f"was {status}"
+        self._jobs[name].end(Result("skipped", reason=f'"{root}" {how}', blocked_by=root))
+
+    def drop(self, name: str) -> None:
+        job = self._jobs[name]
+        job.end(Result("cancelled", reason=_why_cancelled(job)))
+
+
+async def _live(job: Job) -> Result:
+    node, run, host = job.node, job.run, REMOTE_HOST.of(job.run)
+    if gate := broken_gate_before(job):
+        return Result("skipped", reason=f'"{gate}" failed', blocked_by=gate)
+    if node.references:
+        if any(ref.name == "default_branch" and ref.root == "run" for _, ref in node.references):
+            run.default_branch = await run.workspace.default_branch()
+        await host.fetch_referenced(job)
+    if skipped := guard_result(job):
+        return skipped
+    await host.fetch_read(job)
+    if result := decision.stored_result(job):
+        recall_changes(job)
+    else:
+        result = await _work(job)
+    if result.remote and not job.parent and job.name == job.scope.graph.final:
+        await host.fetch_output(job, result)  # the run's own output is never a mere description
+    await RESPONDER.of(run).before_end(job)
+    if node.adaptive and result.ok:
+        from dage_nb.control.replan import replan
+
+        with contextlib.suppress(asyncio.CancelledError):  # its own work is done, and paid for
+            await replan(job, result)
+    if result.ok:
+        decision.seal(job, result)
+    return result
+
+
+def guard_result(job: Job) -> Result | None:
+    for key, guard in (("when", job.node.when), ("condition", job.node.condition)):
+        if guard and not Resolver(job).holds(guard):
+            reason = f'the `{key}` of "{job.name}" is false: {one_line(guard.template.source)}'
+            return Result("skipped", reason=reason, blocked_by=job.name if key == "when" else None)
+    return None
+
+
+def _work(job: Job) -> Awaitable[Result]:
+    node = job.node
+    if node.over is not None or node.branches:
+        parts = run_branches if node.over is None else run_map
+        return run_gate_in_parts(job, parts) if node.role == "gate" else parts(job)
+    work: Callable[[Job], Awaitable[Result]] = run_with_retries
+    if node.until:
+        work = partial(run_loop, work)
+    if node.role != "gate":
+        return work(job)
+    if node.eval or node.score:
+        work = partial(run_scored, work)
+    return run_gate(job, partial(run_reworked, work) if node.rework else work)
+
+
+def _spread(job: Job, result: Result) -> None:
+    """Passes a success on to the parts of the run that wait for one."""
+    run, node = job.run, job.node
+    if "[DISCOVERY:" in result.output and not job.children:
+        run.discoveries += [f"- {job.name}: {fact}" for fact in _DISCOVERY.findall(result.output)]
+    if node.role == "gate":
+        watch_for_repairs(job)
+        if result.reused and not job.outer_gate():
+            forget_committed(job)
+    if job.parent:
+        claim_win(job)
+
+
+def _why_cancelled(job: Job) -> str:
+    rivals = job.parent.children if job.parent and job.parent.node.pick == "first" else ()
+    winner = next((rival for rival in rivals if rival.result and rival.result.ok), None)
+    return f'"{winner.name}" was first' if winner else "cancelled"

@@ -1,0 +1,97 @@
+"""Says, before anything is spent, which stored results a run would keep, and why not others."""
+
+from dage_nb.control.map import item_jobs
+from dage_nb.engine import events as ev
+from dage_nb.flow.values import as_text
+from dage_nb.launch.executor import guard_result
+from dage_nb.reuse import decision
+from dage_nb.reuse.cache_key import difference
+from dage_nb.reuse.receipts import read_receipt
+from dage_nb.reuse.state import HISTORY, RECEIPTS
+from dage_nb.runtime.context import RunContext
+from dage_nb.runtime.job import Job, Scope, enlist
+from dage_nb.runtime.references import value_of
+from dage_nb.runtime.result import NodeFailure, Result
+from dage_nb.store.history import Record
+
+
+def forecast(run: RunContext, scope: Scope) -> None:
+    """Emits the graph and a ReuseForecast for each node. Writes nothing.
+
+    A node that runs again unchanged is taken to give what it gave last time.
+    """
+    enlist(run, scope.populate(run))
+    doubts: dict[str, str] = {}  # for a node whose result is unknown, the one at the root of that
+    for name in scope.graph.order:
+        job = scope.jobs[name]
+        root = next((doubts[other] for other in job.node.upstream if other in doubts), None)
+        cause = (
+            _own_change(job) or f'it follows "{root}", which may change' if root else _predict(job)
+        )
+        if job.result is None:
+            doubts[name] = root or name
+        run.emit(ev.ReuseForecast(name, not cause, cause))
+
+
+def _own_change(job: Job) -> str:
+    """Names an edit to the node itself, which says more than that something before it will run."""
+    if cause := decision.ruled_out(job):
+        return cause
+    record = HISTORY.of(job.run).latest(job.name)
+    then = read_receipt(record.node.end.receipt) if record and record.node.end else None
+    if not then:
+        return "it has no stored result"
+    now = decision.open_receipt(job)
+    own = [
+        {k: v for k, v in parts.items() if k.startswith(("key:", "agent:"))}
+        for parts in (then.parts, now.parts)
+    ]
+    return now.flaw or difference(own[0], own[1], job, resuming=False) or ""
+
+
+def _predict(job: Job) -> str:
+    """Sets the job's result, where that can be foreseen."""
+    blockers = [job.scope.jobs[name].outcome.blocked_by for name in job.node.needs]
+    options = [job.scope.jobs[name].outcome.blocked_by for name in job.node.any_of]
+    try:
+        if blocker := next(
+            filter(None, blockers), options[0] if options and all(options) else None
+        ):
+            job.result = Result("skipped", blocked_by=blocker)
+            return f'it would be skipped with "{blocker}"'
+        if skipped := guard_result(job):
+            job.result = skipped
+            return f"it would be skipped: {skipped.reason}"
+        decision.open_receipt(job)
+        if job.node.over is not None:
+            return _predict_map(job)
+    except NodeFailure as failure:
+        return str(failure)
+    if not decision.is_unit(job):
+        return "its children are judged one by one when it starts"
+    record, cause = decision.assess(job)
+    record = record or _unchanged(job)
+    if record:
+        job.result = decision.recall(job, record)
+        if cause:
+            RECEIPTS.of(job.run)[job].origin = job.run.id
+    return cause
+
+
+def _unchanged(job: Job) -> Record | None:
+    record = HISTORY.of(job.run).latest(job.name)
+    then = read_receipt(record.node.end.receipt) if record and record.node.end else None
+    if not then or job.node.kind.calls_model:
+        return None
+    now = RECEIPTS.of(job.run)[job]
+    return None if difference(then.parts, now.parts, job, resuming=False) else record
+
+
+def _predict_map(job: Job) -> str:
+    job.children = item_jobs(job)
+    causes = [cause for child in job.children if (cause := _predict(child))]
+    if all(child.result for child in job.children):
+        values = [value_of(child) for child in job.children]
+        job.result = Result(output=as_text(values), value=values)
+        decision.seal(job, job.result)
+    return f"{len(causes):,} of {len(job.children):,} items: {causes[0]}" if causes else ""

@@ -1,0 +1,27 @@
+"""The function that makes one attempt at a node, for each type in `flow/kinds.py`."""
+
+from collections.abc import Awaitable, Callable
+
+from dage_nb.control.subflow import run_subflow
+from dage_nb.nodes.approval import run_approval
+from dage_nb.nodes.python.run import run_python
+from dage_nb.nodes.shell import run_shell
+from dage_nb.runtime.capture import Capture
+from dage_nb.runtime.job import Job
+from dage_nb.runtime.references import Resolver
+from dage_nb.runtime.result import Result
+
+
+async def _run_agent(job: Job, resolver: Resolver, capture: Capture) -> Result:
+    from dage_nb.nodes.agent.run import run_agent  # a flow without agents starts sooner
+
+    return await run_agent(job, resolver, capture)
+
+
+RUNNERS: dict[str, Callable[[Job, Resolver, Capture], Awaitable[Result]]] = {
+    "agent": _run_agent,
+    "approval": run_approval,
+    "flow": run_subflow,
+    "python": run_python,
+    "shell": run_shell,
+}

@@ -1,1 +1,0 @@
-"""Nodes that repeat, or that add nodes: maps, loops, branches, sub-flows and replans."""

@@ -1,0 +1,95 @@
+"""Patches the standard library, so that the threads and subprocesses of a node are its own."""
+
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial, wraps
+from typing import Any
+
+from dage_nb.nodes.python.owner import OWNER, Owner, current_owner
+from dage_nb.nodes.python.threads import Stopped
+
+# Popen's first parameters, in their order.
+_POPEN = "args bufsize executable stdin stdout stderr preexec_fn close_fds shell cwd env".split()  # noqa: SIM905
+_applied: list[tuple[object, str, Any]] = []
+
+
+def apply_patches() -> None:
+    _patch(threading.Thread, "start", _start)
+    _patch(ThreadPoolExecutor, "submit", _submit)
+    _patch(subprocess.Popen, "__init__", _popen)
+    _patch(os, "system", _system)
+
+
+def remove_patches() -> None:
+    while _applied:
+        holder, name, ours = _applied.pop()
+        if getattr(holder, name) is ours:  # else another library has wrapped it since
+            setattr(holder, name, ours.__wrapped__)
+
+
+def _patch(holder: object, name: str, wrapper: Callable[..., Any]) -> None:
+    original = getattr(holder, name)
+
+    @wraps(original)
+    def patched(*args: Any, **options: Any) -> Any:
+        return wrapper(original, *args, **options)
+
+    setattr(holder, name, patched)
+    _applied.append((holder, name, patched))
+
+
+def _start(start: Callable[..., None], thread: threading.Thread) -> None:
+    if owner := current_owner():
+        run = thread.run
+
+        def run_owned() -> None:
+            vars(thread).pop("run", None)
+            OWNER.set(owner)
+            with suppress(Stopped):
+                run()
+
+        vars(thread)["run"] = run_owned
+    start(thread)
+
+
+def _submit(
+    submit: Callable[..., Any], pool: object, task: Any, /, *args: Any, **options: Any
+) -> Any:
+    """Gives a task to the node that submits it, since a pool's thread may serve several."""
+    return submit(pool, _run_task, current_owner(), partial(task, *args, **options))
+
+
+def _run_task(owner: Owner | None, task: Callable[[], Any]) -> Any:
+    if owner and owner.subprocesses.stopped:
+        raise Stopped
+    token = OWNER.set(owner)
+    try:
+        return task()
+    finally:
+        OWNER.reset(token)
+
+
+def _popen(init: Callable[..., None], popen: object, /, *args: Any, **options: Any) -> None:
+    owner = OWNER.get()
+    if owner is None or len(args) > len(_POPEN):
+        return init(popen, *args, **options)
+    options |= dict(zip(_POPEN[1:], args[1:], strict=False))
+    with owner.subprocesses.starting() as inherited:
+        pipes = {id(getattr(sys, name)): pipe for name, pipe in inherited.outputs.items()}
+        for name, pipe in inherited.outputs.items():
+            asked = options.get(name)
+            options[name] = pipe if asked is None else pipes.get(id(asked), asked)
+        env = os.environ if options.get("env") is None else options["env"]
+        init(popen, *args[:1], **{**options, "env": {**env, **inherited.env}})
+
+
+def _system(system: Callable[..., int], command: Any) -> int:
+    if current_owner() is None:
+        return system(command)
+    code = subprocess.call(os.fspath(command), shell=True)
+    return code << 8 if code >= 0 else -code  # as `wait` encodes it

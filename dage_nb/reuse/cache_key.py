@@ -1,0 +1,193 @@
+"""A node's cache key: a digest of each thing that its result depends on, under a label."""
+
+from collections.abc import Collection, Iterator
+
+from dage_nb.flow.keys import NODE_KEYS, Trait, keys_with
+from dage_nb.flow.model import Node
+from dage_nb.flow.names_read import names_read
+from dage_nb.reuse.fingerprints import Opaque, digest, file_digest, fingerprint
+from dage_nb.reuse.state import receipt_of
+from dage_nb.runtime.context import RunLocal
+from dage_nb.runtime.globs import matching_files
+from dage_nb.runtime.job import Job
+from dage_nb.runtime.prompt_files import context_files, persona_text, skill_text
+from dage_nb.runtime.references import Resolver
+from dage_nb.runtime.result import NO_VALUE
+
+INPUT_DIGESTS = RunLocal(lambda _: dict[Job, dict[str, str]]())  # of `inputs`, as each job started
+_OF_ALL_ITEMS = RunLocal(lambda _: dict[Job, dict[str, str]]())  # what a map's items share
+_OF_AN_EFFECT = NODE_KEYS.keys() - keys_with(Trait.NO_EFFECT)
+_PHRASES = {
+    "key": "its `{}` changed",
+    "agent": "its agent changed",
+    "ref": "{} changed",
+    "dep": '"{}" gave another result',
+    "run": '"{}" ran again',
+    "var": "the variable {} changed",
+    "files": "a file of its `{}` changed",
+}
+
+
+def key_parts(job: Job) -> dict[str, str]:
+    """The job's cache key. Raises Opaque, which names the variable, or NodeFailure."""
+    node, parent = job.node, job.parent
+    if parent and parent.node.over is not None:  # the items of a map share most of them
+        by_map = _OF_ALL_ITEMS.of(job.run)
+        if parent not in by_map:
+            by_map[parent] = dict(_shared(job))
+        parts = dict(by_map[parent])
+    else:
+        parts = dict(_shared(job))
+    if node.references or node.context or node.inputs:
+        parts.update(_resolved(job))
+    if job.item is not NO_VALUE and node.kind.in_process:
+        parts[f"var:{job.item_name}"] = _of_variable(job.item_name, job.item)
+    return parts
+
+
+def difference(then: dict[str, str], now: dict[str, str], job: Job, resuming: bool) -> str | None:
+    """The first thing that differs, in words."""
+    either = job.scope.jobs[job.home].node.any_of
+    had_a_common_one = any(f"dep:{name}" in then and f"dep:{name}" in now for name in either)
+    for label in {**now, **then}:
+        kind, _, name = label.partition(":")
+        if resuming:  # these two vary with timing, and are made of results that were kept
+            ignored = name in ("${run.summary}", "${run.discoveries}")
+        else:
+            ignored = kind == "run"
+        if kind == "var" and label not in now and _is_never_read(job, name):
+            continue  # the first release took any attribute's name for a variable's
+        one_sided = label not in then or label not in now
+        if one_sided and kind in ("dep", "run") and not ignored:
+            if name in either and had_a_common_one:  # which of them ended in time is chance
+                continue
+            return "its dependencies changed"
+        if then.get(label) != now.get(label) and not ignored:
+            return _PHRASES.get(kind, "{} changed").format(name)
+    return None
+
+
+def upstream_of(job: Job) -> list[Job]:
+    """Those of its dependencies that have ended. A child that has none takes its parent's."""
+    level = job
+    while not level.node.upstream and level.parent:
+        level = level.parent
+    jobs = level.scope.jobs
+    return [jobs[name] for name in level.node.upstream if jobs[name].result]
+
+
+def seen_of(job: Job) -> str:
+    """A digest of what a dependant can see of the job."""
+    receipt = receipt_of(job)
+    return receipt.digest if receipt and job.outcome.ok else _of_no_success(job)
+
+
+def input_digests(job: Job, only: Collection[str] | None = None) -> dict[str, str]:
+    names = matching_files(job.root, Resolver(job).render_all(job.node.inputs))
+    return {name: file_digest(job.root / name) for name in names if only is None or name in only}
+
+
+def of_inputs(digests: dict[str, str]) -> str:
+    return digest(repr(sorted(digests.items())))
+
+
+def _of_no_success(job: Job) -> str:
+    return digest(f"{job.outcome.status}\0{job.outcome.output}")
+
+
+def _shared(job: Job) -> Iterator[tuple[str, str]]:
+    node = job.node
+    for key, value in node.keys.items():
+        if key in _OF_AN_EFFECT and value is not None:
+            yield f"key:{key}", _of_variable(key, value)
+    for variant in node.variants():
+        if variant.kind.calls_model:
+            spec = job.run.options.agent or variant.agent or job.agent_spec()
+            yield f"agent:{variant.name if variant is not node else ''}", digest(spec)
+        if variant.skills and variant.kind.calls_model:
+            yield "files:skills", digest(skill_text(variant.skills, job.run.root))
+        if variant.persona:
+            yield "files:persona", digest(persona_text(job, variant.persona))
+        if variant.subflow:
+            documents = [graph.document.to_mapping() for graph in variant.subflow.with_subflows()]
+            yield "files:use", _of_variable("use", documents)
+        if variant.program:
+            yield from _variables_read(job, variant)
+    yield from _dependencies(job)
+
+
+def _dependencies(job: Job) -> Iterator[tuple[str, str]]:
+    home = job.scope.jobs[job.home].node
+    if not home.upstream and not job.parent:
+        return
+    # An item is compared by itself, so that a longer list doesn't spoil the items it had.
+    lists = {ref.name for key, ref in home.references if key == "over" and not job.in_graph}
+    for other in upstream_of(job):
+        receipt = receipt_of(other) if other.outcome.ok else None
+        if receipt and other.home in lists and not _reads(job.node, other.home):
+            seen = receipt.lineage
+        elif receipt and receipt.opaque and job.node.kind.in_process:
+            seen = job.run.id
+        else:
+            seen = seen_of(other)
+        yield f"dep:{other.home}", seen
+        was_skipped = other.outcome.status == "skipped"
+        yield f"run:{other.home}", receipt.origin if receipt else "" if was_skipped else job.run.id
+
+
+def _reads(node: Node, name: str) -> bool:
+    return bool(node.program and {name, "inputs"} & names_read(node.program))
+
+
+def _is_never_read(job: Job, name: str) -> bool:
+    programs = [variant.program for variant in job.node.variants() if variant.program]
+    return not any(name in names_read(program) for program in programs)
+
+
+def _variables_read(job: Job, node: Node) -> Iterator[tuple[str, str]]:
+    assert node.program
+    names, namespace = names_read(node.program), job.run.options.namespace
+    if not names:
+        return
+    home = job.scope.jobs[job.home].node
+    if "vars" in names:
+        yield "var:vars", _of_variable("vars", dict(job.scope.vars))
+    for name in home.soft_deps:
+        if (other := job.scope.jobs.get(name)) and other.result and _reads(node, name):
+            yield f"ref:{name}", seen_of(other)
+    if namespace and node.program.code:
+        given = {"vars", "inputs", *home.upstream, *([job.item_name] * (job.item is not NO_VALUE))}
+        for name in sorted(names - given):
+            if name in namespace:
+                yield f"var:{name}", _of_variable(name, namespace[name])
+
+
+def _of_variable(name: str, value: object) -> str:
+    try:
+        return fingerprint(value)
+    except Opaque as error:
+        raise Opaque(
+            f"it reads {name}, which can't be compared: it is or holds a value {error}"
+        ) from None
+
+
+def _resolved(job: Job) -> Iterator[tuple[str, str]]:
+    node, resolver = job.node, Resolver(job)
+    for key, reference in node.references:
+        is_own = reference.root == "loop" or (reference.root, reference.name) == ("nodes", job.home)
+        if key in ("when", "condition", "over") or is_own:
+            continue
+        if reference.root == "item" and job.item is NO_VALUE:  # a map, before it has items
+            continue
+        other = job.scope.jobs.get(reference.name) if reference.field == "output_file" else None
+        if other and other.result:  # the path is new in each run
+            yield f"ref:{reference.text}", seen_of(other)
+        else:
+            text = resolver.text(reference, lenient=key in ("until", "eval"))
+            yield f"ref:{reference.text}", digest(text)
+    if node.over is None:
+        if node.context:
+            yield "files:context", digest("\0".join(context_files(job, resolver)))
+        if node.inputs:
+            digests = INPUT_DIGESTS.of(job.run)[job] = input_digests(job)
+            yield "files:inputs", of_inputs(digests)

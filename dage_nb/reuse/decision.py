@@ -1,0 +1,226 @@
+"""Keeps a stored result instead of running a node again, if nothing it depends on has changed."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+from dage_nb.engine import events as ev
+from dage_nb.flow import limits
+from dage_nb.reuse.cache_key import (
+    INPUT_DIGESTS,
+    difference,
+    input_digests,
+    key_parts,
+    of_inputs,
+    seen_of,
+    upstream_of,
+)
+from dage_nb.reuse.fingerprints import Opaque, digest, file_digest, is_json
+from dage_nb.reuse.receipts import Receipt, read_receipt
+from dage_nb.reuse.state import FORCED, HISTORY, RECEIPTS
+from dage_nb.runtime.globs import matching_files
+from dage_nb.runtime.job import Job
+from dage_nb.runtime.references import Resolver
+from dage_nb.runtime.result import NO_VALUE, NodeFailure, Result
+from dage_nb.store.history import Record
+from dage_nb.store.runs import carry_over, file_stem
+
+
+class Verdict(NamedTuple):
+    record: Record | None  # to keep
+    cause: str = ""  # if there is none
+
+
+def is_cached(job: Job) -> bool:
+    node = job.node
+    wanted = (
+        job.run.options.cache_agents and node.kind.calls_model if node.cache is None else node.cache
+    )
+    return wanted and node.idempotent and node.role != "gate" and node.kind.cacheable
+
+
+def is_unit(job: Job) -> bool:
+    """Whether it is kept whole. Other parents expand again, and their children are kept."""
+    node = job.node
+    if node.over is not None or job.origin in ("repair", "judge", "recheck", "annotate"):
+        return False
+    return not job.sandbox and (node.pick != "all" if node.branches else not node.kind.runs_subflow)
+
+
+def stored_result(job: Job) -> Result | None:
+    """The result of an earlier run, if one holds. Opens the receipt, which `seal` completes."""
+    open_receipt(job)
+    if is_unit(job) and (job.run.options.resume or is_cached(job)):
+        if record := assess(job).record:
+            return _take_over(job, record)
+    return None
+
+
+def open_receipt(job: Job) -> Receipt:
+    try:
+        receipt = Receipt(key_parts(job), job.run.id)
+    except (Opaque, NodeFailure, OSError) as error:
+        receipt = Receipt({}, job.run.id, flaw=str(error))
+    RECEIPTS.of(job.run)[job] = receipt
+    return receipt
+
+
+def assess(job: Job) -> Verdict:
+    run, options = job.run, job.run.options
+    if cause := ruled_out(job):
+        return Verdict(None, cause)
+    cached = is_cached(job) and not options.force
+    latest = HISTORY.of(run).latest(job.name)
+    cause = "it has no stored result"
+    if latest:
+        cause = "the last run did not finish it"
+        if options.resume and latest.resumable:
+            if not (cause := staleness(job, latest, resuming=True)):
+                return Verdict(latest)
+        if cached and not (cause := staleness(job, latest, resuming=False)):
+            return Verdict(latest)
+    if cached and not job.in_graph:  # its item may have moved in the list
+        if moved := HISTORY.of(run).sibling(job.name, RECEIPTS.of(run)[job].parts):
+            if not staleness(job, moved, resuming=False):
+                return Verdict(moved)
+    return Verdict(None, cause)
+
+
+def staleness(job: Job, record: Record, *, resuming: bool) -> str:
+    """Why the record won't do. Empty, if it will."""
+    now, end = RECEIPTS.of(job.run)[job], record.node.end
+    then = read_receipt(end.receipt) if end else None
+    if not end or not then:
+        return "it did not succeed last time"
+    if flaw := now.flaw or then.flaw:
+        return flaw
+    if changed := difference(then.parts, now.parts, job, resuming):
+        return changed
+    if then.files is None and not resuming and job.node.role != "context":
+        return "the files that it wrote could not be tracked; declare its `outputs`"
+    stored = [record.folder / name for name in then.patches]
+    if not all(path.exists() for path in (*stored, *filter(None, [output_path(record)]))):
+        return "its stored result has been deleted"
+    return then.lost_file(job.root, record.node.change.files if record.node.change else ()) or ""
+
+
+def ruled_out(job: Job) -> str:
+    """Why no stored result would do. Empty, if one might."""
+    node, options = job.node, job.run.options
+    if any(level.name in FORCED.of(job.run) for level in job.lineage()):
+        return "--from runs it again"
+    if node.role == "gate" and options.resume:
+        if (whole := job.outer_gate()) and not passed_last_time(whole):
+            return f'it is a part of the gate "{whole.name}", which has yet to pass'
+    if options.resume or (is_cached(job) and not options.force):
+        return ""
+    if node.role == "gate" or node.kind.asks_person:
+        return f"{'an approval' if node.kind.asks_person else 'a gate'} always runs"
+    if is_cached(job):
+        return "--force runs it again"
+    return "it has no `cache: true`" if node.idempotent else "it is not idempotent"
+
+
+def passed_last_time(gate: Job) -> bool:
+    last = HISTORY.of(gate.run).latest(gate.name)
+    return last is not None and last.node.status == "success"
+
+
+def output_path(record: Record) -> Path | None:
+    """A long output's file, found from the run's folder, since the workspace may have moved."""
+    end = record.node.end
+    return record.folder / "logs" / Path(end.output_file).name if end and end.output_file else None
+
+
+def recall(job: Job, record: Record) -> Result:
+    """The record as the job's result, with nothing written."""
+    end = record.node.end
+    assert end
+    then = read_receipt(end.receipt)
+    assert then
+    receipts = RECEIPTS.of(job.run)
+    then.parts, receipts[job] = receipts[job].parts, then
+    job.changeset = then.changeset
+    job.changed_files = record.node.change.files if record.node.change else ()
+    value = NO_VALUE if then.value is None else json.loads(then.value)
+    file = output_path(record)
+    return Result(
+        output=end.output, value=value, output_file=file, exit_code=end.exit_code, reused=True
+    )
+
+
+def _take_over(job: Job, record: Record) -> Result:
+    run, stem, result = job.run, file_stem(job.name), recall(job, record)
+    receipt = RECEIPTS.of(run)[job]
+    if result.output_file:
+        result.output_file = carry_over(result.output_file, run.folder, f"logs/{stem}.1.output")
+    patches = [f"patches/{stem}.{i}.patch" for i in range(1, len(receipt.patches) + 1)]
+    for old, new in zip(receipt.patches, patches, strict=True):
+        carry_over(record.folder / old, run.folder, new)
+    receipt.patches = tuple(patches)
+    if change := record.node.change:
+        run.emit(
+            ev.FilesChanged(job.name, change.files, change.diff, patches[-1] if patches else None)
+        )
+    return result
+
+
+def seal(job: Job, result: Result) -> None:
+    """Completes the receipt of a job that succeeded."""
+    receipts = RECEIPTS.of(job.run)
+    receipt = receipts[job]
+    if result.reused and is_unit(job):
+        return
+    upstream, children = upstream_of(job), job.children
+    if children:  # whether a gate needed its repair this time makes no difference to what follows
+        children = [child for child in children if not child.origin and child.outcome.ok]
+    inherited = {receipts[other].lineage for other in upstream + children if other in receipts}
+    if receipt.lineage or any(inherited):
+        receipt.lineage = digest(receipt.lineage + "".join(sorted(inherited)))
+    if job.node.role == "gate" and job.node.kind.is_command:
+        # What it prints varies, as in "3 passed in 0.12s". A node that uses it has a reference.
+        seen = "".join(map(seen_of, upstream))
+    else:
+        seen = file_digest(result.output_file) if result.output_file else result.output
+    receipt.digest = digest(receipt.lineage + seen)
+    if is_unit(job):
+        _note_value(job, receipt, result)
+        if job.tracked or job.node.outputs or children:
+            _note_files(job, receipt, children)
+    else:
+        inner = [receipts[child] for child in children if child in receipts]
+        receipt.origin = digest("".join(one.origin for one in inner))
+        receipt.opaque = any(one.opaque for one in inner)
+
+
+def _note_value(job: Job, receipt: Receipt, result: Result) -> None:
+    value, hide = result.value, job.run.secrets.hide
+    if result.remote:
+        receipt.opaque, receipt.flaw = True, "its value was left on the cluster"
+    elif value is None:
+        receipt.value = "null"
+    elif value is not NO_VALUE and (type(value) is not str or value != result.output):
+        receipt.opaque = not is_json(value)
+        text = "" if receipt.opaque else json.dumps(value)
+        if receipt.opaque or len(text) > limits.OUTPUT_CHARACTERS:
+            receipt.flaw = f"its value, of type {type(value).__name__}, can't be stored as JSON"
+        elif hide(text) == text:
+            receipt.value = text
+        else:
+            receipt.flaw = "its value holds a secret, which is never stored"
+    if result.hidden or hide(result.output) != result.output:
+        receipt.flaw = "its output holds a secret, which is never stored"
+
+
+def _note_files(job: Job, receipt: Receipt, children: list[Job]) -> None:
+    shared = [child for child in children if not child.sandbox]  # branches that wrote in place
+    names = {name for writer in (job, *shared) for name in writer.changed_files}
+    if job.node.outputs:
+        names.update(matching_files(job.root, Resolver(job).render_all(job.node.outputs)))
+    if names or job.node.outputs or job.tracked or any(child.tracked for child in children):
+        receipt.files = tuple(sorted(name for name in names if (job.root / name).exists()))
+    receipt.changeset = job.changeset
+    at_start = INPUT_DIGESTS.of(job.run).get(job)
+    if at_start is not None and job.changed_files:  # its own edits don't make it stale
+        untouched = {n: d for n, d in at_start.items() if n not in job.changed_files}
+        receipt.parts["files:inputs"] = of_inputs(untouched | input_digests(job, job.changed_files))

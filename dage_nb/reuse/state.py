@@ -1,0 +1,22 @@
+"""What a run keeps in order to judge stored results, and to let later runs judge its own."""
+
+from typing import Any
+
+from dage_nb.reuse.receipts import Receipt
+from dage_nb.runtime.context import RunLocal
+from dage_nb.runtime.job import Job
+from dage_nb.store.history import History
+
+HISTORY = RunLocal(lambda run: History(run.root, run.options.flow, run.folder))
+FORCED = RunLocal(lambda _: set[str]())  # nodes that run again whatever is stored, with their parts
+RECEIPTS = RunLocal(lambda _: dict[Job, Receipt]())
+
+
+def receipt_of(job: Job) -> Receipt | None:
+    return RECEIPTS.of(job.run).get(job)
+
+
+def stored_receipt(job: Job) -> dict[str, Any] | None:
+    """The job's receipt as the journal holds it."""
+    receipt = receipt_of(job)
+    return receipt.stored() if receipt else None

@@ -1,0 +1,1 @@
+"""What every node is given: its job, the run's context, its references and its output."""

@@ -1,0 +1,171 @@
+"""A node's output as it comes: to its log, to the views, and a bounded part to memory."""
+
+import asyncio
+import codecs
+import threading
+from collections import deque
+from contextvars import copy_context
+from typing import TextIO
+
+from dage_nb.engine import events as ev
+from dage_nb.flow import limits
+from dage_nb.runtime.job import Job
+from dage_nb.runtime.result import Result
+from dage_nb.store.runs import file_stem, run_file
+
+LAST_WORDS = 3000
+_ERROR_CHARACTERS = 16_000
+_LIVE_CHARACTERS = 16_000  # in one event
+_LIVE_SECONDS = 0.1
+_SHOWN_CHARACTERS = 100_000
+_HALF = limits.OUTPUT_CHARACTERS // 2 - 100  # leaves room for the note in between
+
+
+class Capture:
+    """All that one attempt writes. Any thread may write; the run's loop closes it."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.node = job, job.name
+        self.last_words = ""
+        self._loop = asyncio.get_running_loop()
+        self._context = copy_context()  # in a writer's, the views would count as the node's code
+        self._lock = threading.RLock()
+        self._streams: dict[ev.Stream, _Stream] = {}
+        self._notices: list[ev.AnyEvent] = []
+        self._flush_is_due = self._closed = False
+
+    def write(self, name: ev.Stream, data: str | bytes) -> None:
+        with self._lock:
+            if not self._closed:
+                if name not in self._streams:
+                    self._streams[name] = _Stream(self.job, name)
+                self._took(self._streams[name].write(data))
+
+    def notify(self, event: ev.AnyEvent) -> None:
+        """Emits the event after what was written before it."""
+        with self._lock:
+            if not self._closed:
+                self._gather()
+                self._notices.append(event)
+                self._flush_soon()
+
+    def close(self) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            self._closed = self._flush_is_due = True
+        if self._streams or self._notices:
+            for stream in self._streams.values():
+                self._took(stream.close())
+            self._flush()
+
+    def into(self, result: Result) -> Result:
+        """Closes, and gives the result whichever of its output and error it still lacks."""
+        self.close()
+        result.last_words = (self.last_words + result.error)[-LAST_WORDS:].strip()
+        if not result.error and (stderr := self._streams.get("stderr")):
+            result.error = stderr.text()[-_ERROR_CHARACTERS:]
+        if not result.output and (stdout := self._streams.get("stdout")):
+            stdout.become_output(result)
+        return result
+
+    def _took(self, text: str) -> None:
+        self.last_words = (self.last_words + text[-LAST_WORDS:])[-LAST_WORDS:]
+        self._flush_soon()
+
+    def _flush_soon(self) -> None:
+        if not self._flush_is_due:
+            self._flush_is_due = True
+            self._loop.call_soon_threadsafe(
+                self._loop.call_later, _LIVE_SECONDS, self._flush, context=self._context
+            )
+
+    def _gather(self) -> None:
+        self._notices += filter(None, [stream.unseen() for stream in self._streams.values()])
+
+    def _flush(self) -> None:
+        with self._lock:
+            self._gather()
+            notices, self._notices, self._flush_is_due = self._notices, [], False
+        for event in notices:
+            self.job.run.emit(event)
+
+
+class _Stream:
+    def __init__(self, job: Job, name: ev.Stream | None) -> None:
+        self._job, self._name = job, name
+        suffix = f"{max(job.attempts, 1)}.{name or 'output'}"
+        self._path = run_file(job.run.folder, f"logs/{file_stem(job.name)}.{suffix}")
+        self._file: TextIO = self._path.open("w", encoding="utf-8", errors="replace", newline="")
+        self._decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        self._hidden: set[str] = set()
+        self._held = ""  # may be the start of a secret
+        self._head = ""
+        self._tail: deque[str] = deque()
+        self._tail_size = self._size = 0
+        self._live, self._dropped = "", 0
+
+    def write(self, data: str | bytes, last: bool = False) -> str:
+        secrets = self._job.run.secrets
+        text = self._held + (data if isinstance(data, str) else self._decode(data, last))
+        text = secrets.hide(text, self._hidden)
+        cut = len(text) - (0 if last else secrets.unfinished(text))
+        text, self._held = text[:cut], text[cut:]
+        self._file.write(text)
+        self._keep(text)
+        self._dropped += max(0, len(self._live) + len(text) - _LIVE_CHARACTERS)
+        self._live = (self._live + text[-_LIVE_CHARACTERS:])[-_LIVE_CHARACTERS:]
+        return text
+
+    def close(self) -> str:
+        with self._file:
+            return self.write(b"", last=True)
+
+    def unseen(self) -> ev.NodeOutput | None:
+        if not self._live or not self._name:
+            return None
+        if not self._file.closed:
+            self._file.flush()
+        event = ev.NodeOutput(self._job.name, self._name, self._live, self._dropped)
+        self._live, self._dropped = "", 0
+        return event
+
+    def text(self) -> str:
+        text = "".join(self._tail)
+        if self._size > limits.OUTPUT_CHARACTERS:
+            note = (
+                f"\n[... {self._size - 2 * _HALF:,} characters are only in the output file ...]\n"
+            )
+            text = self._head + note + text[-_HALF:]
+        return text.strip()
+
+    def become_output(self, result: Result) -> None:
+        result.output = self._job.run.secrets.reveal(self.text(), self._hidden)
+        result.hidden = frozenset(self._hidden)
+        result.output_file = self._path if self._size > limits.OUTPUT_CHARACTERS else None
+
+    def _keep(self, text: str) -> None:
+        self._size += len(text)
+        self._tail_size += len(text)
+        self._tail.append(text)
+        if self._size > limits.OUTPUT_CHARACTERS:
+            self._head = self._head or "".join(self._tail)[:_HALF]
+            while self._tail_size - len(self._tail[0]) >= _HALF:
+                self._tail_size -= len(self._tail.popleft())
+
+
+def set_output(job: Job, result: Result, text: str) -> Result:
+    """Gives the result an output that comes in one piece. A long one goes to a file."""
+    result.output, result.output_file = text, None
+    if len(text) > limits.OUTPUT_CHARACTERS:
+        stream = _Stream(job, None)
+        stream.write(text)
+        stream.close()
+        stream.become_output(result)
+    return result
+
+
+def show_resolved(job: Job, text: str) -> None:
+    """Tells the views the prompt or command with its values put in."""
+    if text != job.node.body.source:
+        job.run.emit(ev.NodeResolved(job.name, job.run.secrets.hide(text)[:_SHOWN_CHARACTERS]))

@@ -1,0 +1,104 @@
+"""What the nodes of one run share."""
+
+import os
+import shutil
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from dage_nb.engine import events as ev
+from dage_nb.engine.runner import Runner
+from dage_nb.engine.state import RunState
+from dage_nb.flow.model import Settings
+from dage_nb.processes.spawn import Processes
+from dage_nb.runtime.options import Options
+from dage_nb.store.secrets import Secrets
+
+if TYPE_CHECKING:
+    from dage_nb.workspace.workspace import Workspace
+
+
+_T = TypeVar("_T")
+
+
+class RunContext:
+    """What all nodes of a run share. State that one feature alone needs is a `RunLocal`."""
+
+    runner: Runner
+
+    def __init__(
+        self, root: Path, folder: Path, settings: Settings, options: Options, record: ev.Listener
+    ) -> None:
+        self.root, self.folder, self.id = root, folder, folder.name
+        self.settings, self.options = settings, options
+        self.env = dict(os.environ)
+        self.secrets = Secrets(self.env)
+        self.state = RunState()
+        self.processes = Processes()
+        self.discoveries: list[str] = []
+        self.default_branch = ""  # looked up for the first node that refers to it
+        self.cleanups: list[Callable[[], object]] = []
+        self._locals: dict[RunLocal[Any], Any] = {}
+        self._record = record
+        self._warned: set[str] = set()
+
+    def emit(self, event: ev.AnyEvent) -> None:
+        """Redacts the event for the journal and the views. Call it on the run's loop."""
+        event = self.secrets.scrub(event)
+        self.state.apply(event)
+        self._record(event)
+
+    def warn(self, message: str, node: str | None = None) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            self.emit(ev.Warned(message, node))
+
+    @cached_property
+    def workspace(self) -> "Workspace":
+        return self.workspace_at(self.root)
+
+    def workspace_at(self, root: Path) -> "Workspace":
+        from dage_nb.workspace.workspace import Workspace
+
+        return Workspace(root, links=self.settings.worktree_links)
+
+    def scratch_folder(self) -> Path:
+        """A new private folder, for what may hold secrets. It is deleted with the run's end."""
+        import tempfile
+
+        return Path(tempfile.mkdtemp(dir=self._scratch))
+
+    @cached_property
+    def _scratch(self) -> str:
+        import tempfile
+
+        folder = os.path.realpath(tempfile.mkdtemp(prefix="dage-"))
+        self.cleanups.append(lambda: shutil.rmtree(folder, ignore_errors=True))
+        return folder
+
+    async def close(self) -> None:
+        await self.processes.close()
+        while self.cleanups:
+            self.cleanups.pop()()
+
+
+class RunLocal(Generic[_T]):
+    """A value of which each run has its own, as each thread has of a `threading.local`.
+
+    `make` gives it on first use. Without that, whoever starts the run has to `set` it.
+    """
+
+    def __init__(self, make: Callable[[RunContext], _T] | None = None) -> None:
+        self._make = make
+
+    def of(self, run: RunContext) -> _T:
+        try:
+            value: _T = run._locals[self]
+        except KeyError:
+            assert self._make, "the run was started without this value"
+            value = run._locals[self] = self._make(run)
+        return value
+
+    def set(self, run: RunContext, value: _T) -> None:
+        run._locals[self] = value

@@ -1,0 +1,216 @@
+"""A node in a run: its definition, its place among the others, and what it has done."""
+
+import itertools
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct, structs
+
+from dage_nb.engine import events as ev
+from dage_nb.engine.scheduler import Task
+from dage_nb.flow.child_names import numbered
+from dage_nb.flow.document import Keys
+from dage_nb.flow.keys import Trait, field_of, keys_with
+from dage_nb.flow.model import Graph, Node
+from dage_nb.flow.references import literal
+from dage_nb.runtime.context import RunContext, RunLocal
+from dage_nb.runtime.options import agent_spec
+from dage_nb.runtime.result import NO_VALUE, Result
+
+if TYPE_CHECKING:
+    from dage_nb.workspace.workspace import Workspace
+
+
+class Scope(Struct, eq=False):
+    """A graph as it runs: the flow itself, or one use of a sub-flow."""
+
+    graph: Graph
+    vars: Mapping[str, Any]
+    owner: "Job | None" = None  # the sub-flow's node
+    prefix: str = ""
+    generated_levels: int = 0
+    untrusted: bool = False
+    jobs: "dict[str, Job]" = {}  # by their names in the graph
+    inherit: Callable[[Node], Node] | None = None  # adds what the owner says for all its nodes
+
+    def job_for(self, run: RunContext, node: Node) -> "Job":
+        if self.inherit:
+            node = self.inherit(node)
+        job = Job(run, self.prefix + node.name, node, self, node.name, self.owner)
+        job.sandbox = self.owner.sandbox if self.owner else None
+        self.jobs[node.name] = job
+        return job
+
+    def populate(self, run: RunContext) -> "list[Job]":
+        return [self.job_for(run, node) for node in self.graph.nodes.values()]
+
+
+class Job(Struct, eq=False):
+    """One node of one run."""
+
+    run: RunContext
+    name: str
+    node: Node
+    scope: Scope
+    home: str  # the node of the scope's graph that this is, or that it descends from
+    parent: "Job | None" = None
+    origin: str = ""  # why the run made it, as in NodeInfo
+    item: Any = NO_VALUE
+    item_name: str = "item"
+    sandbox: "Workspace | None" = None  # a competing branch's own copy of the workspace
+
+    attempts: int = 0
+    iteration: int = 0
+    feedback: str = ""  # why the last iteration was not enough
+    briefing: str = ""  # what the run adds to its prompt, and to its children's
+    folder: Path | None = None  # its `scratch` folder
+    previous: Result | None = None  # of the last iteration
+    children: "list[Job]" = []
+    changed_files: tuple[str, ...] = ()
+    tracked: bool = False  # whether `changed_files` is known
+    changeset: str = ""
+    aside: str = ""  # where its unmerged work is
+    result: Result | None = None
+
+    @property
+    def workspace(self) -> "Workspace":
+        return self.sandbox or self.run.workspace
+
+    @property
+    def root(self) -> Path:
+        return self.sandbox.root if self.sandbox else self.run.root
+
+    @property
+    def in_graph(self) -> bool:
+        """Whether its flow declares it, unlike an item, a branch or a helper."""
+        return self.scope.jobs.get(self.home) is self
+
+    @property
+    def outcome(self) -> Result:
+        assert self.result, f"{self.name} has not ended"
+        return self.result
+
+    def lineage(self) -> "Iterator[Job]":
+        """Itself, its parent, and so on up."""
+        job: Job | None = self
+        while job:
+            yield job
+            job = job.parent
+
+    def outer_gate(self) -> "Job | None":
+        """The outermost gate that this is a part of, such as an item."""
+        gates = [job for job in self.lineage() if job is not self and job.node.role == "gate"]
+        return gates[-1] if gates else None
+
+    def child(self, name: str, node: Node, origin: str = "") -> "Job":
+        child = Job(self.run, name, node, self.scope, self.home, self, origin)
+        child.item, child.item_name, child.sandbox = self.item, self.item_name, self.sandbox
+        child.briefing = "" if origin else self.briefing
+        return child
+
+    def helper(self, prefix: str, origin: str, prompt: str, **fields: Any) -> "Job":
+        """An agent that the run adds on this node's behalf, with this node's back end."""
+        name = self.unique(f"{prefix}{self.name}")
+        own = self.node
+        node = Node(name=name, keys=Keys(place=own.keys.place), body=literal(prompt), **fields)
+        for field in map(field_of, keys_with(Trait.TO_HELPERS)):
+            setattr(node, field, getattr(own, field))
+        return self.child(name, node, origin)
+
+    def unique(self, name: str) -> str:
+        """Numbers the name if it is taken, as for a second repair."""
+        names = (numbered(name, number) for number in itertools.count(1))
+        return next(candidate for candidate in names if candidate not in JOBS.of(self.run))
+
+    async def run_children(self, children: "Sequence[Job]", cap: int | None = None) -> None:
+        """Runs them to their end. This job holds no slot meanwhile, nor afterwards."""
+        self.children += children
+        await self.run.runner.run(enlist(self.run, children), self.name, cap)
+
+    def begin_attempt(self) -> None:
+        self.attempts += 1
+        self.run.emit(ev.NodeStarted(self.name))
+
+    def attempt_failed(self, result: Result) -> None:
+        self._hide_cut_secrets(result)
+        words = result.last_words or result.error or result.output[-3000:]
+        self.run.emit(ev.AttemptFailed(self.name, result.reason, words, result.exit_code))
+
+    def end(self, result: Result, receipt: dict[str, Any] | None = None) -> None:
+        """Records how it ended. `receipt` is what a later run needs in order to reuse that."""
+        self.result = result
+        if result.status == "failed":
+            self._hide_cut_secrets(result)
+        aside = f". Its work is {self.aside}" if self.aside and not result.ok else ""
+        self.run.emit(
+            ev.NodeEnded(
+                self.name,
+                result.status,
+                result.output,
+                str(result.output_file) if result.output_file else None,
+                result.error,
+                result.reason + aside,
+                result.exit_code,
+                result.blocked_by,
+                result.reused,
+                result.replayed,
+                receipt,
+            )
+        )
+
+    def _hide_cut_secrets(self, result: Result) -> None:
+        texts = (result.reason, result.error, result.last_words)
+        result.reason, result.error, result.last_words = map(self.run.secrets.hide_pieces, texts)
+
+    def agent_spec(self) -> str:
+        inherited = (job.node.agent for job in self.lineage() if job.node.agent)
+        return agent_spec(self.run.options.agent, next(inherited, None))
+
+    def info(self) -> ev.NodeInfo:
+        node = self.node
+        deps, soft = self._full_names(node.upstream), self._full_names(node.soft_deps)
+        source = node.body.source or node.use or ""
+        parent = self.parent.name if self.parent else None
+        return ev.NodeInfo(
+            self.name,
+            node.type,
+            node.role,
+            source,
+            deps,
+            soft,
+            parent,
+            node.expands,
+            self.origin,
+            node.optional,
+        )
+
+    def task(self) -> Task:
+        node = self.node
+        needs, any_of, after = map(self._full_names, (node.needs, node.any_of, node.after))
+        takes_slot = node.kind.takes_slot and not node.is_remote
+        return Task(self.name, needs, any_of, after, takes_slot)
+
+    def _full_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        prefix = self.scope.prefix
+        return tuple(prefix + name for name in names) if prefix else names
+
+
+JOBS = RunLocal(lambda _: dict[str, Job]())  # all of a run's, by name
+
+Work = Callable[[Job, Path], Awaitable[Result]]  # one attempt, in the given copy of the workspace
+Placement = Callable[[Job, Work], Awaitable[Result]]  # chooses that copy, and does the work there
+
+
+def enlist(run: RunContext, jobs: Sequence[Job]) -> list[Task]:
+    """Makes the jobs known to the run and its views."""
+    JOBS.of(run).update((job.name, job) for job in jobs)
+    run.emit(ev.NodesAdded(tuple(job.info() for job in jobs)))
+    return [job.task() for job in jobs]
+
+
+def detached(node: Node, **changes: Any) -> Node:
+    """The node's work alone, without its place in the graph, for a child to do."""
+    edges: dict[str, Any] = dict.fromkeys(("deps", "soft_deps", "needs", "any_of", "after"), ())
+    flags = dict.fromkeys(("optional", "final", "adaptive"), False)
+    return structs.replace(node, when=None, condition=None, **edges, **flags, **changes)

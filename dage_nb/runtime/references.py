@@ -1,0 +1,210 @@
+"""Gives references their values, just before a node starts."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from dage_nb.flow import limits
+from dage_nb.flow.conditions import Condition
+from dage_nb.flow.references import Reference, Template
+from dage_nb.flow.values import as_text, find_json, follow
+from dage_nb.runtime.globs import matching_files
+from dage_nb.runtime.job import Job
+from dage_nb.runtime.result import NO_VALUE, NodeFailure, Result
+from dage_nb.store.runs import file_stem, run_file
+
+
+class Resolver:
+    """Gives a job's references their values, each once, so that all its uses agree.
+
+    `root` is where the job sees the workspace, which may be a worktree. Raises NodeFailure.
+    """
+
+    def __init__(self, job: Job, root: Path | None = None) -> None:
+        self.job, self.root = job, root or job.root
+        self._texts: dict[Reference, str] = {}
+
+    def render(self, template: Template) -> str:
+        return template.render(self.text)
+
+    def render_all(self, templates: Iterable[Template]) -> list[str]:
+        return [self.render(template) for template in templates]
+
+    def holds(self, condition: Condition) -> bool:
+        """Evaluates a guard. A field that isn't there is empty, as it is on a skipped node."""
+        return condition.holds(lambda reference: self.text(reference, lenient=True))
+
+    def live(self, written: object) -> object:
+        """The value itself, if the template is one reference. Else its text."""
+        if not isinstance(written, Template):
+            return written
+        reference = written.lone_reference
+        if reference and reference.limit is None:
+            return self.value(reference)
+        return self.render(written)
+
+    def text(self, reference: Reference, lenient: bool = False) -> str:
+        if reference not in self._texts:
+            value = self.value(reference, lenient)
+            try:
+                text = as_text(value)[: reference.limit]
+            except Exception as error:  # a notebook object's own __str__
+                raise NodeFailure(f"{reference.text} has no text form: {error!r}") from None
+            if len(text) > limits.REFERENCE_CHARACTERS:
+                raise _too_large(reference.text)
+            self._texts[reference] = text
+        return self._texts[reference]
+
+    def value(self, reference: Reference, lenient: bool = False) -> object:
+        whole = self._whole(reference)
+        try:
+            return None if whole is None else _follow(whole, reference.path)
+        except LookupError as error:
+            if lenient:
+                return None
+            raise NodeFailure(f"{reference.text}: {error}") from None
+
+    def folder(self) -> Path:
+        """Where the job's process starts."""
+        if not self.job.node.cwd:
+            return self.job.folder or self.root
+        folder = self.path(self.render(self.job.node.cwd))
+        if not folder.is_dir():
+            raise NodeFailure(f"its cwd, {folder}, is not a folder")
+        return folder
+
+    def path(self, written: str) -> Path:
+        path = self.root / os.path.expanduser(written)
+        if path.is_relative_to(self.job.run.root) and not path.is_relative_to(self.root):
+            path = self.root / path.relative_to(self.job.run.root)
+        if self.job.scope.untrusted and not path.resolve().is_relative_to(self.root.resolve()):
+            raise NodeFailure(f'"{written}" is outside the workspace, and the flow is generated')
+        return path
+
+    def environment(self) -> dict[str, str]:
+        job, run = self.job, self.job.run
+        own = {name: self.render(template) for name, template in job.node.env.items()}
+        if own:
+            run.secrets.learn(own)
+        return {**run.env, **own, "DAGE_NODE": job.name, "DAGE_RUN_ID": run.id}
+
+    def _whole(self, reference: Reference) -> object:
+        job, name = self.job, reference.name
+        match reference.root:
+            case "nodes":
+                return self._of_node(reference)
+            case "vars":
+                return str(self.root) if name == "repo_dir" else job.scope.vars[name]
+            case "item":
+                return job.item
+            case "loop":
+                return job.iteration if name == "iteration" else job.feedback
+            case "py":
+                if name not in (namespace := job.run.options.namespace or {}):
+                    raise NodeFailure(f'{reference.text}: the notebook has no variable "{name}"')
+                return namespace[name]
+        return self._of_run(name)
+
+    def _of_run(self, field: str) -> str:
+        run = self.job.run
+        if field == "summary":
+            return "\n".join(
+                f"{name}: {node.status}"
+                + (f" ({node.end.time - node.started:.0f}s)" if node.end and node.started else "")
+                for name, node in run.state.nodes.items()
+            )
+        if field == "discoveries":
+            return "\n".join(run.discoveries)
+        return run.default_branch if field == "default_branch" else run.id
+
+    def _of_node(self, reference: Reference) -> object:
+        job = self.job
+        other = job.scope.jobs.get(reference.name)
+        if other is None:  # a soft dependency that this run leaves out
+            return "pending" if reference.field == "status" else None
+        result = other.result
+        if reference.name == job.home:
+            other, result = job, job.previous
+        if reference.field == "status":
+            return result.status if result else job.run.state.nodes[other.name].status
+        if result is None or result.status == "skipped":
+            return None
+        match reference.field:
+            case "output":
+                return self._output(other, result, reference)
+            case "json":
+                return _json_of(other, result, reference) if result.ok else None
+            case "output_file":
+                return str(_output_file(other, result))
+            case "changeset":
+                return other.changeset
+        return "\n".join(matching_files(other.root, Resolver(other).render_all(other.node.outputs)))
+
+    def _output(self, other: Job, result: Result, reference: Reference) -> str:
+        most = self.job.scope.graph.settings.max_output
+        if reference.limit is not None:
+            return whole_output(other, result, reference.limit)
+        text = whole_output(other, result, most + 1 if most else None)
+        return f"{text[:most]}\n[cut at max_output: {most}]" if 0 < most < len(text) else text
+
+
+def _follow(whole: object, path: tuple[str, ...]) -> object:
+    """Walks the path, in which a list has a `length` too."""
+    if path[-1:] == ("length",) and isinstance(items := follow(whole, path[:-1]), list):
+        return len(items)
+    return follow(whole, path)
+
+
+def whole_output(job: Job, result: Result, limit: int | None = None) -> str:
+    """Reads all of a node's output, or at least its first `limit` characters."""
+    if result.output_file is None:
+        return result.output
+    try:
+        with result.output_file.open(encoding="utf-8", newline="") as file:
+            wanted = limits.REFERENCE_CHARACTERS
+            text = file.read(min(wanted, limit + (1 << 16)) + 1 if limit else wanted + 1)
+    except OSError as error:
+        raise NodeFailure(f'the output of "{job.name}" can\'t be read: {error}') from None
+    if len(text) > limits.REFERENCE_CHARACTERS:
+        raise _too_large(f'the output of "{job.name}"')
+    return job.run.secrets.reveal(text, result.hidden).strip()
+
+
+def value_of(job: Job) -> object:
+    """What a Python node gets for this dependency. None, unless it succeeded.
+
+    NO_VALUE, for one that has not been fetched from a remote host.
+    """
+    result = job.result
+    if result is None or not result.ok:
+        return None
+    is_text = result.value is NO_VALUE and not result.remote
+    return whole_output(job, result) if is_text else result.value
+
+
+def _json_of(job: Job, result: Result, reference: Reference) -> object:
+    is_text = isinstance(result.value, str) and job.node.output != "json"
+    if result.value is not NO_VALUE and not is_text:
+        return result.value
+    try:
+        return find_json(whole_output(job, result))
+    except ValueError as error:
+        raise NodeFailure(f'{reference.text}: "{job.name}" gave no JSON ({error})') from None
+
+
+def _output_file(job: Job, result: Result) -> Path:
+    if result.output_file and not result.hidden:
+        return result.output_file
+    text = whole_output(job, result)
+    if job.run.secrets.hide(text) == text:
+        path = run_file(job.run.folder, f"outputs/{file_stem(job.name)}.{job.attempts}")
+    else:
+        path = job.run.scratch_folder() / "output"
+    if not path.exists():  # another node may be reading it
+        path.write_text(text + "\n" * bool(text), encoding="utf-8", errors="replace")
+    return path
+
+
+def _too_large(what: str) -> NodeFailure:
+    size = limits.REFERENCE_CHARACTERS >> 20
+    return NodeFailure(f"{what} is over {size} MB, the limit for a reference. Use .output_file")

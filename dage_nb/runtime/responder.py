@@ -1,0 +1,75 @@
+"""Who answers a run's prompts and questions: live models and people, or a recording of them."""
+
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+from dage_nb.engine.events import NodeAnswered
+from dage_nb.runtime.capture import Capture
+from dage_nb.runtime.context import RunContext, RunLocal
+from dage_nb.runtime.job import Job, Placement, Work
+from dage_nb.runtime.references import Resolver
+from dage_nb.runtime.result import Result
+
+AskModel = Callable[[], Awaitable[Result]]
+AskPerson = Callable[[], Awaitable[NodeAnswered]]
+
+
+class Responder(Protocol):
+    """Each `live` argument does the real thing, for a responder that has no answer of its own."""
+
+    recorded_run: str | None  # the run that the answers come from, unless they are live
+
+    def begin(self, run: RunContext) -> None:
+        """Called before any node starts."""
+
+    def attempt(self, job: Job, place: Placement, work: Work) -> Awaitable[Result]:
+        """Makes one attempt at a node that calls a model, when its turn has come."""
+
+    def ask_model(
+        self, resolver: Resolver, capture: Capture, prompt: str, live: AskModel
+    ) -> Awaitable[Result]:
+        """Answers the prompt of `resolver.job`. Raises NodeFailure."""
+
+    def ask_person(self, job: Job, live: AskPerson) -> Awaitable[NodeAnswered]:
+        """Answers the job's question. Raises NodeFailure."""
+
+    def help_problem(self, job: Job, live: Callable[[], str | None]) -> str | None:
+        """Says why the job can get no repair, replan or annotator, if so."""
+
+    async def before_end(self, job: Job) -> None:
+        """Called when a job has its result, which this may hold back."""
+
+    def end(self, run: RunContext) -> None:
+        """Called when all nodes have ended, unless the run was stopped."""
+
+
+class Live:
+    """Real models and people answer."""
+
+    recorded_run: str | None = None
+
+    def begin(self, run: RunContext) -> None:
+        return
+
+    def attempt(self, job: Job, place: Placement, work: Work) -> Awaitable[Result]:
+        return place(job, work)
+
+    def ask_model(
+        self, resolver: Resolver, capture: Capture, prompt: str, live: AskModel
+    ) -> Awaitable[Result]:
+        return live()
+
+    def ask_person(self, job: Job, live: AskPerson) -> Awaitable[NodeAnswered]:
+        return live()
+
+    def help_problem(self, job: Job, live: Callable[[], str | None]) -> str | None:
+        return live()
+
+    async def before_end(self, job: Job) -> None:
+        return
+
+    def end(self, run: RunContext) -> None:
+        return
+
+
+RESPONDER = RunLocal[Responder]()

@@ -1,0 +1,213 @@
+"""Answers for a run's agents and people from a recording. All else really runs."""
+
+import asyncio
+import os
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from dage_nb.engine import events as ev
+from dage_nb.engine.state import RunState
+from dage_nb.flow.child_names import any_item, is_part_of
+from dage_nb.flow.phrases import one_line
+from dage_nb.nodes.agent.prompt_digests import is_helper, prompt_digests
+from dage_nb.reuse.fingerprints import digest
+from dage_nb.runtime.capture import Capture, set_output
+from dage_nb.runtime.context import RunContext
+from dage_nb.runtime.job import JOBS, Job, Placement, Work
+from dage_nb.runtime.references import Resolver
+from dage_nb.runtime.responder import AskModel, AskPerson
+from dage_nb.runtime.result import NodeFailure, Result
+from dage_nb.store.patches import applies, by_file
+from dage_nb.store.portable_paths import PortablePaths, in_bytes
+from dage_nb.store.recording import Attempt, Recording
+from dage_nb.workspace.changes import apply_patch
+from dage_nb.workspace.git import GitError
+
+_POLL_SECONDS = 0.02
+_IDLE_POLLS = 5
+
+
+class Playback:
+    """The `Responder` of a replay."""
+
+    def __init__(self, recording: Recording, patches: Mapping[str, bytes], root: Path) -> None:
+        self.recording, self._patches, self._paths = recording, patches, PortablePaths(root)
+        self.recorded_run: str | None = recording.run
+        self._unused: dict[str, list[Attempt]] = defaultdict(list)
+        self._by_prompt: dict[tuple[str, str], list[Attempt]] = defaultdict(list)
+        self._by_file: dict[str, list[Attempt]] = defaultdict(list)
+        for one in recording.attempts:
+            self._unused[one.node].append(one)
+            self._by_prompt[any_item(one.node), one.prompt].append(one)
+            for name in one.files:
+                self._by_file[name].append(one)
+        self._answers = list(recording.answers)
+        self._begun, self._ended = set[Attempt](), set[Attempt]()
+        self._waiting = set[str]()
+
+    def begin(self, run: RunContext) -> None:
+        """Moves the process into the scratch copy until the run ends, for Python nodes' sake."""
+        outside = os.getcwd()
+        os.chdir(run.root)
+        run.cleanups.append(lambda: os.chdir(outside) if os.path.isdir(outside) else None)
+        for note in self.recording.notes:
+            run.warn(note)
+        for name, why in self.recording.missing.items():
+            if name not in (run.options.namespace or ()):
+                run.warn(f"the recording lacks the variable {name}: {why}.")
+
+    async def attempt(self, job: Job, place: Placement, work: Work) -> Result:
+        """Lets agents that wrote the same files begin and end in their recorded order.
+
+        So each patch meets the files that it was made for, and a conflict comes about again.
+        """
+        mine = next(iter(self._unused[job.name]), None)
+        if not mine or mine.outcome == "cancelled":
+            if any(self._recorded(level) == "cancelled" for level in job.lineage()):
+                await self._wait(job, lambda: False)
+            return await place(job, work)
+        others = {other for name in mine.files for other in self._by_file[name]} - {mine}
+        before = {other for other in others if other.ended < mine.began}
+        ending_first = {other for other in others if other.ended < mine.ended}
+        under_way = {other for other in others if other.began < mine.ended}
+
+        async def in_turn(job: Job, root: Path) -> Result:
+            self._begun.add(mine)
+            result = await work(job, root)
+            if root != job.root:  # a worktree, which is about to be merged
+                await self._wait(
+                    job, lambda: ending_first <= self._ended and under_way <= self._begun
+                )
+            return result
+
+        await self._wait(job, lambda: before <= self._ended)
+        try:
+            return await place(job, in_turn)
+        finally:
+            self._ended.add(mine)
+
+    async def ask_model(
+        self, resolver: Resolver, capture: Capture, prompt: str, live: AskModel
+    ) -> Result:
+        """Gives the recorded answer and applies its patch. Raises NodeFailure if there is none."""
+        job = resolver.job
+        attempt, reveal = self._take(job, prompt_digests(job, resolver, prompt)), self._paths.reveal
+        for name in filter(None, (attempt.patch, attempt.later)):
+            try:
+                await _apply_missing(resolver.root, in_bytes(reveal, self._patches[name]))
+            except GitError as error:
+                reason = f"its recorded patch, {name}, can't be applied: {one_line(str(error))}"
+                raise NodeFailure(reason, str(error)) from None
+        result = Result(error=reveal(attempt.error), replayed=True)
+        if attempt.outcome != "answered":
+            return result.fail(reveal(attempt.reason))
+        capture.write("message", reveal(attempt.answer))
+        return set_output(job, result, reveal(attempt.answer))
+
+    def help_problem(self, job: Job, live: Callable[[], str | None]) -> str | None:
+        """Why the node gets no repair or replan."""
+        if any(left and left[0].helps == job.name for left in self._unused.values()):
+            return None
+        return "the recording holds none"
+
+    async def ask_person(self, job: Job, live: AskPerson) -> ev.NodeAnswered:
+        """Gives the recorded decision. Raises NodeFailure if nobody answered this question."""
+        question = digest(self._paths.hide(job.run.secrets.hide(job.node.body.source)))
+        answer = next((one for one in self._answers if one.node == job.name), None)
+        if not answer:
+            raise NodeFailure("nobody answered it in the recording")
+        if answer.question != question:
+            raise NodeFailure("its prompt was edited since the recording, so it has no answer")
+        self._answers.remove(answer)
+        return ev.NodeAnswered(job.name, answer.decision, self._paths.reveal(answer.note))
+
+    async def before_end(self, job: Job) -> None:
+        """Holds a branch back, so that a race has its recorded winner if that succeeds again."""
+        race = job.parent
+        if race and race.node.branches and race.node.pick == "first" and not job.origin:
+            status = self._recorded(job)
+            losers = [rival for rival in race.children if self._recorded(rival) == "failed"]
+            if status == "cancelled":
+                await self._wait(job, lambda: False)
+            elif status == "success":
+                await self._wait(job, lambda: all(rival.result for rival in losers))
+
+    def end(self, run: RunContext) -> None:
+        for difference in self.differences(run.state).values():
+            run.warn(difference)
+
+    def differences(self, state: RunState) -> dict[str, str]:
+        """For each node whose status is not the recorded one, a sentence that says so."""
+        then, now = self.recording.statuses, state.nodes
+        lost_races = {name for name, status in then.items() if status == "cancelled"}
+        found = {}
+        for name in {**now, **then}:
+            status, recorded = now[name].status if name in now else None, then.get(name)
+            if not recorded and name.startswith("_recheck_"):  # the recorded run reused the gate
+                continue
+            # How far a race's loser got is chance.
+            if status != recorded and not any(is_part_of(name, one) for one in lost_races - {name}):
+                here = f"is {status} here" if status else "is not in this replay"
+                there = f"was {recorded} in" if recorded else "is not in"
+                found[name] = f'"{name}" {here}, but {there} the recording.'
+        return found
+
+    def _recorded(self, job: Job) -> ev.NodeStatus | None:
+        return self.recording.statuses.get(job.name)
+
+    def _take(self, job: Job, question: ev.AgentAsked) -> Attempt:
+        own = self._unused[job.name][:1]
+        # A list may come in another order here, as from `find`.
+        alike = self._by_prompt[any_item(job.name), question.prompt]
+        moved = (one for one in alike if one in self._unused[one.node][:1])
+        attempt = own[0] if own and own[0].prompt == question.prompt else next(moved, None)
+        if not attempt:
+            if not own:
+                raise NodeFailure("the recording holds no answer for it. `run` asks a real agent")
+            attempt = own[0]
+            if attempt.written != question.written:
+                raise NodeFailure(
+                    "its prompt has changed since the recording, so the recorded answer is not "
+                    "given. `run` asks a real agent"
+                )
+            if not is_helper(job):
+                message = f'the prompt of "{job.name}" holds other output than in the recording.'
+                job.run.warn(f"{message} Nothing in it was edited, so it is answered.", job.name)
+        self._unused[attempt.node].remove(attempt)
+        return attempt
+
+    async def _wait(self, job: Job, is_over: Callable[[], bool]) -> None:
+        """Waits for `is_over`, or until nothing else is at work: the replay took another course."""
+        if is_over():
+            return
+        job.run.runner.release(job.name)
+        self._waiting.add(job.name)
+        try:
+            idle = 0
+            while not is_over() and idle < _IDLE_POLLS:
+                await asyncio.sleep(_POLL_SECONDS)
+                idle = 0 if any(map(self._is_at_work, JOBS.of(job.run).values())) else idle + 1
+        finally:
+            self._waiting.remove(job.name)
+        await job.run.runner.reclaim(job.name)
+
+    def _is_at_work(self, job: Job) -> bool:
+        if not job.attempts or job.result or job.name in self._waiting:
+            return False
+        nodes = job.run.state.nodes
+        return all(child.result or child.name not in nodes for child in job.children)
+
+
+async def _apply_missing(root: Path, patch: bytes) -> None:
+    """Applies what isn't there yet: in a shared folder, a patch holds others' work too."""
+    try:
+        return await apply_patch(root, patch)
+    except GitError:
+        parts = [part for _, part in by_file(patch)]
+    for part in parts:
+        try:
+            await apply_patch(root, part)
+        except GitError:
+            if not await asyncio.to_thread(applies, root, part, "--reverse", "--check"):
+                raise

@@ -1,0 +1,148 @@
+"""What agents and people did for a run, read from its journal and those that it reused."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from dage_nb.engine import events as ev
+from dage_nb.engine.state import NodeState, RunState
+from dage_nb.flow.child_names import any_item, renamed, without_try
+from dage_nb.flow.graph import reachable
+from dage_nb.flow.problems import FlowError
+from dage_nb.store.journal import read_events
+from dage_nb.store.runs import JOURNAL
+
+
+class Try(Struct, eq=False):
+    """One attempt of an agent."""
+
+    asked: ev.AgentAsked
+    answered: ev.AgentAnswered | None = None
+    change: ev.FilesChanged | None = None
+    end: ev.AttemptFailed | ev.NodeEnded | ev.NodeStarted | None = None
+
+
+class StoredRun:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        events = read_events(folder)
+        self.state = RunState(events)
+        self.snapshots = {e.at: e for e in events if isinstance(e, ev.SnapshotTaken)}
+        self.changes = [e for e in events if isinstance(e, ev.FilesChanged) and e.patch]
+        self.tries: dict[str, list[Try]] = defaultdict(list)
+        self.answers: dict[str, list[ev.NodeAnswered]] = defaultdict(list)
+        self.children: dict[str | None, list[str]] = defaultdict(list)
+        self.redone: dict[str, list[str]] = defaultdict(list)
+        for name, node in self.state.nodes.items():
+            self.children[node.info.parent].append(name)
+            if node.info.origin == "rework":
+                self.redone[without_try(name)].append(name)
+        under_way: dict[str, Try] = {}
+        for event in events:
+            current = under_way.get(getattr(event, "node", ""))
+            match event:
+                case ev.AgentAsked():
+                    under_way[event.node] = Try(event)
+                    self.tries[event.node].append(under_way[event.node])
+                case ev.AgentAnswered() if current:
+                    current.answered = event
+                case ev.FilesChanged() if current:
+                    current.change = event
+                case ev.AttemptFailed() | ev.NodeEnded() | ev.NodeStarted() if current:
+                    under_way.pop(event.node).end = event
+                case ev.NodeAnswered():
+                    self.answers[event.node].append(event)
+
+    def reworks_of(self, name: str | None) -> Iterator[str]:
+        """The reworks of the node, and of the map or sub-flow that it is in."""
+        while name:
+            yield from self.redone[name]
+            name = self.state.nodes[name].info.parent
+
+    def read(self, relative: str) -> bytes:
+        try:
+            return (self.folder / relative).read_bytes()
+        except OSError as error:
+            message = f"{self.folder / relative} can't be read: {error.strerror}."
+            raise FlowError(f"{message} Run the flow with --force, and share that.") from None
+
+    def landed(self) -> Iterator[ev.FilesChanged]:
+        """The changes that were made to the workspace itself, in their order."""
+        nodes = self.state.nodes
+        # Competing branches work in copies, and the winner's work lands as their parent's.
+        racing = [n for n, node in nodes.items() if node.info.expands == "branches" and node.change]
+        in_copies = reachable(
+            [name for race in racing for name in self.children[race]], self.children.__getitem__
+        )
+        for change in self.changes:
+            node = nodes.get(change.node)
+            if node and node.attempts and not change.aside and change.node not in in_copies:
+                yield change
+
+
+class Work(NamedTuple):
+    """Where a node's work was really done."""
+
+    name: str  # in the shared run
+    run: StoredRun
+    node: NodeState  # of that run
+    helps: str | None
+
+
+def work_of(run: StoredRun) -> list[Work]:
+    """Traces each node to its work. A reused one leads to the run that did it."""
+    origins: dict[str, StoredRun] = {}
+    found, reworks = [], []
+    for name, node in run.state.nodes.items():
+        receipt = node.end.receipt if node.end and node.end.reused and not node.attempts else None
+        if not receipt:
+            found.append(_work(name, run, node))
+            continue
+        folder = run.folder.with_name(receipt["origin"])
+        if folder.name not in origins and (folder / JOURNAL).exists():
+            origins[folder.name] = StoredRun(folder)
+        origin = origins.get(folder.name)
+        if not origin or not (then := _name_then(name, receipt.get("digest"), origin)):
+            raise FlowError(
+                f'"{name}" was reused from run {folder.name}, which is no longer stored. '
+                "Run the flow with --force, and share that."
+            )
+        for other in sorted(reachable([then], origin.children.__getitem__)):
+            found.append(_work(other, origin, origin.state.nodes[other], then, name))
+        # Its result may be that of a second try, which a gate asked for.
+        again = reachable(origin.reworks_of(then), origin.children.__getitem__)
+        reworks += [_work(other, origin, origin.state.nodes[other]) for other in sorted(again)]
+    known = {work.name for work in found}
+    return found + list({work.name: work for work in reworks if work.name not in known}.values())
+
+
+def answers_for(run: StoredRun, work: Work) -> list[ev.NodeAnswered]:
+    """People's answers to a node. A reused one's replan may have been settled after its work."""
+    if own := run.answers[work.name]:
+        return own
+    first = work.run.answers[work.node.info.name]
+    node = run.state.nodes.get(work.name)
+    kept = node.end.receipt.get("proposal") if node and node.end and node.end.receipt else None
+    return [ev.NodeAnswered(work.name, "edit", kept)] if first and kept else first
+
+
+def _work(name: str, run: StoredRun, node: NodeState, then: str = "", now: str = "") -> Work:
+    info = node.info
+    helps = renamed(info.parent, then, now) if info.origin and info.parent else None
+    return Work(renamed(name, then, now), run, node, helps)
+
+
+def _name_then(name: str, digest: str | None, origin: StoredRun) -> str | None:
+    """Finds the node in the run that did its work, where an item may have stood elsewhere."""
+
+    def matches(other: str) -> bool:
+        end = origin.state.nodes[other].end if other in origin.state.nodes else None
+        return bool(end and end.receipt and end.receipt.get("digest") == digest)
+
+    if matches(name):
+        return name
+    stem = any_item(name)
+    return next((n for n in origin.state.nodes if any_item(n) == stem and matches(n)), None)

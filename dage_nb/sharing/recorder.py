@@ -1,0 +1,149 @@
+"""Keeps what `share` will need of a run: its flow, its variables and its files."""
+
+import json
+import sys
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any, Literal
+
+from dage_nb.engine import events as ev
+from dage_nb.flow import limits
+from dage_nb.flow.model import Graph, Node
+from dage_nb.flow.names_read import names_read
+from dage_nb.flow.programs import GIVEN_NAMES
+from dage_nb.reuse.fingerprints import is_json
+from dage_nb.runtime.context import RunContext
+from dage_nb.store.secrets import Secrets
+from dage_nb.store.setup import Setup, write_setup
+
+
+class Recorder:
+    """Records a live run. Trouble here never costs the run: `share` reports it."""
+
+    def __init__(self, graph: Graph, values: Mapping[str, Any], run: RunContext) -> None:
+        self._graph, self._vars, self._run = graph, values, run
+        self._setup = Setup(only=run.options.only)
+        self._has_snapshot = False
+
+    async def begin(self) -> None:
+        """Keeps the variables and the files as they are before any node starts."""
+        graph, options = self._graph, self._run.options
+        if options.namespace:
+            for name in sorted(_variables_read(graph, options.namespace)):
+                self._keep_variable(name, options.namespace[name])
+        if _may_call_agents(graph):
+            self._has_snapshot = await self._snapshot("start")
+
+    async def end(self) -> None:
+        run = self._run
+        if self._has_snapshot:
+            await self._snapshot("end")
+        flow = self._setup.flow = _as_run(self._graph)
+        if self._vars:
+            flow["vars"] = {name: value for name, value in self._vars.items() if name != "repo_dir"}
+        self._setup.secrets = run.secrets.names_in(run.env)
+        try:
+            write_setup(run.folder, self._setup, run.secrets)
+        except OSError as error:
+            run.warn(f"this run can't be shared, since its flow can't be stored: {error}")
+
+    async def _snapshot(self, at: Literal["start", "end"]) -> bool:
+        from dage_nb.workspace.git import GitError
+
+        workspace = self._run.workspace
+        try:
+            tree = await workspace.snapshot()
+            if tree:
+                self._run.emit(ev.SnapshotTaken(at, tree, await workspace.in_repository()))
+        except (GitError, OSError):
+            return False
+        return bool(tree)
+
+    def _keep_variable(self, name: str, value: object) -> None:
+        setup = self._setup
+        if name == "open" and getattr(value, "__wrapped__", None) is open:  # IPython's own
+            return
+        if imported := _import_of(value):
+            setup.imports[name] = imported
+        elif not is_json(value):
+            setup.missing[name] = f"it is a {type(value).__name__} that JSON can't hold"
+        elif len(text := json.dumps(value)) > limits.OUTPUT_CHARACTERS:
+            setup.missing[name] = "it is over 1 MB"
+        elif isinstance(value, str) and Secrets({name: value}).hide(value) != value:
+            setup.missing[name] = "it looks like a secret"
+        else:
+            setup.variables[name] = json.loads(text)  # a copy, since a node may change it
+
+
+def _may_call_agents(outermost: Graph) -> bool:
+    for graph in outermost.with_subflows():
+        settings = graph.settings
+        helps_gates = settings.autofix or settings.design_docs
+        for node in graph.nodes.values():
+            if node.kind.calls_model or node.adaptive or node.judge or node.score:
+                return True
+            if node.role == "gate" and (helps_gates or node.autofix):
+                return True
+            for one in node.branches or (node,):
+                if one.kind.calls_model or (one.kind.runs_subflow and not one.subflow):
+                    return True
+    return False
+
+
+def _as_run(graph: Graph) -> dict[str, Any]:
+    """The nodes that were asked for, with each sub-flow's file in the place of its name."""
+    written = graph.document.nodes
+    nodes = {}
+    for name, keys in written.items():
+        if node := graph.nodes.get(name):
+            nodes[name] = _with_subflows(keys, node) if node.subflow or node.branches else keys
+    if len(nodes) < len(written):  # a soft dependency must exist, even if it doesn't run
+        for node in graph.nodes.values():
+            soft = node.keys.get("soft_deps") or ()
+            for name in [soft] if isinstance(soft, str) else soft:
+                nodes.setdefault(name, {"cmd": "true  # the recorded run left this node out"})
+    return {**graph.document.settings, "nodes": nodes}
+
+
+def _with_subflows(written: object, node: Node) -> object:
+    keys = dict(written) if isinstance(written, Mapping) else {}
+    if node.subflow:
+        keys["def"] = _as_run(node.subflow)
+    elif any(branch.subflow for branch in node.branches):
+        listed = node.keys["branches"]
+        listed = [{}] * listed if isinstance(listed, int) else listed
+        pairs = zip(listed, node.branches, strict=True)
+        keys["branches"] = [_with_subflows(*pair) for pair in pairs]
+        keys["type"] = node.type
+    else:
+        return written
+    keys.pop("use", None)
+    return keys
+
+
+def _variables_read(outermost: Graph, namespace: Mapping[str, Any]) -> set[str]:
+    names = set[str]()
+    for graph in outermost.with_subflows():
+        for node in graph.nodes.values():
+            if node.references:
+                names.update(ref.name for _, ref in node.references if ref.root == "py")
+            for one in node.branches or (node,):
+                if (program := one.program) and program.code:
+                    given = {*GIVEN_NAMES, *node.upstream, *node.soft_deps}
+                    given.update([node.item_name] if node.over is not None else ())
+                    names.update(names_read(program) - given)
+    return {name for name in names if name in namespace and not name.startswith("__")}
+
+
+def _import_of(value: object) -> str | None:
+    if isinstance(value, ModuleType):
+        return value.__name__ if value.__name__ != "__main__" else None
+    if not callable(value):
+        return None
+    module, name = str(getattr(value, "__module__", "")), str(getattr(value, "__name__", ""))
+    # The shortest path to it is the public one.
+    for count in range(1, module.count(".") + 2) if module != "__main__" else ():
+        package = ".".join(module.split(".")[:count])
+        if getattr(sys.modules.get(package), name, None) is value:
+            return f"{package}:{name}"
+    return None
