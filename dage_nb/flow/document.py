@@ -35,6 +35,7 @@ class Document:
         self.nodes = Keys(place=Place(source))  # a name's value is its keys, if well written
         self.errors: list[Problem] = []  # found while reading, and reported with all the rest
         self.warnings: list[Problem] = []
+        self.renamed: Mapping[str, str] = {}  # the new name of each node that had another
 
     @classmethod
     def from_mapping(cls, mapping: object, source: str) -> "Document":

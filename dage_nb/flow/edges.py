@@ -13,11 +13,11 @@ def possible_edges(node: Node) -> tuple[str, ...]:
     return tuple(dict.fromkeys((*node.deps, *_read_by(node)))) if node.references else node.deps
 
 
-def connect(nodes: Mapping[str, Node], findings: Findings) -> list[str]:
+def connect(nodes: Mapping[str, Node], findings: Findings, renamed: Mapping[str, str]) -> list[str]:
     """Sets the nodes' edges, and returns an order in which they could run."""
     edges = {name: possible_edges(node) for name, node in nodes.items()}
     for node in nodes.values():
-        _check_names(node, nodes, findings)
+        _check_names(node, nodes, findings, renamed)
     order = graph.sort(edges)
     if len(order) < len(nodes):
         for cycle in graph.cycles(edges):
@@ -28,15 +28,22 @@ def connect(nodes: Mapping[str, Node], findings: Findings) -> list[str]:
     return order
 
 
-def _check_names(node: Node, nodes: Mapping[str, Node], findings: Findings) -> None:
+def _check_names(
+    node: Node, nodes: Mapping[str, Node], findings: Findings, renamed: Mapping[str, str]
+) -> None:
     if not (node.references or node.soft_deps) and all(map(nodes.__contains__, node.deps)):
         return
     uses = [("deps" if "deps" in node.keys else "from", "depends on", dep) for dep in node.deps]
     uses += [("soft_deps", "has the soft dependency", dep) for dep in node.soft_deps]
     uses += [(key, "refers to", ref.name) for key, ref in node.references if ref.root == "nodes"]
+    told = set()
     for key, verb, name in uses:
-        if name not in nodes:
-            hint = findings.suggest(name, (other for other in nodes if other != node.name))
+        if name not in nodes and name not in told:
+            told.add(name)
+            if renamed.get(name) in nodes:
+                hint = f' It was renamed. Did you mean "{renamed[name]}"?'
+            else:
+                hint = findings.suggest(name, (other for other in nodes if other != node.name))
             message = f'node "{node.name}" {verb} "{name}", which doesn\'t exist.{hint}'
             findings.error(node.keys.place_of(key), message)
 

@@ -87,7 +87,7 @@ class _Validation:
                 if variant.kind.runs_subflow:
                     self.attach_subflow(variant, document, findings)
         self.open.pop()
-        order = connect(nodes, findings)
+        order = connect(nodes, findings, document.renamed)
         findings.raise_errors()
         advise(nodes, order, findings)
         return Graph(document, settings, nodes, order, list(dict.fromkeys(findings.warnings)))
