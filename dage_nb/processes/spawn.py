@@ -113,7 +113,10 @@ class Process:
 
     async def end(self) -> None:
         """Ends the process and all that it started, also after it has exited itself."""
-        sessions = () if self._exited.is_set() else (self.pid,)
+        import psutil
+
+        # Its session outlasts it. But once that is empty too, the id may go to a stranger.
+        sessions = () if self._exited.is_set() and psutil.pid_exists(self.pid) else (self.pid,)
         await self._owner._guard.end_tree(self._serial, sessions)
         await self._exited.wait()
 

@@ -5,7 +5,7 @@ It runs as a plain script, so it imports nothing of ours.
 
 import contextlib
 import os
-import select
+import selectors
 import signal
 import sys
 import time
@@ -16,13 +16,18 @@ import psutil
 GRACE_SECONDS = 2.0
 
 
-def end_trees(sessions: Collection[int], tag: str, value: str | None = None) -> None:
-    """Ends all in these sessions, all that has `tag` in its environment, and their descendants.
+def end_trees(
+    sessions: Collection[int],
+    tag: str,
+    value: str | None = None,
+    known: Collection[psutil.Process] = (),
+) -> None:
+    """Ends all that `members` finds.
 
     SIGTERM goes first, since some agent programs end their own children only then.
     """
     deadline = time.monotonic() + GRACE_SECONDS
-    found = members(sessions, tag, value)
+    found = members(sessions, tag, value, known)
     _send(found, signal.SIGTERM)
     _send(found, signal.SIGCONT)
     while found and time.monotonic() < deadline + GRACE_SECONDS:
@@ -30,13 +35,19 @@ def end_trees(sessions: Collection[int], tag: str, value: str | None = None) -> 
         found = set(filter(_alive, found))
         overdue = time.monotonic() > deadline
         if overdue or not found:
-            found |= members(sessions, tag, value)  # they may have forked meanwhile
+            found = members(sessions, tag, value, found)  # they may have forked meanwhile
         if overdue:
             _send(found, signal.SIGKILL)
 
 
-def members(sessions: Collection[int], tag: str, value: str | None = None) -> set[psutil.Process]:
-    roots: list[psutil.Process] = []
+def members(
+    sessions: Collection[int],
+    tag: str,
+    value: str | None = None,
+    known: Collection[psutil.Process] = (),
+) -> set[psutil.Process]:
+    """The known, all in these sessions, all with `tag` in its environment, and all below them."""
+    roots = list(filter(_alive, known))
     children: dict[int, list[psutil.Process]] = {}
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
@@ -70,20 +81,32 @@ def _send(processes: Collection[psutil.Process], number: int) -> None:
             process.send_signal(number)
 
 
-def _watch(tag: str, parent: int) -> None:
-    """Reads the id of each session that begins, a line each, and 0 when the run is over."""
+def _watch(tag: str, parent: int, lifeline: int, follows: bool) -> None:
+    """Reads a line for each process that begins: its id, negative unless it leads a session.
+
+    The run is over when `lifeline` can be read. It is a pipe of its own, as waking for each line
+    would cost a short node a tenth of its time. If it `follows`, it notes the descendants as they
+    appear, since it won't know them by their environment later.
+    """
     os.set_blocking(0, False)
-    hang_up = select.poll()
-    hang_up.register(0, 0)  # waking for each line would cost a short node a tenth of its time
     sessions: set[int] = set()
+    known: set[psutil.Process] = set()
     over = False
-    while not over:
-        # A fork of the parent can hold the pipe open after the parent has died.
-        over = bool(hang_up.poll(200)) or os.getppid() != parent
-        sessions.update(map(int, (sys.stdin.buffer.read() or b"").split()))
-        over = over or 0 in sessions
-        sessions = set(filter(_group_exists, sessions - {0}))  # a free id may go to a stranger
-    end_trees(sessions, tag)
+    with selectors.DefaultSelector() as waiting:
+        waiting.register(lifeline, selectors.EVENT_READ)
+        while not over:
+            # A fork of the parent can hold the pipe open after the parent has died.
+            over = bool(waiting.select(0.2)) or os.getppid() != parent
+            for number in map(int, (sys.stdin.buffer.read() or b"").split()):
+                if number > 0:
+                    sessions.add(number)
+                else:
+                    with contextlib.suppress(psutil.Error):
+                        known.add(psutil.Process(-number))
+            sessions = set(filter(_group_exists, sessions))  # a free id may go to a stranger
+            if follows and (sessions or known):
+                known = members(sessions, tag, known=known)
+    end_trees(sessions, tag, known=known)
 
 
 def _group_exists(leader: int) -> bool:
@@ -95,5 +118,5 @@ def _group_exists(leader: int) -> bool:
 
 
 if __name__ == "__main__":
-    _watch(sys.argv[1], int(sys.argv[2]))
+    _watch(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), "follow" in sys.argv[4:])
     os._exit(0)  # the run waits for this, and there is nothing to tidy

@@ -1,12 +1,15 @@
 import asyncio
+import contextlib
 import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
 
+from dage_nb.processes import guard
 from dage_nb.processes.spawn import Processes
 
 # One child stays in the session, one leaves it, and one ignores SIGTERM. Each prints its id.
@@ -126,3 +129,64 @@ def test_the_tree_ends_when_its_owner_is_killed():
     while alive(ids) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert not alive(ids)
+
+
+# `env -i` leaves a process with no tag, which is how macOS shows nearly all of them.
+def test_without_tags_what_an_ended_process_left_in_its_session_is_ended():
+    async def scenario(start, out):
+        process = start("env -i bash -c 'sleep 300 & echo $!'")
+        await process.wait()
+        assert alive(out)
+        await process.end()
+        assert not alive(out)
+
+    run(scenario)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it watches the watchdog through /proc")
+def test_without_tags_a_descendant_that_leaves_its_session_ends_with_the_run(monkeypatch):
+    monkeypatch.setattr(guard, "TAGS_ARE_READABLE", False)
+    leave = "import os, time; os.setsid(); print(os.getpid(), flush=True); time.sleep(300)"
+
+    async def scenario(start, out):
+        process = start(f"env -i {sys.executable} -c '{leave}' & wait")
+        watchdog = psutil.Process(process._owner._guard._watchdog.pid)
+        while not out:
+            await asyncio.sleep(0.01)
+        for _ in range(3):
+            await asyncio.to_thread(next_burst_of_reads, watchdog)
+        os.kill(process.pid, 9)
+        await process.wait()
+        assert alive(out)
+
+    assert not alive(run(scenario)[0])
+
+
+def next_burst_of_reads(process):
+    """Returns once the process has read from /proc for another look, and has gone to sleep."""
+    while not any(file.endswith("eventpoll]") for file in descriptors(process)):
+        time.sleep(0.02)
+    before = process.io_counters().read_count
+    while process.io_counters().read_count == before or process.status() != "sleeping":
+        time.sleep(0.02)
+
+
+def descriptors(process):
+    found = []
+    for link in Path(f"/proc/{process.pid}/fd").iterdir():
+        with contextlib.suppress(OSError):
+            found.append(os.readlink(link))
+    return found
+
+
+def test_without_tags_a_process_in_our_own_session_is_known_by_its_id(monkeypatch):
+    monkeypatch.setattr(guard, "TAGS_ARE_READABLE", False)
+    own = guard.Guard()
+    serials = own.new_tree(), own.new_tree()
+    with subprocess.Popen(["sleep", "60"]) as first, subprocess.Popen(["sleep", "60"]) as second:
+        own.add_process(serials[0], first.pid)
+        own.add_process(serials[1], second.pid)
+        asyncio.run(own.end_tree(serials[0]))
+        assert first.poll() and second.poll() is None and own.has_survivors()
+        own.end_all()
+        assert second.poll()
