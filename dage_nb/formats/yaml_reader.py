@@ -5,6 +5,7 @@ seen, text is never retyped, and limits are met before memory is spent.
 """
 
 import contextlib
+import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -13,7 +14,7 @@ import yaml
 
 from dage_nb.flow import limits
 from dage_nb.flow.document import Document, Keys
-from dage_nb.flow.problems import FlowError, Place, Problem
+from dage_nb.flow.problems import FlowError, Place, Problem, quoted
 from dage_nb.flow.values import scalar
 
 _NO_KEY = object()
@@ -22,6 +23,10 @@ _STANDARD_TAG = "tag:yaml.org,2002:"
 _NUMBER_TAGS = {f"{_STANDARD_TAG}int": int, f"{_STANDARD_TAG}float": float}
 _TOO_DEEP = f"The limit is {limits.NESTING} deep; flatten it."
 _QUOTE_IT = "Put the value in quotes, or on the next line after `|`."
+_LINE_END = re.compile("\r\n|[\n\r\x85\u2028\u2029]")
+_PROSE_KEYS = ("prompt", "task", "description", "input", "judge", "branches")
+# A comment on purpose has a space after its #, or two before it.
+_CUTTING_HASH = re.compile(r"[ \t]#(?:[^\s#]| [0-9])")
 
 
 def read_yaml(data: bytes | str, source: str, first_line: int = 1) -> Document:
@@ -31,15 +36,26 @@ def read_yaml(data: bytes | str, source: str, first_line: int = 1) -> Document:
         raise FlowError("it is empty. A flow needs `nodes:`, with at least one.", Place(source))
     document = Document.from_mapping(value, source)
     document.errors += reader.errors
+    document.warnings += reader.warnings
     return document
 
 
-def read_yaml_value(data: bytes | str, source: str, first_line: int = 1) -> Any:
+def read_yaml_value(
+    data: bytes | str, source: str, first_line: int = 1, warnings: list[Problem] | None = None
+) -> Any:
+    """Raises FlowError, and adds to `warnings`."""
     reader = _Reader(source, first_line)
     value = reader.read(data)
+    if warnings is not None:
+        warnings += reader.warnings
     if reader.errors:
         raise FlowError(reader.errors)
     return value
+
+
+def _is_setting(value: str, comment: str) -> bool:
+    """Whether it is a single word with a remark, unlike `color: #fff` or `title: Bug #12`."""
+    return bool(value) and " " not in value and not comment[2:3].isdigit()
 
 
 class _Open:
@@ -58,6 +74,8 @@ class _Reader:
     def __init__(self, source: str, first_line: int) -> None:
         self.source, self.first_line = source, first_line
         self.errors: list[Problem] = []
+        self.warnings: list[Problem] = []
+        self.lines: list[str] = []  # only if there may be a comment
         self.anchors: dict[str, tuple[Any, int, int]] = {}
         self.documents: list[Any] = []
         self.stack = [_Open(self.documents, None, Place(source))]
@@ -65,6 +83,9 @@ class _Reader:
         self.place = Place(source, first_line)
 
     def read(self, data: bytes | str) -> Any:
+        text = data if isinstance(data, str) else data.decode(json.detect_encoding(data), "replace")
+        if "#" in text:
+            self.lines = _LINE_END.split(text.removeprefix("\ufeff"))
         for event in self.events(data):
             if (line := event.start_mark.line + self.first_line) != self.place.line:
                 self.place = Place(self.source, line)
@@ -120,12 +141,27 @@ class _Reader:
         top = self.stack[-1]
         if top.key is _NO_KEY and isinstance(top.value, Keys):
             return _MERGE if text == "<<" and not event.style else text
+        if self.lines and not event.style:
+            self.check_comment(event)
         if event.tag in _NUMBER_TAGS:
             with contextlib.suppress(ValueError):
                 return _NUMBER_TAGS[event.tag](text)
         if event.style or event.tag == _STANDARD_TAG + "str":
             return text
         return None if text in ("", "~") else scalar(text)
+
+    def check_comment(self, event: Any) -> None:
+        """In `prompt: Fix issue #12`, YAML takes the number for a comment."""
+        end = event.end_mark
+        rest = self.lines[end.line][end.column :] if end.line < len(self.lines) else ""
+        holder = next((one.key for one in reversed(self.stack) if isinstance(one.key, str)), "")
+        # `retry: 2 #flaky` is a comment on purpose, and bash would see one in a command too.
+        is_text = holder in _PROSE_KEYS or (holder != "cmd" and not _is_setting(event.value, rest))
+        in_quotes = event.value.count('"') % 2 or (holder == "cmd" and event.value.count("'") % 2)
+        if (is_text and _CUTTING_HASH.match(rest)) or (in_quotes and rest.lstrip()[:1] == "#"):
+            message = f"YAML takes {quoted(rest.strip())} for a comment, and leaves it out."
+            place = Place(self.source, end.line + self.first_line)
+            self.warnings.append(Problem(place, f"{message} {_QUOTE_IT}"))
 
     def check_tag(self, tag: str | None) -> None:
         # YAML would drop the ! of `cmd: ! grep x`, and turn a gate around.

@@ -107,3 +107,27 @@ def test_past_a_limit_comes_a_refusal_within_a_cap_on_memory_and_processor_time(
 def test_an_endless_file_is_refused():
     with pytest.raises(FlowError, match="32 MB"):
         read_file("/dev/zero")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    ("line", "lost"),
+    [
+        ("prompt: Fix issue #12 and test it", "#12 and test it"),
+        ("prompt: Répare 😀 le bug # 12", "# 12"),
+        ("prompt: Write a post,\r\n      and tag it #release", "#release"),
+        ("cmd: git commit -m 'Close # 12'", "# 12'"),
+        ("env:\r\n      COLOR: #fff", "#fff"),
+        ("prompt: Fix it  # the first step", None),
+        ("prompt: Fix it # the first step", None),
+        ('prompt: "Fix issue #12"', None),
+        ("prompt: Port it to C#", None),
+        ("retry: 2 #flaky", None),
+        ("cmd: make test #slow", None),
+    ],
+)
+def test_text_that_a_comment_cuts_short_is_named(project, encoding, line, lost):
+    text = f"nodes:\r\n  n:\r\n    {line}\r\n"
+    warnings = read_file(project.flow(text.encode(encoding))).warnings
+    found = [(warning.place.line, warning.message.split('"')[1]) for warning in warnings]
+    assert found == ([(3 + line.count("\n"), lost)] if lost else [])
