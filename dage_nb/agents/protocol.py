@@ -1,9 +1,9 @@
 """What a back end is given, and what it must do."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from dage_nb.processes.spawn import Processes
 
@@ -29,8 +29,18 @@ class Reporter(Protocol):
     def tool(self, name: str, detail: str) -> None:
         """A tool call, with its main argument."""
 
-    def usage(self, tokens: int | None, cost_usd: float | None) -> None:
-        """What was spent since the last call. None is unknown."""
+    def usage(self, tokens: int | None, cost_usd: float | None, cache_reads: int = 0) -> None:
+        """What was spent since the last call. None is unknown. `tokens` includes `cache_reads`."""
+
+    def warn(self, message: str) -> None:
+        """Something that puts the answer in doubt, such as a denied tool, with the fix."""
+
+
+class Remainder(NamedTuple):
+    """What is left of the run's budget. None is no limit."""
+
+    usd: float | None = None
+    tokens: int | None = None  # cache reads don't count
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +56,7 @@ class Request:
     model: str | None = None  # the node's `model`, which wins over the one in the spec
     read_only: bool = False
     bypass_permissions: bool = False
+    remainder: Callable[[], Remainder] = Remainder  # as it is now; other nodes spend too
 
 
 class Backend(Protocol):

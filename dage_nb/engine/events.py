@@ -139,6 +139,7 @@ class UsageReported(Event, frozen=True):
     node: Name
     tokens: int | None = None
     cost_usd: float | None = None
+    cache_reads: int = 0  # those of the tokens that came from a prompt cache; no budget counts them
 
 
 class FilesChanged(Event, frozen=True):

@@ -16,6 +16,7 @@ class NodeState(Struct):
     started: float | None = None
     attempts: int = 0
     tokens: int | None = None
+    cache_reads: int = 0
     cost_usd: float | None = None
     change: ev.FilesChanged | None = None
     question: ev.NodeWaiting | None = None  # while it waits
@@ -50,6 +51,7 @@ class RunState:
         self.nodes: dict[str, NodeState] = {}
         self.warnings: list[ev.Warned] = []
         self.tokens: int | None = None
+        self.cache_reads = 0
         self.cost_usd: float | None = None
         for event in events:
             self.apply(event)
@@ -81,6 +83,7 @@ class RunState:
             case ev.UsageReported():
                 for spender in (self, self.nodes[event.node]):
                     spender.tokens = _plus(spender.tokens, event.tokens)
+                    spender.cache_reads += event.cache_reads
                     spender.cost_usd = _plus(spender.cost_usd, event.cost_usd)
             case ev.FilesChanged():
                 self.nodes[event.node].change = event

@@ -9,6 +9,7 @@ from dage_nb.control.placement.placement import placed
 from dage_nb.control.placement.scratch import in_scratch
 from dage_nb.flow.phrases import one_line
 from dage_nb.launch.node_types import RUNNERS
+from dage_nb.runtime.budget import within_budget
 from dage_nb.runtime.capture import Capture
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver
@@ -35,7 +36,13 @@ async def run_with_retries(job: Job) -> Result:
     return await attempt(job)
 
 
-async def attempt(job: Job) -> Result:
+def attempt(job: Job) -> Awaitable[Result]:
+    if job.node.kind.calls_model:
+        return within_budget(job, lambda: _attempt(job))
+    return _attempt(job)
+
+
+async def _attempt(job: Job) -> Result:
     place = in_scratch if job.node.scratch else placed
     if job.node.is_remote:
         return await REMOTE_HOST.of(job.run).attempt(job, lambda: place(job, _work))

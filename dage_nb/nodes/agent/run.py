@@ -10,13 +10,13 @@ from dage_nb.engine import events as ev
 from dage_nb.flow.phrases import one_line
 from dage_nb.nodes.agent.prompt_digests import prompt_digests
 from dage_nb.nodes.agent.prompts import COMPLETE, full_prompt
+from dage_nb.runtime.budget import budget_spent, remainder, require_budget
 from dage_nb.runtime.capture import Capture, set_output, show_resolved
-from dage_nb.runtime.context import RunContext
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.prompt_files import persona_text, skill_text
 from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.responder import RESPONDER
-from dage_nb.runtime.result import NodeFailure, Result
+from dage_nb.runtime.result import Result
 
 
 async def run_agent(job: Job, resolver: Resolver, capture: Capture) -> Result:
@@ -43,12 +43,12 @@ async def _ask_back_end(job: Job, resolver: Resolver, capture: Capture, prompt: 
         # A gate may run tests, but only where what it changes is thrown away.
         read_only=node.role == "context" or (node.role == "gate" and resolver.root == job.root),
         bypass_permissions=node.permissions == "bypass",
+        remainder=partial(remainder, run),
     )
     try:
         backend = find_backend(job.agent_spec())
         for _ in range(max(node.max_runs, 1)):
-            if spent := budget_spent(run):
-                raise NodeFailure(spent)
+            require_budget(job)
             answer = await ask(backend, request)
             if COMPLETE in answer:
                 break
@@ -69,15 +69,6 @@ def agent_problem(job: Job) -> str | None:
     )
 
 
-def budget_spent(run: RunContext) -> str | None:
-    budget, state = run.settings.budget, run.state
-    if budget.usd is not None and (state.cost_usd or 0) >= budget.usd:
-        return f"the budget of ${budget.usd:g} is spent (${state.cost_usd or 0:.2f} so far)"
-    if budget.tokens is not None and (state.tokens or 0) >= budget.tokens:
-        return f"the budget of {budget.tokens:,} tokens is spent ({state.tokens or 0:,} so far)"
-    return None
-
-
 class _Reporter:
     def __init__(self, job: Job, capture: Capture) -> None:
         self._job, self._capture = job, capture
@@ -92,5 +83,8 @@ class _Reporter:
         detail = self._job.run.secrets.hide(detail)[:2000]
         self._capture.notify(ev.ToolCalled(self._job.name, name, detail))
 
-    def usage(self, tokens: int | None, cost_usd: float | None) -> None:
-        self._job.run.emit(ev.UsageReported(self._job.name, tokens, cost_usd))
+    def usage(self, tokens: int | None, cost_usd: float | None, cache_reads: int = 0) -> None:
+        self._job.run.emit(ev.UsageReported(self._job.name, tokens, cost_usd, cache_reads))
+
+    def warn(self, message: str) -> None:
+        self._job.run.warn(f'"{self._job.name}": {message}', self._job.name)
