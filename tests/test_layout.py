@@ -53,3 +53,10 @@ def test_few_files_compare_a_nodes_type():
 
 def test_each_kind_has_a_runner():
     assert RUNNERS.keys() == KINDS.keys()
+
+
+def test_validating_a_flow_imports_nothing_that_only_a_run_needs(project):
+    env = {**project.env, "PYTHONPROFILEIMPORTTIME": "1"}
+    imported = project.dage("validate", project.flow("nodes: {a: {cmd: ls}}"), env=env).stderr
+    assert " dage_nb.launch.plan\n" in imported
+    assert " asyncio\n" not in imported and " dage_nb.runtime.job\n" not in imported

@@ -1,31 +1,42 @@
 """What a graph needs from the machine, checked before any of it runs."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dage_nb.flow.model import Graph, Node
 from dage_nb.flow.problems import Problem, did_you_mean
-from dage_nb.runtime.context import RunContext
 from dage_nb.runtime.options import Options, agent_spec
-from dage_nb.runtime.prompt_files import skill_file
-from dage_nb.runtime.remote import REMOTE_HOST, RemoteHost
-from dage_nb.runtime.responder import RESPONDER, Responder
+from dage_nb.runtime.skills import skill_file
+
+if TYPE_CHECKING:  # `validate` starts sooner without the runtime
+    from dage_nb.runtime.context import RunContext
 
 
-def missing_in_run(graph: Graph, run: RunContext, root: Path, agent: str | None) -> list[Problem]:
+def missing_in_run(graph: Graph, run: "RunContext", root: Path, agent: str | None) -> list[Problem]:
     """The same as `missing_requirements`, for a graph that was made during the run."""
-    host, responder = REMOTE_HOST.of(run), RESPONDER.of(run)
-    return missing_requirements(graph, run.options, root, host, responder, agent)
+    from dage_nb.runtime.remote import REMOTE_HOST
+    from dage_nb.runtime.responder import RESPONDER
+
+    return missing_requirements(
+        graph,
+        run.options,
+        root,
+        remote_problem=REMOTE_HOST.of(run).problem,
+        needs_agents=not RESPONDER.of(run).recorded_run,
+        agent=agent,
+    )
 
 
 def missing_requirements(
     graph: Graph,
     options: Options,
     root: Path,
-    host: RemoteHost,
-    responder: Responder,
+    *,
+    remote_problem: Callable[[], str | None],
+    needs_agents: bool,
     agent: str | None = None,
 ) -> list[Problem]:
     """Lists what the graph lacks, each once. `agent` is the back end that its nodes inherit."""
@@ -41,7 +52,7 @@ def missing_requirements(
             found.setdefault(lack, Problem(node.keys.place_of(key), f'node "{node.name}": {lack}'))
 
     found: dict[str, Problem] = {}
-    remote_lack = cache(host.problem)
+    remote_lack = cache(remote_problem)
     for node, inherited in _nodes(graph, agent):
         for key, reference in node.references:
             if reference.root == "py" and reference.name not in (options.namespace or {}):
@@ -50,7 +61,7 @@ def missing_requirements(
                 note(node, key, f"{reference.text} names no variable {where}.{hint}")
         if node.is_remote:
             note(node, "executor", remote_lack())
-        if responder.recorded_run:  # it needs no agent
+        if not needs_agents:
             continue
         if node.kind.calls_model and (node.body.source or (node.score and node.score.judge)):
             spec = agent_spec(options.agent, node.agent or inherited)

@@ -19,7 +19,7 @@ from dage_nb.reuse.state import FORCED, HISTORY
 from dage_nb.runtime.context import RunContext
 from dage_nb.runtime.job import Scope, enlist
 from dage_nb.runtime.remote import REMOTE_HOST
-from dage_nb.runtime.responder import RESPONDER
+from dage_nb.runtime.responder import RESPONDER, Live
 from dage_nb.sharing.recorder import Recorder
 from dage_nb.store.journal import Journal
 from dage_nb.store.pruning import prune_runs
@@ -88,7 +88,7 @@ class Execution:
 
     async def _run(self) -> None:
         run, plan = self.context, self.plan
-        recorder = None if plan.responder.recorded_run else Recorder(plan.graph, plan.vars, run)
+        recorder = None if plan.responder else Recorder(plan.graph, plan.vars, run)
         try:
             self._begin()
             tasks = enlist(run, self._scope.populate(run))
@@ -121,12 +121,12 @@ class Execution:
                 budget.usd,
                 budget.tokens,
                 resumes,
-                self.plan.responder.recorded_run,
+                RESPONDER.of(run).recorded_run,
             )
         )
         for warning in self.plan.warnings:
             run.warn(str(warning))
-        self.plan.responder.begin(run)
+        RESPONDER.of(run).begin(run)
         if options.resume and not resumes:
             run.warn("there is no earlier run of this flow to go on from, so all of it runs.")
 
@@ -140,7 +140,7 @@ class Execution:
         except OSError as error:
             run.warn(f"results.json could not be written: {error}")
         if not self._stopped:
-            self.plan.responder.end(run)
+            RESPONDER.of(run).end(run)
         status, reason = self._stopped or ("success", "")
         if not self._stopped and (failures := run.state.failures()):
             first = failures[0]
@@ -200,5 +200,5 @@ def forecast_events(plan: Plan) -> list[ev.AnyEvent]:
 def _context_for(plan: Plan, folder: Path, record: ev.Listener) -> tuple[RunContext, Scope]:
     run = RunContext(plan.root, folder, plan.graph.settings, plan.options, record)
     FORCED.set(run, plan.forced)
-    RESPONDER.set(run, plan.responder)
+    RESPONDER.set(run, plan.responder or Live())
     return run, Scope(plan.graph, plan.vars)

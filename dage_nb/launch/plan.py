@@ -2,12 +2,11 @@
 
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec import structs
 
-from dage_nb.cluster.host import DaskHost
-from dage_nb.cluster.selection import misplaced_executors, uses_cluster
+from dage_nb.cluster.selection import cluster_lack, misplaced_executors, uses_cluster
 from dage_nb.control.requirements import missing_requirements
 from dage_nb.flow.child_names import declared_name
 from dage_nb.flow.document import Document
@@ -18,7 +17,9 @@ from dage_nb.flow.validate import unset_variables, validate
 from dage_nb.flow.values import as_text
 from dage_nb.formats.reading import read_used
 from dage_nb.runtime.options import Options
-from dage_nb.runtime.responder import Live, Responder
+
+if TYPE_CHECKING:  # `validate` starts sooner without the runtime
+    from dage_nb.runtime.responder import Responder
 
 
 class Plan(NamedTuple):
@@ -28,17 +29,20 @@ class Plan(NamedTuple):
     vars: dict[str, Any]
     forced: set[str]  # what --from runs again
     warnings: list[Problem]
-    responder: Responder
+    responder: "Responder | None"  # None, for live models and people
 
 
 def prepare(
-    document: Document, options: Options, *, to_run: bool = True, responder: Responder | None = None
+    document: Document,
+    options: Options,
+    *,
+    to_run: bool = True,
+    responder: "Responder | None" = None,
 ) -> Plan:
     """Checks the flow, its options and the machine. Raises FlowError.
 
     Unless it is `to_run`, what the machine lacks is only a warning.
     """
-    responder = responder or Live()
     graph = validate(document, read_used, options.vars)
     findings = Findings()
     findings.warnings += graph.warnings
@@ -49,7 +53,13 @@ def prepare(
     values = {**graph.settings.vars, **options.vars}
     folder = as_text(values.get("repo_dir")) or options.repo_dir or "."
     root = Path(os.path.realpath(os.path.expanduser(folder)))
-    lacks = missing_requirements(graph, options, root, DaskHost(options), responder)
+    lacks = missing_requirements(
+        graph,
+        options,
+        root,
+        remote_problem=lambda: cluster_lack(options),
+        needs_agents=not responder,
+    )
     for name, place in unset_variables(graph, options.vars).items():
         lacks.append(Problem(place, f'the variable "{name}" has no value. Pass --var {name}=...'))
     if not root.is_dir():

@@ -7,6 +7,7 @@ from dage_nb.runtime.globs import matching_files
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.result import NodeFailure
+from dage_nb.runtime.skills import skill_file
 
 _FRONT_MATTER = re.compile(r"\A---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _SETTING = re.compile(r"^(model|thinking|tools):", re.MULTILINE)
@@ -50,9 +51,3 @@ def skill_text(names: tuple[str, ...], workspace: Path) -> str:
         text = file.read_text(encoding="utf-8-sig", errors="replace").strip()
         sections.append(f"# Skill: {name} (its files are in {file.parent})\n\n{text}")
     return "\n\n".join(sections)
-
-
-def skill_file(name: str, workspace: Path) -> Path | None:
-    """Finds a skill. The user's own come before the workspace's, as in dage."""
-    files = (base / ".claude/skills" / name / "SKILL.md" for base in (Path.home(), workspace))
-    return next(filter(Path.is_file, files), None)
