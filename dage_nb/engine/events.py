@@ -38,6 +38,7 @@ class NodeInfo(Struct, frozen=True, omit_defaults=True, gc=False):
     expands: Name = ""  # map, branches, loop or flow
     origin: Name = ""  # repair, replan, judge, recheck or annotate, for a node that the run made
     optional: bool = False
+    item: str = ""  # for an item of a map, the start of its value
 
     @property
     def kind(self) -> Kind:
@@ -74,6 +75,7 @@ class ReuseForecast(Event, frozen=True):
     node: Name
     reusable: bool
     cause: str = ""
+    idle: bool = False  # it would be neither reused nor run, as when it would be skipped
 
 
 class NodeStarted(Event, frozen=True):
@@ -164,6 +166,7 @@ class NodeWaiting(Event, frozen=True):
     node: Name
     question: str
     proposal: str = ""  # for a replan, the YAML that an edit replaces
+    edit: str = ""  # an edit that could not be applied, for its author to mend
 
 
 class NodeAnswered(Event, frozen=True):
