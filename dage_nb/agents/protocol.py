@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from dage_nb.processes.spawn import Processes
 
@@ -54,6 +54,7 @@ class Request:
     reporter: Reporter
     system: str = ""  # skills and a persona, added to the back end's own instructions
     model: str | None = None  # the node's `model`, which wins over the one in the spec
+    schema: Mapping[str, Any] | None = None  # for a back end that can hold its answer to one
     read_only: bool = False
     bypass_permissions: bool = False
     remainder: Callable[[], Remainder] = Remainder  # as it is now; other nodes spend too

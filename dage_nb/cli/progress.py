@@ -9,6 +9,7 @@ from collections import Counter
 
 from dage_nb.engine import events as ev
 from dage_nb.engine.state import NodeState, RunState
+from dage_nb.flow.phrases import counted
 
 _MARKS: dict[ev.NodeStatus, tuple[str, int]] = {
     "success": ("✓", 32),
@@ -122,6 +123,10 @@ def summary(state: RunState) -> str:
         lines += [plain(state.end.reason)] if state.end.reason != state.status else []
         if state.start.command and not state.start.replay_of:
             lines.append(f"To go on from here: {state.start.command} --resume")
+    if state.warnings:
+        warned = f"with {counted(len(state.warnings), 'warning')} above"
+        # Not on the line of the command, which is there to be copied.
+        lines[-1] += f", {warned}" if len(lines) == 1 else f"\nIt ended {warned}."
     return "\n".join(lines)
 
 

@@ -8,7 +8,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from dage_nb.cli.arguments import workspace_from
-from dage_nb.cli.progress import node_line, summary
+from dage_nb.cli.progress import node_line, plain, summary
 from dage_nb.engine.state import RunState
 from dage_nb.flow.phrases import counted
 from dage_nb.flow.problems import FlowError, did_you_mean
@@ -22,7 +22,8 @@ def status(arguments: Namespace) -> int:
     if arguments.json:
         print(json.dumps(state.report()))
     else:
-        print(*map(node_line, state.nodes.values()), summary(state), sep="\n")
+        warnings = (plain(f"warning: {warning.message}") for warning in state.warnings)
+        print(*map(node_line, state.nodes.values()), *warnings, summary(state), sep="\n")
     return 0
 
 

@@ -1,7 +1,6 @@
 """Runs a node's variants, and takes all, the first to succeed, or what a judge says."""
 
 import contextlib
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -11,15 +10,13 @@ from dage_nb.control.children import failure_of, gathered, handed_up
 from dage_nb.control.placement.placement import land, set_aside, watched_globs
 from dage_nb.flow.model import Node
 from dage_nb.flow.references import Template
+from dage_nb.flow.verdicts import read_winner
 from dage_nb.runtime.job import Job, detached
 from dage_nb.runtime.result import Result
 
 if TYPE_CHECKING:
     from dage_nb.workspace.worktrees import Worktree
 
-_WINNER = re.compile(
-    r"""WINNER[*_`"' ]*[:=][\s*_`"'#]*(?:variant\s*)?([0-9]{1,4})""", re.IGNORECASE
-)
 _SHOWN_CHARACTERS = 20_000
 
 
@@ -96,10 +93,10 @@ async def _choose(job: Job, branches: Sequence[Job], trees: dict[Job, "Worktree"
         return failure
     if job.node.pick == "combine":
         return judge
-    numbers = _WINNER.findall(judge.outcome.output)
-    if not numbers or not 1 <= int(numbers[-1]) <= len(finished):
+    number = read_winner(judge.outcome.output)
+    if not number or number > len(finished):
         return Result(error=judge.outcome.output).fail("the judge named no winner, as in WINNER: 1")
-    return finished[int(numbers[-1]) - 1]
+    return finished[number - 1]
 
 
 async def _judge(job: Job, finished: Sequence[Job], trees: dict[Job, "Worktree"]) -> Job:

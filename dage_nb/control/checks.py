@@ -1,117 +1,108 @@
 """What an attempt that ran to its end must still pass."""
 
+import contextlib
 import json
-import re
-from typing import Any
 
+from dage_nb.flow.answers import COMPLETE, says_complete, without_reasoning
+from dage_nb.flow.json_answers import read_json
 from dage_nb.flow.phrases import one_line
-from dage_nb.flow.values import as_text, find_json
+from dage_nb.flow.schemas import schema_problem
+from dage_nb.flow.values import as_text
+from dage_nb.flow.verdicts import read_verdict
 from dage_nb.runtime.globs import matching_files
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver, whole_output
-from dage_nb.runtime.result import NO_VALUE, Result
+from dage_nb.runtime.result import NO_VALUE, NodeFailure, Result
 
-_VERDICT = re.compile(
-    r"""(?:(?<![a-z])GATE_|(?<![a-z])VERDICT[*_`"' ]*+[:=][\s*_`"']*+)(?P<word>[a-z]+)""",
-    re.IGNORECASE,
-)
-# A pass counts only as a statement of its own: not "no VERDICT: PASS yet", nor "PASS or FAIL".
-_BEFORE_A_PASS = re.compile(r"""(?:^|[.!:,{]|\b(?:final|overall|my))[\W_]*$""", re.IGNORECASE)
-_AFTER_A_PASS = re.compile(r"""[*_`"' \t\r]*(?:$|[-–—.!,;:(}✅✓✔])""")
-_HEDGE = re.compile(r"\b(?:if|unless|not|once|until|provided|but|cannot|can't)\b", re.IGNORECASE)
+_QUOTED_AT_EACH_END = 1500  # characters of a bad answer, in the prompt of the next try
 
 
 def check(job: Job, resolver: Resolver, result: Result) -> Result:
+    """Fails the result if it is not what the node must give, and notes why for a retry."""
     node = job.node
-    if node.outputs:
-        patterns = resolver.render_all(node.outputs)
-        missing = [one for one in patterns if not matching_files(resolver.root, [one])]
-        if missing == patterns:
-            return result.fail(
-                f"it left none of its outputs: {', '.join(missing)}", repairable=True
-            )
-        if missing:
-            job.run.warn(f'"{job.name}" left no file for {", ".join(missing)}.', job.name)
-    if node.output == "json" and (problem := _parse(job, result)):
-        return result.fail(problem, repairable=True)
-    if node.role == "gate" and node.kind.calls_model:
-        passed = verdict(whole_output(job, result))
-        if passed is None:
-            return result.fail("it gave no clear verdict, such as VERDICT: PASS")
-        if not passed:
-            result.refused = True
-            return result.fail(
-                f"its verdict is no pass: {one_line(result.output[-200:])}", repairable=True
-            )
+    if problem := _missing_outputs(job, resolver) or _json_problem(job, result):
+        result.fail(problem, repairable=True)
+    elif node.role == "gate" and node.kind.calls_model:
+        _check_verdict(result, whole_output(job, result))
+    if result.ok:
+        _warn_if_unfinished(job, result)
+    elif node.kind.calls_model:
+        job.correction = _correction(result)
     return result
 
 
-def verdict(answer: str) -> bool | None:
-    """Whether the answer's last verdict is a pass. None, if that is not clear."""
-    stated = _json_verdict(answer)
-    return _text_verdict(answer) if stated is None else stated
+def repeat_warnings(job: Job, result: Result) -> None:
+    """Says of a reused result what was said when it was made, since it is no surer now."""
+    if job.node.kind.calls_model and not job.node.expands:
+        _warn_if_unfinished(job, result)
+        if job.node.output == "json":
+            with contextlib.suppress(ValueError, NodeFailure):
+                _answered_json(job, result)
 
 
-def _json_verdict(answer: str) -> bool | None:
-    """The verdict of an answer that is one JSON object, with nothing after it but a pass."""
-    text = re.sub(r"\A```\w*\s*", "", answer.strip())
-    try:
-        value, end = json.JSONDecoder().raw_decode(text)
-    except (ValueError, RecursionError):
+def _missing_outputs(job: Job, resolver: Resolver) -> str | None:
+    if not job.node.outputs:
         return None
-    rest = text[end:].strip("` \n")
-    if not isinstance(value, dict) or (rest and not _text_verdict(rest)):
+    patterns = resolver.render_all(job.node.outputs)
+    missing = [one for one in patterns if not matching_files(resolver.root, [one])]
+    if missing == patterns:
+        return f"it left none of its outputs: {', '.join(missing)}"
+    if missing:
+        job.run.warn(f'"{job.name}" left no file for {", ".join(missing)}.', job.name)
+    return None
+
+
+def _json_problem(job: Job, result: Result) -> str | None:
+    if job.node.output != "json":
         return None
-    said = [str(value[key]).lower() for key in ("verdict", "pass", "continue") if key in value]
-    return all(word in ("pass", "passed", "true") for word in said) if said else None
-
-
-def _text_verdict(answer: str) -> bool | None:
-    passes = ("PASS", "PASSED")
-    found = [
-        match
-        for match in _VERDICT.finditer(answer)
-        if not match[0].upper().startswith("GATE_") or match[0] in ("GATE_PASS", "GATE_FAIL")
-    ]
-    if not found:
-        return None
-    last = found[-1]
-    if last["word"].upper() not in passes:
-        return False
-    before = answer[: last.start()].rpartition("\n")[2][-300:]
-    after = answer[last.end() :].partition("\n")[0]
-    sentence = re.split(r"[.!]\s", before)[-1]
-    hedged = _HEDGE.search(sentence) or _HEDGE.match(after.lstrip("*_`\"' ,;(-–—"))
-    return (
-        True
-        if _BEFORE_A_PASS.search(before) and _AFTER_A_PASS.match(after) and not hedged
-        else None
-    )
-
-
-def schema_problem(schema: Any, value: object) -> str | None:
-    from jsonschema import Draft202012Validator
-    from jsonschema.exceptions import best_match
-    from jsonschema.validators import validator_for
-    from referencing import Registry
-    from referencing.exceptions import Unresolvable
-
-    # An empty registry, or a $ref would be fetched from the network.
-    validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
-    try:
-        error = best_match(validator.iter_errors(value))  # type: ignore[arg-type]
-    except Unresolvable as unresolved:
-        return f"the schema's $ref {unresolved.ref} is not within it"
-    return f"at {error.json_path}, {one_line(error.message, 200)}" if error else None
-
-
-def _parse(job: Job, result: Result) -> str | None:
     try:
         if result.value is NO_VALUE or result.value is None or isinstance(result.value, str):
-            plain = result.value = find_json(whole_output(job, result))
+            plain = result.value = _answered_json(job, result)
         else:
             plain = json.loads(as_text(result.value))
     except ValueError as error:
         return f"its output is not JSON: {error}"
     problem = schema_problem(job.node.expect, plain) if job.node.expect is not None else None
     return problem and f"its output fails `expect`: {problem}"
+
+
+def _answered_json(job: Job, result: Result) -> object:
+    schema = job.node.expect
+
+    def fits(value: object) -> bool:
+        return schema is None or not schema_problem(schema, value)
+
+    value, doubt = read_json(whole_output(job, result), fits)
+    if doubt and fits(value):
+        job.run.warn(f'the output of "{job.name}" is ambiguous: {doubt}', job.name)
+    return value
+
+
+def _check_verdict(result: Result, answer: str) -> None:
+    passed = read_verdict(answer)
+    if passed is None:
+        result.undecided = True
+        result.fail("it gave no clear verdict, such as VERDICT: PASS")
+    elif not passed:
+        result.refused = True
+        result.fail(f"its verdict is no pass: {one_line(result.output[-200:])}", repairable=True)
+
+
+def _warn_if_unfinished(job: Job, result: Result) -> None:
+    sessions = job.node.max_runs
+    if sessions > 1 and job.node.kind.is_agent and not says_complete(whole_output(job, result)):
+        job.run.warn(
+            f'"{job.name}" used all {sessions} sessions of `max_runs` without saying {COMPLETE}, '
+            "so its work may be unfinished.",
+            job.name,
+        )
+
+
+def _correction(result: Result) -> str:
+    said = without_reasoning(result.output) or result.output
+    if len(said) > 2 * _QUOTED_AT_EACH_END:
+        said = f"{said[:_QUOTED_AT_EACH_END]}\n[...]\n{said[-_QUOTED_AT_EACH_END:]}"
+    return (
+        f"An earlier try at this task answered:\n<answer>\n{said}\n</answer>\n"
+        f"That could not be used, because {result.reason}\nDo the task again, and put that right."
+    )

@@ -6,9 +6,8 @@ from itertools import islice
 from dage_nb.control.children import gathered
 from dage_nb.flow import limits
 from dage_nb.flow.phrases import one_line
-from dage_nb.flow.values import find_json
 from dage_nb.runtime.job import Job, detached
-from dage_nb.runtime.references import Resolver
+from dage_nb.runtime.references import Resolver, json_in
 from dage_nb.runtime.result import NodeFailure, Result
 
 _WRAPPERS = ("items", "results", "list", "data", "findings")  # keys that agents put a list under
@@ -17,6 +16,8 @@ _WRAPPERS = ("items", "results", "list", "data", "findings")  # keys that agents
 async def run_map(job: Job) -> Result:
     job.begin_attempt()
     children = item_jobs(job)
+    if not children and job.node.role == "gate":
+        job.run.warn(f'the gate "{job.name}" has no items, so it checked nothing.', job.name)
     await job.run_children(children, job.node.concurrency)
     return gathered(job, children, "items")
 
@@ -35,7 +36,7 @@ def _items(job: Job) -> list[object]:
     value = Resolver(job).live(job.node.over)
     if isinstance(value, str):
         try:
-            value = find_json(value)
+            value = json_in(job, value, f'the `over` of "{job.name}"')
         except ValueError:
             raise NodeFailure(
                 f'`over` needs a list, and got the text "{one_line(str(value), 60)}". Give it a '

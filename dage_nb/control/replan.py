@@ -6,10 +6,10 @@ from typing import Any
 from dage_nb.control.requirements import missing_in_run
 from dage_nb.engine import events as ev
 from dage_nb.flow.amendments import amended
+from dage_nb.flow.answers import fences, without_reasoning
 from dage_nb.flow.phrases import one_line
 from dage_nb.flow.problems import FlowError
 from dage_nb.flow.untrusted import check_generated
-from dage_nb.flow.values import fenced
 from dage_nb.formats.reading import read_used
 from dage_nb.formats.yaml_reader import read_yaml_value
 from dage_nb.nodes.approval import ask_person
@@ -27,7 +27,7 @@ _REPLANNERS = RunLocal(lambda _: list[Job]())  # those that count toward `max_re
 async def replan(job: Job, result: Result) -> None:
     """Changes the plan if the job asks for that. Whatever goes wrong, the flow stays as it was."""
     run, limits = job.run, job.scope.graph.settings.replan
-    signals = _SIGNAL.findall(whole_output(job, result))
+    signals = _SIGNAL.findall(without_reasoning(whole_output(job, result)))
     if not signals:
         return
     reason, replanners, receipt = one_line(signals[-1]), _REPLANNERS.of(run), receipt_of(job)
@@ -62,8 +62,9 @@ async def _propose(job: Job, reason: str, result: Result) -> str:
     await job.run_children([planner])
     if not planner.outcome.ok:
         raise NodeFailure(f"the agent failed: {planner.outcome.reason}")
-    answer = planner.outcome.output
-    answer = next(filter(_START.search, reversed(fenced(answer))), answer)
+    answer = without_reasoning(planner.outcome.output)
+    proposals = [fence.content for fence in fences(answer) if _START.search(fence.content)]
+    answer = proposals[-1] if proposals else answer
     start = _START.search(answer)
     return answer[start.start() :] if start else answer
 

@@ -8,12 +8,12 @@ from dage_nb.control.requirements import missing_in_run
 from dage_nb.flow import limits
 from dage_nb.flow.child_names import numbered
 from dage_nb.flow.document import Document
+from dage_nb.flow.json_answers import find_json
 from dage_nb.flow.model import Graph
 from dage_nb.flow.phrases import one_line
 from dage_nb.flow.problems import FlowError
 from dage_nb.flow.untrusted import check_generated
 from dage_nb.flow.validate import unset_variables, validate
-from dage_nb.flow.values import find_json
 from dage_nb.formats.reading import read_generated, read_used
 from dage_nb.runtime.capture import Capture
 from dage_nb.runtime.job import Job, Scope
@@ -41,9 +41,15 @@ async def run_subflow(job: Job, resolver: Resolver, capture: Capture) -> Result:
     await job.run_children(children, min(filter(None, (node.concurrency, own_cap)), default=None))
     required = [child for child in scope.jobs.values() if not child.node.optional]
     result = failure_of(required, "nodes") or handed_up(scope.jobs[scope.graph.final], children)
+    if result.ok and node.role == "gate" and not any(map(_is_a_passed_gate, scope.jobs.values())):
+        job.run.warn(f'no gate within "{job.name}" passed, so it checked nothing.', job.name)
     if node.graft and result.ok:
         result.value = {name: _grafted(child) for name, child in scope.jobs.items()}
     return result
+
+
+def _is_a_passed_gate(child: Job) -> bool:
+    return child.node.role == "gate" and child.outcome.ok
 
 
 def _grafted(child: Job) -> dict[str, object]:
@@ -72,7 +78,7 @@ def _generate(job: Job, value: object, arguments: dict[str, object]) -> Graph:
     except FlowError as error:
         first = one_line(error.problems[0].message)
         raise NodeFailure(f"its generated flow is refused: {first}", str(error)) from None
-    for warning in document.warnings:
+    for warning in graph.warnings:
         job.run.warn(f'"{job.name}": {warning}', job.name)
     if "budget" in document.settings:
         job.run.warn(f'"{job.name}": a generated flow\'s own `budget` is ignored.', job.name)

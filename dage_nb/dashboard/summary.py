@@ -176,6 +176,8 @@ def _headline(board: Board, status: str, failed: list[NodeState]) -> tuple[str, 
         on_a_card = any(f'"{node.info.name}"' in end.reason for node in board.state.failures())
         return "Failed", where if on_a_card else dotted(where, end.reason)
     title = "Succeeded" if status == "success" else status.capitalize()
+    if status == "success" and board.state.warnings:
+        return title, f"with {counted(len(board.state.warnings), 'warning')}"
     return title, "" if end.reason == status else end.reason
 
 

@@ -113,6 +113,7 @@ class RunState:
             "id": self.start.id if self.start else None,
             "status": self.status,
             "output": self.output,
+            "warnings": [warning.message for warning in self.warnings],
             "nodes": {name: node.report() for name, node in self.nodes.copy().items()},
         }
 

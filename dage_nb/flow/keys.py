@@ -12,6 +12,7 @@ from dage_nb.flow.kinds import KINDS, TYPES
 from dage_nb.flow.model import AutoCommit, Budget, Replan, Retry
 from dage_nb.flow.problems import quoted
 from dage_nb.flow.references import ROOTS, Reference, Template, parse_template
+from dage_nb.flow.schemas import check_schema
 from dage_nb.flow.score import Score, parse_score, persona_name
 
 LocalNames = tuple[str, ...]
@@ -135,15 +136,9 @@ def _retry(value: object) -> Retry:
 
 
 def _schema(value: object) -> object:
-    from jsonschema import Draft202012Validator, SchemaError
-    from jsonschema.validators import validator_for
-
     schema = dict(p.mapping(value))
     p.text(schema.get("$schema", ""))
-    try:
-        validator_for(schema, Draft202012Validator).check_schema(schema)
-    except SchemaError as error:
-        raise ValueError(f"it is no JSON Schema: at {error.json_path}, {error.message}.") from None
+    check_schema(schema)
     return schema
 
 

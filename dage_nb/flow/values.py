@@ -6,9 +6,6 @@ from collections.abc import Mapping, Sequence
 
 _WORDS = {"true": True, "false": False, "null": None}
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]{1,17})?")
-_FENCE = re.compile(r"^([ \t]*+)(`{3,}+)([^\n`]*+)$", re.MULTILINE)
-_OPENING = re.compile(r"[\[{]")
-_MOST_FALSE_STARTS = 1000
 
 
 def scalar(text: str) -> object:
@@ -40,49 +37,6 @@ def as_text(value: object) -> str:
 
 def _plain(value: object) -> object:
     return value.tolist() if hasattr(value, "tolist") else str(value)  # NumPy's numbers and arrays
-
-
-def fenced(text: str) -> list[str]:
-    """What the text's Markdown code fences hold."""
-    blocks, opening = [], None
-    for fence in _FENCE.finditer(text):
-        if opening is None:
-            opening = fence
-        # One that is shorter or indented further belongs to the content, as in a prompt in YAML.
-        elif not fence[3].strip() and fence[2] >= opening[2] and len(fence[1]) <= len(opening[1]):
-            blocks.append(text[opening.end() + 1 : fence.start()])
-            opening = None
-    return blocks
-
-
-def find_json(text: str) -> object:
-    """The JSON that is the text, or its last fence, or else the longest stretch in its prose."""
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        complaint = str(error)
-    for block in reversed(fenced(text)):
-        try:
-            return json.loads(block)
-        except (ValueError, RecursionError):
-            continue
-    best: tuple[int, object] = (0, None)
-    position, false_starts, decoder = 0, 0, json.JSONDecoder()
-    while (start := _OPENING.search(text, position)) and false_starts < _MOST_FALSE_STARTS:
-        try:
-            value, position = decoder.raw_decode(text, start.start())
-        except json.JSONDecodeError as error:
-            # A whole piece of a broken document must not pass for the answer.
-            position, false_starts = max(error.pos, start.end()), false_starts + 1
-            if error.pos - start.end() > best[0] and '"' in text[start.start() : error.pos]:
-                raise ValueError(str(error)) from None
-        except RecursionError:
-            break
-        else:
-            best = max(best, (position - start.start(), value), key=lambda found: found[0])
-    if not best[0]:
-        raise ValueError(complaint)
-    return best[1]
 
 
 def follow(value: object, path: Sequence[str]) -> object:

@@ -3,12 +3,13 @@
 The last statement decides. Anything may state a failure, but a pass has to be plain.
 """
 
+import contextlib
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from dage_nb.flow.answers import without_reasoning
-from dage_nb.flow.json_answers import Candidate, Standing, candidates
+from dage_nb.flow.json_answers import Candidate, Standing, candidates, find_json
 
 _NEARBY = 300
 _PASSES = ("pass", "passed")
@@ -55,6 +56,11 @@ _WINNERS_NUMBER = re.compile(
     r"([0-9]{1,4}+)(?![.,][0-9]|[*_ ]*+(?:or|and|&|/|,) *+(?:variant )?[0-9])",
     re.I,
 )
+_SCORE = re.compile(
+    rf"(?<![a-z])score{_ORNAMENT}{{0,20}}?[:=](?:(?![-.][0-9]){_ORNAMENT}|\n){{0,20}}+"
+    r"(?P<number>-?(?:[0-9]++(?:[.,][0-9]++)?|\.[0-9]++))?(?P<scale>[*_ ]*+(?:/|%|out of))?",
+    re.I,
+)
 
 
 class _Statement(NamedTuple):
@@ -86,6 +92,18 @@ def read_winner(answer: str) -> int | None:
         elif number and (line.startswith(" is") or _ONLY_ORNAMENTS.fullmatch(line)):
             winner = int(number[1])
     return winner
+
+
+def read_score(answer: str) -> float | None:
+    """The `score` of a JSON answer, else the last `SCORE: 0.8`. None, for one such as 8/10."""
+    text = without_reasoning(answer)
+    with contextlib.suppress(ValueError):  # its `reason` may speak of scores too
+        if isinstance(fields := find_json(answer), dict) and "score" in fields:
+            text = f"score: {fields['score']}"
+    stated = list(_SCORE.finditer(text))
+    if not stated or not stated[-1]["number"] or stated[-1]["scale"]:
+        return None
+    return float(stated[-1]["number"].replace(",", "."))
 
 
 def _decide(text: str) -> bool | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from dage_nb.flow.document import Document
 from dage_nb.flow.problems import FlowError, Place, Problem
+from dage_nb.flow.schemas import import_jsonschema
 from dage_nb.formats.cell_edits import NamedFlows, placed_at, read_edits, with_file
 
 
@@ -36,6 +37,7 @@ def read_notebook(data: bytes, source: str, load: Callable[[str], Document]) -> 
 
 def code_cells(data: bytes, source: str) -> list[tuple[int, str, str]]:
     """Each one's number among all cells, its id if it has one, and its text. Raises FlowError."""
+    import_jsonschema()  # before nbformat does, slowly
     import nbformat
 
     if not data.strip():

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from dage_nb.flow import limits
+from dage_nb.flow.answers import fences, without_reasoning
 from dage_nb.flow.document import Document
+from dage_nb.flow.json_answers import find_json
 from dage_nb.flow.problems import FlowError, Place, did_you_mean
-from dage_nb.flow.values import fenced, find_json
 from dage_nb.formats.json_reader import read_json_value
 from dage_nb.formats.yaml_reader import read_yaml, read_yaml_value
 
@@ -59,12 +60,14 @@ def read_generated(value: object, source: str) -> Document:
 
 
 def _value_in(answer: str, source: str) -> object:
-    for text in (*reversed(fenced(answer)), answer):
+    answer = without_reasoning(answer)
+    blocks = [fence.content for fence in fences(answer)]
+    for text in (*reversed(blocks), answer):
         if _YAML_FLOW.search(text):
             return read_yaml_value(text, source)
     with contextlib.suppress(ValueError):
         return find_json(answer)
-    return read_yaml_value((fenced(answer) or [answer])[-1], source)
+    return read_yaml_value((blocks or [answer])[-1], source)
 
 
 def _is_taskflow(value: object) -> bool:

@@ -14,6 +14,7 @@ from dage_nb.flow.document import Document
 from dage_nb.flow.keys import NODE_KEYS
 from dage_nb.flow.kinds import BODY_KEYS
 from dage_nb.flow.problems import FlowError, Place
+from dage_nb.flow.schemas import import_jsonschema
 from dage_nb.flow.values import as_text, scalar
 from dage_nb.formats.cell import SHORTHANDS, read_cell, split_cell
 
@@ -222,6 +223,7 @@ def _word(value: object) -> str:
 
 
 def _as_notebook(document: Document) -> str:
+    import_jsonschema()  # before nbformat does, slowly
     from nbformat import v4
 
     new_cell: Callable[..., Any] = v4.new_code_cell

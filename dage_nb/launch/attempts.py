@@ -22,7 +22,7 @@ _LONGEST_BACKOFF = 3600.0
 
 async def run_with_retries(job: Job) -> Result:
     retry = job.node.retry
-    delay = retry.backoff
+    delay, job.correction = retry.backoff, ""
     # A person's no is final.
     for _ in range(0 if job.node.kind.asks_person else retry.max):
         if (result := await attempt(job)).ok or result.refused:

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from dage_nb.control.branches import claim_win, run_branches
+from dage_nb.control.checks import repeat_warnings
 from dage_nb.control.gates.commit import forget_committed, recall_changes
 from dage_nb.control.gates.gate import run_gate, run_gate_in_parts
 from dage_nb.control.gates.recheck import broken_gate_before, watch_for_repairs
@@ -78,6 +79,7 @@ async def _live(job: Job) -> Result:
     await host.fetch_read(job)
     if result := decision.stored_result(job):
         recall_changes(job)
+        repeat_warnings(job, result)
     else:
         result = await _work(job)
     if result.remote and not job.parent and job.name == job.scope.graph.final:

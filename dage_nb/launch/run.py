@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from dage_nb.engine import events as ev
 from dage_nb.flow.graph import reachable
+from dage_nb.flow.phrases import counted
 from dage_nb.flow.problems import DageError, did_you_mean
 from dage_nb.launch.execution import Execution
 from dage_nb.launch.plan import Plan
@@ -68,6 +69,11 @@ class Run(Mapping[str, NodeResult]):
     def output(self) -> str:
         """That of the `final` node, else of the last one declared."""
         return self._state.output
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the run could not verify or had to guess, also when it succeeded."""
+        return [warning.message for warning in self._state.warnings]
 
     def report(self) -> dict[str, Any]:
         """What `dage run --json` prints."""
@@ -139,7 +145,8 @@ class Run(Mapping[str, NodeResult]):
         return len(self._state.nodes)
 
     def __repr__(self) -> str:
-        return f"<Run {self.id}: {self.status}, {len(self)} nodes>"
+        warned = f", {counted(len(self.warnings), 'warning')}" if self.warnings else ""
+        return f"<Run {self.id}: {self.status}, {len(self)} nodes{warned}>"
 
 
 class RunFailed(DageError):

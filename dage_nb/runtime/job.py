@@ -63,6 +63,7 @@ class Job(Struct, eq=False):
     attempts: int = 0
     iteration: int = 0
     feedback: str = ""  # why the last iteration was not enough
+    correction: str = ""  # for a retry: what the last try said, and what was wrong with it
     briefing: str = ""  # what the run adds to its prompt, and to its children's
     folder: Path | None = None  # its `scratch` folder
     previous: Result | None = None  # of the last iteration

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from dage_nb.flow import limits
 from dage_nb.flow.conditions import Condition
+from dage_nb.flow.json_answers import read_json
 from dage_nb.flow.references import Reference, Template
-from dage_nb.flow.values import as_text, find_json, follow
+from dage_nb.flow.values import as_text, follow
 from dage_nb.runtime.globs import matching_files
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.result import NO_VALUE, NodeFailure, Result
@@ -182,12 +183,20 @@ def value_of(job: Job) -> object:
     return whole_output(job, result) if is_text else result.value
 
 
+def json_in(job: Job, text: str, what: str) -> object:
+    """The JSON in the text, with a warning if there was a choice. Raises ValueError."""
+    value, doubt = read_json(text)
+    if doubt:
+        job.run.warn(f"{what} is ambiguous: {doubt}", job.name)
+    return value
+
+
 def _json_of(job: Job, result: Result, reference: Reference) -> object:
     is_text = isinstance(result.value, str) and job.node.output != "json"
     if result.value is not NO_VALUE and not is_text:
         return result.value
     try:
-        return find_json(whole_output(job, result))
+        return json_in(job, whole_output(job, result), f'the output of "{job.name}"')
     except ValueError as error:
         raise NodeFailure(f'{reference.text}: "{job.name}" gave no JSON ({error})') from None
 

@@ -30,6 +30,7 @@ class Result(Struct):
     blocked_by: str | None = None
     repairable: bool = False  # the work itself failed, and not the means of running it
     refused: bool = False  # by a clear verdict, which asking again must not overturn
+    undecided: bool = False  # a reviewer or a judge answered, but with no verdict
     reused: bool = False
     replayed: bool = False
     remote: RemoteValue | None = None  # `value` is set once it is fetched

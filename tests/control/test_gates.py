@@ -2,7 +2,6 @@ import pytest
 from support.project import statuses
 
 import dage_nb
-from dage_nb.control.checks import verdict
 
 GATED = """
     nodes:
@@ -89,31 +88,6 @@ def test_what_an_agent_gate_changes_never_reaches_the_tree(project):
     project.agent("echo cheat > README; echo 'VERDICT: PASS'")
     assert project.run("nodes: {review: {role: gate, prompt: Judge.}}").ok
     assert project.git("status", "--porcelain") == ""
-
-
-@pytest.mark.parametrize(
-    ("answer", "expected"),
-    [
-        ("GATE_PASS", True),
-        ("Fine. **VERDICT: PASS**", True),
-        ("## Verdict: _pass_\nNice work.", True),
-        ("**Verdict:** PASS - all tests ran", True),
-        ("At first, VERDICT: FAIL.\nFinal verdict: PASS", True),
-        ('{"verdict": "pass", "reason": "fine"}', True),
-        ("VERDICT: PASS\nOn second thought, VERDICT: **BLOCK**", False),
-        ("GATE_FAIL", False),
-        ("VERDICT: PASSABLE", False),
-        ("Looks fine to me", None),
-        ("Not a VERDICT: PASS yet.", None),
-        ("I cannot say GATE_PASS", None),
-        ("If the tests ran, VERDICT: PASS", None),
-        ("VERDICT: PASS, if you fix the leak", None),
-        ("VERDICT: PASS or FAIL?", None),
-        ("The gate_pass node ran.", None),
-    ],
-)
-def test_only_a_clear_last_verdict_passes(answer, expected):
-    assert verdict(answer) is expected
 
 
 def test_design_docs_are_annotated_after_a_gate_and_nothing_else_is(project):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dage_nb.flow.verdicts import read_verdict, read_winner
+from dage_nb.flow.verdicts import read_score, read_verdict, read_winner
 
 PER_FILE = "### a.py\nVerdict: PASS\n\n### b.py\nIt drops the last row.\n\n"
 
@@ -170,3 +170,20 @@ def test_a_model_that_repeats_itself_is_read_to_its_end(piece):
 )
 def test_the_last_winner_that_is_named_wins(answer, expected):
     assert read_winner(answer) == expected
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        ("**SCORE:** [0.8]", 0.8),
+        ("Score: .25", 0.25),
+        ("Score: -0.9", -0.9),
+        ('{"score": 0.2, "reason": "the last had score: 0.9"}', 0.2),
+        ("Style score: 0.9\nFinal score: 2/10", None),
+        ("Style score: 0.9\nFinal score: low", None),
+        ("Score: 1 out of 10", None),
+        ("<think>SCORE: 0.9</think>I can't tell.", None),
+    ],
+)
+def test_the_last_score_counts_and_one_on_another_scale_is_none(answer, expected):
+    assert read_score(answer) == expected

@@ -1,18 +1,18 @@
 """A gate's `eval` and `score`, which ask an agent only when they can't decide."""
 
 import asyncio
-import contextlib
 import re
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
-from dage_nb.control.checks import schema_problem, verdict
+from dage_nb.flow.answers import fences
 from dage_nb.flow.conditions import Condition
 from dage_nb.flow.phrases import one_line
+from dage_nb.flow.schemas import schema_problem
 from dage_nb.flow.score import Score, Scorer
-from dage_nb.flow.values import fenced, find_json, follow
+from dage_nb.flow.verdicts import read_score, read_verdict
 from dage_nb.runtime.job import Job
-from dage_nb.runtime.references import Resolver
+from dage_nb.runtime.references import Resolver, json_in
 from dage_nb.runtime.result import NodeFailure, Result
 
 Ask = Callable[[Job], Awaitable[Result]]
@@ -22,7 +22,6 @@ _COMPILERS = {
     "typescript": ("tsc", "--noEmit", "--skipLibCheck", "code.ts"),
 }
 _COMPILE_SECONDS = 30
-_SCORE = re.compile(r"""\bSCORE[*_`"' ]*[:=][\s*_`"']*([0-9]+(?:\.[0-9]+)?)(?![0-9.]* */)""", re.I)
 
 
 class _Mark(NamedTuple):
@@ -57,6 +56,8 @@ def _holds(job: Job, condition: Condition) -> bool:
 
 async def _score(job: Job, score: Score, ask: Ask) -> Result:
     target = Resolver(job).render(score.target)
+    if not target.strip():
+        job.run.warn(f'the gate "{job.name}" scores an empty target.', job.name)
     marks = [await _mark(job, one, i, target) for i, one in enumerate(score.scorers)]
     combined = _combine(score, [mark.score for mark in marks])
     report = "\n".join(
@@ -76,7 +77,10 @@ async def _score(job: Job, score: Score, ask: Ask) -> Result:
         # With weights, a judge can only add to the score.
         if score.judge and not (passed and weighted):
             result.output = await _judge(job, score, target, report)
-            given, passed = _judgement(result.output)
+            if not (judgement := _judgement(result.output)):
+                result.error, result.undecided = result.output, True
+                return result.fail("its judge gave neither a score from 0 to 1 nor a verdict")
+            given, passed = judgement
             combined = _combine(score, [*(m.score for m in marks), given]) if weighted else given
             passed = combined >= score.threshold if weighted else passed
             cause, value["judge"] = f"the judge gave {given:g}", {"score": given}
@@ -102,14 +106,14 @@ async def _mark(job: Job, scorer: Scorer, index: int, target: str) -> _Mark:
     if scorer.type == "code-compiles":
         problem = await _compile(job, scorer.language, target)
     else:
-        problem = _problem(scorer, target)
+        problem = _problem(job, scorer, target)
     if scorer.negate:
         problem = None if problem else "it matches, and must not"
     name = scorer.name or f"{scorer.type}-{index}"
     return _Mark(name, scorer.type, not problem, int(not problem), problem or "")
 
 
-def _problem(scorer: Scorer, target: str) -> str | None:
+def _problem(job: Job, scorer: Scorer, target: str) -> str | None:
     match scorer.type:
         case "exact-match" if target != scorer.value:
             return f'it is not "{one_line(scorer.value, 80)}"'
@@ -123,7 +127,8 @@ def _problem(scorer: Scorer, target: str) -> str | None:
             return f"it has {len(target):,} characters, and may have {scorer.max:,}"
         case "json-schema":
             try:
-                return schema_problem(scorer.schema, find_json(target))
+                value = json_in(job, target, f'the target of "{job.name}"')
+                return schema_problem(scorer.schema, value)
             except ValueError as error:
                 return f"it is not JSON: {error}"
     return None
@@ -131,8 +136,8 @@ def _problem(scorer: Scorer, target: str) -> str | None:
 
 async def _compile(job: Job, language: str, target: str) -> str | None:
     """Compiles the text in a folder of its own, where no file of the workspace configures that."""
-    argv, folder, blocks = _COMPILERS[language], job.run.scratch_folder(), fenced(target)
-    code = blocks[0] if len(blocks) == 1 else target
+    argv, folder, blocks = _COMPILERS[language], job.run.scratch_folder(), list(fences(target))
+    code = blocks[0].content if len(blocks) == 1 else target
     (folder / argv[-1]).write_text(code, encoding="utf-8", errors="replace")
     said = bytearray()
     try:
@@ -142,7 +147,8 @@ async def _compile(job: Job, language: str, target: str) -> str | None:
         async with process, asyncio.timeout(_COMPILE_SECONDS):
             status = await process.wait()
     except TimeoutError:
-        return f"{argv[0]} took more than {_COMPILE_SECONDS}s"
+        # No finding about the code, which `negate` would turn into a pass.
+        raise NodeFailure(f"{argv[0]} took more than {_COMPILE_SECONDS}s") from None
     except OSError as error:
         raise NodeFailure(f"code-compiles needs {argv[0]}: {error.strerror}") from None
     return one_line(said.decode(errors="replace")) or f"exit status {status}" if status else None
@@ -166,13 +172,11 @@ async def _judge(job: Job, score: Score, target: str, report: str) -> str:
     return judge.outcome.output
 
 
-def _judgement(answer: str) -> tuple[float, bool]:
-    """The judge's score, and whether it lets the work pass."""
-    numbers, passed = _SCORE.findall(answer), verdict(answer)
-    with contextlib.suppress(ValueError, LookupError):  # its `reason` may speak of scores too
-        numbers = _SCORE.findall(f"score: {follow(find_json(answer), ['score'])}")
-    if not numbers and passed is not None:
-        return int(passed), passed
-    if not numbers or (given := float(numbers[-1])) > 1:
-        raise NodeFailure("its judge gave neither a score from 0 to 1 nor a verdict", answer)
+def _judgement(answer: str) -> tuple[float, bool] | None:
+    """The judge's score, and whether it lets the work pass. None, if that can't be read."""
+    given, passed = read_score(answer), read_verdict(answer)
+    if given is None:
+        return None if passed is None else (int(passed), passed)
+    if not 0 <= given <= 1:
+        return None
     return given, given >= 0.5 if passed is None else passed

@@ -2,11 +2,10 @@
 
 import json
 
+from dage_nb.flow.answers import COMPLETE
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.prompt_files import context_files
 from dage_nb.runtime.references import Resolver
-
-COMPLETE = "NODE_COMPLETE"
 
 
 def full_prompt(job: Job, resolver: Resolver) -> str:
@@ -34,3 +33,9 @@ def full_prompt(job: Job, resolver: Resolver) -> str:
     if node.max_runs > 1:
         parts.append(f"You may get further sessions. When all is done, say {COMPLETE}.")
     return "\n\n".join(parts)
+
+
+def as_sent(job: Job, prompt: str) -> str:
+    """Adds what a live model is told beyond the prompt by which a recording knows the question."""
+    signal = f"Put {COMPLETE} on a line of its own." if job.node.max_runs > 1 else ""
+    return "\n\n".join(filter(None, (prompt, signal, job.correction)))

@@ -7,9 +7,10 @@ from dage_nb.agents.asking import ask
 from dage_nb.agents.protocol import AgentError, Request
 from dage_nb.agents.registry import find_backend, spec_problem
 from dage_nb.engine import events as ev
+from dage_nb.flow.answers import says_complete
 from dage_nb.flow.phrases import one_line
 from dage_nb.nodes.agent.prompt_digests import prompt_digests
-from dage_nb.nodes.agent.prompts import COMPLETE, full_prompt
+from dage_nb.nodes.agent.prompts import as_sent, full_prompt
 from dage_nb.runtime.budget import budget_spent, remainder, require_budget
 from dage_nb.runtime.capture import Capture, set_output, show_resolved
 from dage_nb.runtime.job import Job
@@ -21,7 +22,7 @@ from dage_nb.runtime.result import Result
 
 async def run_agent(job: Job, resolver: Resolver, capture: Capture) -> Result:
     prompt = full_prompt(job, resolver)
-    show_resolved(job, prompt)
+    show_resolved(job, as_sent(job, prompt))
     live = partial(_ask_back_end, job, resolver, capture, prompt)
     return await RESPONDER.of(job.run).ask_model(resolver, capture, prompt, live)
 
@@ -29,6 +30,7 @@ async def run_agent(job: Job, resolver: Resolver, capture: Capture) -> Result:
 async def _ask_back_end(job: Job, resolver: Resolver, capture: Capture, prompt: str) -> Result:
     node, run = job.node, job.run
     run.emit(prompt_digests(job, resolver, prompt))
+    prompt = as_sent(job, prompt)
     notes = run.scratch_folder() / "notes.md"
     request = Request(
         node=job.name,
@@ -40,6 +42,8 @@ async def _ask_back_end(job: Job, resolver: Resolver, capture: Capture, prompt: 
         reporter=_Reporter(job, capture),
         system=f"{persona_text(job, node.persona)}\n\n{skill_text(node.skills, run.root)}".strip(),
         model=node.model,
+        # A verdict or a signal would have no place in an answer that is all JSON.
+        schema=None if node.role == "gate" or node.max_runs > 1 or node.adaptive else node.expect,
         # A gate may run tests, but only where what it changes is thrown away.
         read_only=node.role == "context" or (node.role == "gate" and resolver.root == job.root),
         bypass_permissions=node.permissions == "bypass",
@@ -50,7 +54,7 @@ async def _ask_back_end(job: Job, resolver: Resolver, capture: Capture, prompt: 
         for _ in range(max(node.max_runs, 1)):
             require_budget(job)
             answer = await ask(backend, request)
-            if COMPLETE in answer:
+            if says_complete(answer):
                 break
             request = replace(request, prompt=f"{prompt}\n\nYour last session left:\n{answer}")
     except AgentError as error:

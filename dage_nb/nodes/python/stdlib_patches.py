@@ -74,7 +74,7 @@ def _run_task(owner: Owner | None, task: Callable[[], Any]) -> Any:
         OWNER.reset(token)
 
 
-def _popen(init: Callable[..., None], popen: object, /, *args: Any, **options: Any) -> None:
+def _popen(init: Callable[..., None], popen: Any, /, *args: Any, **options: Any) -> None:
     owner = OWNER.get()
     if owner is None or len(args) > len(_POPEN):
         return init(popen, *args, **options)
@@ -86,6 +86,7 @@ def _popen(init: Callable[..., None], popen: object, /, *args: Any, **options: A
             options[name] = pipe if asked is None else pipes.get(id(asked), asked)
         env = os.environ if options.get("env") is None else options["env"]
         init(popen, *args[:1], **{**options, "env": {**env, **inherited.env}})
+        owner.subprocesses.started(popen.pid)
 
 
 def _system(system: Callable[..., int], command: Any) -> int:

@@ -48,6 +48,10 @@ class Subprocesses:
                 Context().run(self._open)  # the watchdog and the relay are ours, not the node's
             yield Inheritance(self._writers, {} if self._closed else {_guard.tag: self._serial})
 
+    def started(self, pid: int) -> None:
+        if not self._closed:
+            _guard.add_process(self._serial, pid)
+
     def write_after(self, stream: Stream, text: str) -> None:
         """Writes the node's own print, after all that they have written so far."""
         with self._lock:
