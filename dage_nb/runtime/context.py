@@ -33,7 +33,8 @@ class RunContext:
         self.root, self.folder, self.id = root, folder, folder.name
         self.settings, self.options = settings, options
         self.env = dict(os.environ)
-        self.secrets = Secrets(self.env)
+        self.secrets = Secrets.around(root, options.namespace)
+        self.secrets.learn_variables({"vars": {**settings.vars, **options.vars}})
         self.state = RunState()
         self.processes = Processes()
         self.discoveries: list[str] = []

@@ -1,53 +1,110 @@
-"""Keeps the environment's secrets out of all that is stored or shown."""
+"""Keeps secrets out of all that is stored or shown."""
 
 import json
 import os
 import re
-from collections.abc import Collection, Mapping
+import threading
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache
-from typing import Any, Literal, TypeVar, get_origin, get_type_hints
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar, get_origin, get_type_hints
 
 from msgspec import Struct, structs
 
 from dage_nb.engine.events import VERBATIM
+from dage_nb.store import secret_sources as sources
 
 _T = TypeVar("_T")
 
 _SHORTEST = 8  # a shorter value would also match ordinary words
+_SHORTEST_CUT = 12  # fewer are little more than the prefix that all of a provider's keys have
 _SECRET_NAME = re.compile(
     r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL)S?(?:_|$)"
     r"|(?:^|_)(?:PASS|AUTH|AUTHORIZATION|PAT|COOKIE|DSN)(?:_|$)|._PWD$",
     re.IGNORECASE,
 )
-_URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
+_MARK = "[redacted:"
+# The dict behind os.environ. Comparing it takes a hundredth of the time that reading that does.
+_ENVIRONMENT: dict[bytes, bytes] = vars(os.environ)["_data"]
 
 
 class Secrets:
     def __init__(self, env: Mapping[str, str]) -> None:
         self._marks: dict[str, str] = {}  # a secret, and what stands in its place
+        self._cut_marks: dict[str, str] = {}  # the same for the starts of secrets, as they are met
+        self._environment: dict[bytes, bytes] | None = None  # as last seen, if it is followed
+        self._lock = threading.Lock()
         self.learn(env)
 
+    @classmethod
+    def around(cls, folder: Path, variables: Mapping[str, object] | None = None) -> Self:
+        """Knows the secrets of the environment as it changes, of `.env` files and of variables."""
+        secrets = cls({})
+        secrets._environment = {}
+        secrets._follow_environment()
+        for path in sources.env_files_near(folder):
+            secrets.learn_file(path)
+        secrets.learn_variables(variables or {})
+        return secrets
+
     def learn(self, env: Mapping[str, str]) -> None:
-        marks = dict(self._marks)  # replaced whole, since other threads read it
-        for name, value in env.items():
-            found = _URL_PASSWORD.findall(value)
-            if _SECRET_NAME.search(name) and not (value[:1] == "/" and os.path.exists(value)):
-                # In a patch, the lines of a key don't follow each other.
-                found = [value.strip(), *map(str.strip, value.splitlines())]
-            for secret in found:
-                for form in (secret, json.dumps(secret)[1:-1]):
+        self.add((name, one) for name, value in env.items() for one in _secrets_of(name, value))
+
+    def learn_file(self, path: Path) -> None:
+        """Reads a `.env` file, where a value that looks like a key counts under any name."""
+        for name, value in sources.read_env_file(path):
+            is_key = sources.looks_random(value) and not os.path.exists(value)
+            self.add((name, one) for one in _secrets_of(name, value) or [value] * is_key)
+
+    def learn_variables(self, variables: Mapping[str, object]) -> None:
+        self.add(sources.in_variables(variables))
+
+    def add(self, secrets: Iterable[sources.Named]) -> None:
+        # In a patch, the lines of a key don't follow each other.
+        parts = [
+            (name, part.strip())
+            for name, secret in secrets
+            if not secret.startswith(_MARK)  # which stands in for the secret in a replay
+            for part in (secret, *secret.splitlines())
+        ]
+        if not parts:
+            return
+        with self._lock:
+            marks = dict(self._marks)  # replaced whole, since other threads read it
+            for name, part in parts:
+                for form in (part, json.dumps(part)[1:-1]):
                     if len(form) >= _SHORTEST and form not in marks:
-                        twins = sum(m.startswith(f"[redacted:{name}") for m in marks.values())
-                        marks[form] = f"[redacted:{name}{'+' * twins}]"
-        self._marks = dict(sorted(marks.items(), key=lambda item: -len(item[0])))
+                        twins = sum(m.startswith(f"{_MARK}{name}") for m in marks.values())
+                        marks[form] = f"{_MARK}{name}{'+' * twins}]"
+            self._marks = dict(sorted(marks.items(), key=lambda item: -len(item[0])))
 
     def hide(self, text: str, hidden: set[str] | None = None) -> str:
         """Puts a mark in the place of each secret, and adds those that it found to `hidden`."""
+        if self._environment is not None and self._environment != _ENVIRONMENT:
+            self._follow_environment()
         for secret, mark in self._marks.items():
-            if secret in text:
-                text = text.replace(secret, mark)
-                if hidden is not None:
+            if secret[:_SHORTEST_CUT] in text:
+                if hidden is not None and secret in text:
                     hidden.add(secret)
+                text = self._hide_cut(text.replace(secret, mark), secret, hidden)
+        return text
+
+    def _follow_environment(self) -> None:
+        seen = _ENVIRONMENT.copy()
+        self.learn({os.fsdecode(name): os.fsdecode(value) for name, value in seen.items()})
+        self._environment = seen
+
+    def _hide_cut(self, text: str, secret: str, hidden: set[str] | None) -> str:
+        """Hides the secret's start where an ellipsis ends it, as in a narrow column of a table."""
+        if secret[:_SHORTEST_CUT] not in text:
+            return text
+        for size in range(len(secret) - 1, _SHORTEST_CUT - 1, -1):
+            for piece in (f"{secret[:size]}...", f"{secret[:size]}…"):
+                if piece in text:
+                    mark = f"{self._marks[secret][:-1]}, {size} characters]{piece[size:]}"
+                    text = text.replace(piece, self._cut_marks.setdefault(piece, mark))
+                    if hidden is not None:
+                        hidden.add(piece)
         return text
 
     def hide_pieces(self, text: str) -> str:
@@ -60,10 +117,10 @@ class Secrets:
                     text = mark + text[size:]
         return text
 
-    def names_in(self, env: Mapping[str, str]) -> tuple[str, ...]:
-        """The variables that hold a secret."""
+    def names_in(self, env: Iterable[str]) -> tuple[str, ...]:
+        """Those of these variables that hold a secret."""
         marks = {mark.rstrip("+]") for mark in self._marks.values()}
-        return tuple(name for name in env if f"[redacted:{name}" in marks)
+        return tuple(name for name in env if f"{_MARK}{name}" in marks)
 
     def hide_bytes(self, data: bytes) -> bytes:
         return self.hide(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
@@ -75,7 +132,7 @@ class Secrets:
     def reveal(self, text: str, hidden: Collection[str]) -> str:
         """Undoes `hide`, for just those secrets: writing a mark must not fetch another."""
         for secret in hidden:
-            text = text.replace(self._marks[secret], secret)
+            text = text.replace(self._marks.get(secret) or self._cut_marks[secret], secret)
         return text
 
     def unfinished(self, text: str) -> int:
@@ -106,6 +163,13 @@ class Secrets:
         elif isinstance(value, list | tuple):
             result = type(value)(map(self.scrub, value))
         return result  # type: ignore[no-any-return]
+
+
+def _secrets_of(name: str, value: str) -> list[str]:
+    """The secrets in an environment variable."""
+    if _SECRET_NAME.search(name) and not (value[:1] == "/" and os.path.exists(value)):
+        return [value]
+    return sources.url_passwords(value)
 
 
 @cache

@@ -75,3 +75,64 @@ def test_a_message_that_is_cut_in_the_middle_of_a_secret_shows_none_of_it(keyed)
     """)
     assert "[redacted" in run["start"].reason and KEY[:12] not in run["start"].reason
     assert KEY[-12:] not in run["end"].error + run["end"].reason
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "hidden"),
+    [
+        (".env", f"SHOP_API_KEY={KEY}\n", True),
+        (".env.local", f'\ufeffexport SHOP_API_KEY="{KEY}"  # ours\r\n', True),
+        ("backend/.env", f"not a setting\nSHOP_API_KEY = '{KEY}'\n", True),
+        ("prod.env", f"SHOP={KEY}\n", True),
+        ("../.env", f"DB=postgres://me:{KEY}@db/x\n", True),
+        (".env.example", f"SHOP_API_KEY={KEY}\n", False),
+    ],
+)
+def test_secrets_are_learnt_from_env_files(project, file, text, hidden):
+    project.write(file, f"{text}REGION=north-america\nMODEL=claude-3-5-sonnet-20241022\n")
+    output = project.run(f"nodes: {{a: {{cmd: cat {file}}}}}").output
+    assert (KEY not in output) == hidden
+    assert "north-america" in output and "sonnet-20241022" in output
+
+
+def test_a_secret_that_a_node_puts_into_the_environment_is_hidden(project, monkeypatch):
+    monkeypatch.setenv("LATE_TOKEN", "")
+    (project.outside / "vault").write_text(KEY)
+    code = "import os; os.environ['LATE_TOKEN'] = open(os.environ['OUTSIDE'] + '/vault').read()"
+    run = project.run({"nodes": {"a": {"code": f"{code}; print(os.environ['LATE_TOKEN'])"}}})
+    assert run.output == "[redacted:LATE_TOKEN]"
+
+
+@pytest.mark.parametrize(
+    ("value", "hidden"),
+    [
+        ({"shop": {"api_key": KEY}}, True),
+        ([{"headers": {"Authorization": f"Bearer {KEY}"}}], True),
+        ({"url": f"https://me:{KEY}@shop.example/"}, True),
+        ({"openai_key": KEY}, True),
+        ({"key": KEY}, False),
+        ({"name": KEY}, False),
+    ],
+)
+def test_secrets_are_learnt_from_inside_dicts(tmp_path, value, hidden):
+    assert (KEY not in Secrets.around(tmp_path, {"config": value}).hide(KEY)) == hidden
+
+
+def test_everyday_variables_are_no_secrets(tmp_path):
+    words = {"sort_key": "customer_name", "token": "unbelievable", "api_key": "YOUR_KEY_HERE"}
+    text = " ".join(words.values())
+    assert Secrets.around(tmp_path, words).hide(text) == text
+
+
+def test_a_secret_that_a_table_has_cut_short_is_hidden_and_still_handed_on(keyed, monkeypatch):
+    monkeypatch.setenv("SERVICE_API_KEY", KEY * 4)
+    run = keyed.run("""
+        nodes:
+          table:
+            code: |
+              import os, pandas
+              print(pandas.DataFrame({"value": [os.environ["SERVICE_API_KEY"]]}))
+          next: {cmd: 'echo "${nodes.table.output}" | grep -c 0123456789'}
+    """)
+    assert "[redacted:SERVICE_API_KEY, 46 characters]..." in run["table"].output
+    assert "0123456789" not in run["table"].output and run["next"].output == "1"
