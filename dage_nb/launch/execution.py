@@ -193,7 +193,11 @@ def forecast_events(plan: Plan) -> list[ev.AnyEvent]:
     run, scope = _context_for(plan, plan.root / ".dage/runs/next", events.append)
     for warning in plan.warnings:
         run.warn(str(warning))
-    forecast(run, scope)
+    try:
+        forecast(run, scope)
+    finally:
+        while run.cleanups:
+            run.cleanups.pop()()
     return events
 
 

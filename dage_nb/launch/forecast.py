@@ -6,7 +6,7 @@ from dage_nb.flow.values import as_text
 from dage_nb.launch.executor import guard_result
 from dage_nb.reuse import decision
 from dage_nb.reuse.cache_key import difference
-from dage_nb.reuse.receipts import read_receipt
+from dage_nb.reuse.receipts import receipt_in
 from dage_nb.reuse.state import HISTORY, RECEIPTS
 from dage_nb.runtime.context import RunContext
 from dage_nb.runtime.job import Job, Scope, enlist
@@ -16,7 +16,7 @@ from dage_nb.store.history import Record
 
 
 def forecast(run: RunContext, scope: Scope) -> None:
-    """Emits the graph and a ReuseForecast for each node. Writes nothing.
+    """Emits the graph and a ReuseForecast for each node. It stores no run.
 
     A node that runs again unchanged is taken to give what it gave last time.
     """
@@ -38,7 +38,7 @@ def _own_change(job: Job) -> str:
     if cause := decision.ruled_out(job):
         return cause
     record = HISTORY.of(job.run).latest(job.name)
-    then = read_receipt(record.node.end.receipt) if record and record.node.end else None
+    then = receipt_in(record) if record else None
     if not then:
         return "it has no stored result"
     now = decision.open_receipt(job)
@@ -80,7 +80,7 @@ def _predict(job: Job) -> str:
 
 def _unchanged(job: Job) -> Record | None:
     record = HISTORY.of(job.run).latest(job.name)
-    then = read_receipt(record.node.end.receipt) if record and record.node.end else None
+    then = receipt_in(record) if record else None
     if not then or job.node.kind.calls_model:
         return None
     now = RECEIPTS.of(job.run)[job]

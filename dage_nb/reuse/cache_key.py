@@ -1,14 +1,16 @@
 """A node's cache key: a digest of each thing that its result depends on, under a label."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from dage_nb.flow.keys import NODE_KEYS, Trait, keys_with
 from dage_nb.flow.model import Node
-from dage_nb.flow.names_read import names_read
-from dage_nb.reuse.fingerprints import Opaque, digest, file_digest, fingerprint
+from dage_nb.flow.names_read import names_mentioned, names_read
+from dage_nb.flow.programs import Program
+from dage_nb.reuse.fingerprints import Opaque, digest, fingerprint
+from dage_nb.reuse.inputs import input_digests, of_inputs
+from dage_nb.reuse.modules import module_digests
 from dage_nb.reuse.state import receipt_of
 from dage_nb.runtime.context import RunLocal
-from dage_nb.runtime.globs import matching_files
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.prompt_files import context_files, persona_text, skill_text
 from dage_nb.runtime.references import Resolver
@@ -24,6 +26,7 @@ _PHRASES = {
     "dep": '"{}" gave another result',
     "run": '"{}" ran again',
     "var": "the variable {} changed",
+    "module": "the module {} changed",
     "files": "a file of its `{}` changed",
 }
 
@@ -82,15 +85,6 @@ def seen_of(job: Job) -> str:
     return receipt.digest if receipt and job.outcome.ok else _of_no_success(job)
 
 
-def input_digests(job: Job, only: Collection[str] | None = None) -> dict[str, str]:
-    names = matching_files(job.root, Resolver(job).render_all(job.node.inputs))
-    return {name: file_digest(job.root / name) for name in names if only is None or name in only}
-
-
-def of_inputs(digests: dict[str, str]) -> str:
-    return digest(repr(sorted(digests.items())))
-
-
 def _of_no_success(job: Job) -> str:
     return digest(f"{job.outcome.status}\0{job.outcome.output}")
 
@@ -113,6 +107,7 @@ def _shared(job: Job) -> Iterator[tuple[str, str]]:
             yield "files:use", _of_variable("use", documents)
         if variant.program:
             yield from _variables_read(job, variant)
+            yield from _modules_imported(job, variant.program)
     yield from _dependencies(job)
 
 
@@ -162,6 +157,16 @@ def _variables_read(job: Job, node: Node) -> Iterator[tuple[str, str]]:
                 yield f"var:{name}", _of_variable(name, namespace[name])
 
 
+def _modules_imported(job: Job, program: Program) -> Iterator[tuple[str, str]]:
+    code = program.code or getattr(program.function, "__code__", None)
+    if code and not names_mentioned(code):
+        return
+    namespace = (job.run.options.namespace or {}) if program.code else {}
+    variables = (namespace[name] for name in names_read(program) if name in namespace)
+    for path, part in module_digests(job.run, (program.function, code, *variables)).items():
+        yield f"module:{path}", part
+
+
 def _of_variable(name: str, value: object) -> str:
     try:
         return fingerprint(value)
@@ -189,5 +194,5 @@ def _resolved(job: Job) -> Iterator[tuple[str, str]]:
         if node.context:
             yield "files:context", digest("\0".join(context_files(job, resolver)))
         if node.inputs:
-            digests = INPUT_DIGESTS.of(job.run)[job] = input_digests(job)
+            digests = INPUT_DIGESTS.of(job.run)[job] = input_digests(job, warn=True)
             yield "files:inputs", of_inputs(digests)

@@ -6,17 +6,19 @@ from typing import NamedTuple
 
 from dage_nb.engine import events as ev
 from dage_nb.flow import limits
+from dage_nb.reuse import samples
 from dage_nb.reuse.cache_key import (
     INPUT_DIGESTS,
     difference,
-    input_digests,
     key_parts,
-    of_inputs,
     seen_of,
     upstream_of,
 )
+from dage_nb.reuse.content_key import content_key
 from dage_nb.reuse.fingerprints import Opaque, digest, file_digest, is_json
-from dage_nb.reuse.receipts import Receipt, read_receipt
+from dage_nb.reuse.inputs import input_digests, of_inputs
+from dage_nb.reuse.presence import missing_work
+from dage_nb.reuse.receipts import Receipt, read_receipt, receipt_in
 from dage_nb.reuse.state import FORCED, HISTORY, RECEIPTS
 from dage_nb.runtime.globs import matching_files
 from dage_nb.runtime.job import Job
@@ -42,7 +44,7 @@ def is_cached(job: Job) -> bool:
 def is_unit(job: Job) -> bool:
     """Whether it is kept whole. Other parents expand again, and their children are kept."""
     node = job.node
-    if node.over is not None or job.origin in ("repair", "judge", "recheck", "annotate"):
+    if node.expands == "map" or job.origin in ("repair", "judge", "recheck", "annotate"):
         return False
     return not job.sandbox and (node.pick != "all" if node.branches else not node.kind.runs_subflow)
 
@@ -59,6 +61,8 @@ def stored_result(job: Job) -> Result | None:
 def open_receipt(job: Job) -> Receipt:
     try:
         receipt = Receipt(key_parts(job), job.run.id)
+        if is_cached(job):
+            receipt.key = content_key(job, receipt.parts)
     except (Opaque, NodeFailure, OSError) as error:
         receipt = Receipt({}, job.run.id, flaw=str(error))
     RECEIPTS.of(job.run)[job] = receipt
@@ -66,42 +70,49 @@ def open_receipt(job: Job) -> Receipt:
 
 
 def assess(job: Job) -> Verdict:
+    """Chooses a stored result that holds: the last run's under --resume, or any with its key."""
     run, options = job.run, job.run.options
     if cause := ruled_out(job):
         return Verdict(None, cause)
-    cached = is_cached(job) and not options.force
-    latest = HISTORY.of(run).latest(job.name)
-    cause = "it has no stored result"
-    if latest:
-        cause = "the last run did not finish it"
-        if options.resume and latest.resumable:
-            if not (cause := staleness(job, latest, resuming=True)):
-                return Verdict(latest)
-        if cached and not (cause := staleness(job, latest, resuming=False)):
-            return Verdict(latest)
-    if cached and not job.in_graph:  # its item may have moved in the list
-        if moved := HISTORY.of(run).sibling(job.name, RECEIPTS.of(run)[job].parts):
-            if not staleness(job, moved, resuming=False):
-                return Verdict(moved)
-    return Verdict(None, cause)
+    cached, receipt = is_cached(job) and not options.force, RECEIPTS.of(run)[job]
+    if options.resume:
+        verdict = _last_result(job, resuming=True)
+        if verdict.record or not cached:
+            return verdict
+    # An item's name says only where it stands in the list, so there the key comes first.
+    verdict = _last_result(job, resuming=False) if job.in_graph else Verdict(None)
+    for record in () if verdict.record or receipt.flaw else samples.candidates(job):
+        if not (cause := _defect(job, record, resuming=False)):
+            return Verdict(record)
+    return verdict if job.in_graph else _last_result(job, resuming=False)
 
 
-def staleness(job: Job, record: Record, *, resuming: bool) -> str:
-    """Why the record won't do. Empty, if it will."""
-    now, end = RECEIPTS.of(job.run)[job], record.node.end
-    then = read_receipt(end.receipt) if end else None
-    if not end or not then:
-        return "it did not succeed last time"
-    if flaw := now.flaw or then.flaw:
-        return flaw
-    if changed := difference(then.parts, now.parts, job, resuming):
-        return changed
-    if then.files is None and not resuming and job.node.role != "context":
-        return "the files that it wrote could not be tracked; declare its `outputs`"
-    stored = [record.folder / name for name in then.patches]
-    if not all(path.exists() for path in (*stored, *filter(None, [output_path(record)]))):
+def _last_result(job: Job, *, resuming: bool) -> Verdict:
+    latest, now = HISTORY.of(job.run).latest(job.name), RECEIPTS.of(job.run)[job]
+    if not latest:
+        return Verdict(None, "it has no stored result")
+    if resuming and not latest.resumable:
+        return Verdict(None, "the last run did not finish it")
+    then = receipt_in(latest)
+    if not then:
+        return Verdict(None, "it did not succeed last time")
+    cause = now.flaw or then.flaw or difference(then.parts, now.parts, job, resuming)
+    cause = cause or _defect(job, latest, resuming=resuming)
+    return Verdict(None if cause else latest, cause)
+
+
+def _defect(job: Job, record: Record, *, resuming: bool) -> str:
+    """Why a record with the job's key won't do. Empty, if it will."""
+    end, then = record.node.end, receipt_in(record)
+    stored = [record.folder / name for name in then.patches] if then else []
+    if not end or not then or not all(p.exists() for p in (*stored, output_path(record)) if p):
         return "its stored result has been deleted"
-    return then.lost_file(job.root, record.node.change.files if record.node.change else ()) or ""
+    if samples.is_taken(job, end):
+        return "an equal node has taken its result"
+    writes = job.node.role != "context" and job.node.kind.writes_files
+    if then.files is None and not resuming and writes:
+        return "the files that it wrote could not be tracked; declare its `outputs`"
+    return missing_work(job, record, then)
 
 
 def ruled_out(job: Job) -> str:
@@ -138,8 +149,10 @@ def recall(job: Job, record: Record) -> Result:
     assert end
     then = read_receipt(end.receipt)
     assert then
+    samples.take(job, end)
     receipts = RECEIPTS.of(job.run)
-    then.parts, receipts[job] = receipts[job].parts, then
+    now, receipts[job] = receipts[job], then
+    then.parts, then.key, then.node = now.parts, now.key, then.node or end.node
     job.changeset = then.changeset
     job.changed_files = record.node.change.files if record.node.change else ()
     value = NO_VALUE if then.value is None else json.loads(then.value)
@@ -222,5 +235,7 @@ def _note_files(job: Job, receipt: Receipt, children: list[Job]) -> None:
     receipt.changeset = job.changeset
     at_start = INPUT_DIGESTS.of(job.run).get(job)
     if at_start is not None and job.changed_files:  # its own edits don't make it stale
+        edited = {n: d for n, d in input_digests(job).items() if n in job.changed_files}
         untouched = {n: d for n, d in at_start.items() if n not in job.changed_files}
-        receipt.parts["files:inputs"] = of_inputs(untouched | input_digests(job, job.changed_files))
+        receipt.parts["files:inputs"] = of_inputs(untouched | edited)
+        receipt.key = receipt.key and content_key(job, receipt.parts)

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from dage_nb.reuse.fingerprints import digest
+from dage_nb.store.history import Record
 
 _BLOBS = re.compile(rb"^index ([0-9a-f]{7,})\.\.([0-9a-f]{7,})", re.MULTILINE)
 
@@ -17,6 +18,8 @@ class Receipt(msgspec.Struct, omit_defaults=True):
 
     parts: dict[str, str]  # a digest for each thing that the result depends on
     origin: str  # the run that really did the work
+    node: str = ""  # the name that the node had there, once the result has been reused
+    key: str = ""  # a digest of the parts that no node's name enters, if the node is cached
     flaw: str = ""  # why it can never be reused
     digest: str = ""  # of what its dependants can see of it
     lineage: str = ""  # of the patches of agents, up to and including this one
@@ -56,6 +59,10 @@ class Receipt(msgspec.Struct, omit_defaults=True):
 
 def read_receipt(stored: dict[str, Any] | None) -> Receipt | None:
     return msgspec.convert(stored, Receipt) if stored else None
+
+
+def receipt_in(record: Record) -> Receipt | None:
+    return read_receipt(record.node.end.receipt) if record.node.end else None
 
 
 def _blob_id(path: Path) -> str:

@@ -3,11 +3,18 @@
 from typing import Any
 
 from dage_nb.reuse.receipts import Receipt
-from dage_nb.runtime.context import RunLocal
+from dage_nb.runtime.context import RunContext, RunLocal
 from dage_nb.runtime.job import Job
 from dage_nb.store.history import History
 
-HISTORY = RunLocal(lambda run: History(run.root, run.options.flow, run.folder))
+
+def _open_history(run: RunContext) -> History:
+    history = History(run.root, run.options.flow, run.folder)
+    run.cleanups.append(history.close)
+    return history
+
+
+HISTORY = RunLocal(_open_history)
 FORCED = RunLocal(lambda _: set[str]())  # nodes that run again whatever is stored, with their parts
 RECEIPTS = RunLocal(lambda _: dict[Job, Receipt]())
 

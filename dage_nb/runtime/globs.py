@@ -1,8 +1,11 @@
 """The globs of `outputs`, `inputs`, `protect` and `context`: `**`, braces, and whole folders."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+
+_OURS = ("**/.git/**", ".dage/**", "**/__pycache__/**")
 
 
 def matching_files(root: Path, patterns: Sequence[str]) -> list[str]:
@@ -11,8 +14,24 @@ def matching_files(root: Path, patterns: Sequence[str]) -> list[str]:
     from wcmatch import glob
 
     flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.NODIR
-    ours = ("**/.git/**", ".dage/**", "**/__pycache__/**")
-    return sorted(glob.glob(widen(root, patterns), flags=flags, root_dir=root, exclude=ours))
+    return sorted(glob.glob(widen(root, patterns), flags=flags, root_dir=root, exclude=_OURS))
+
+
+def linked_folders(root: Path, patterns: Sequence[str]) -> list[str]:
+    """The links to folders that a `**` of these patterns meets, and doesn't enter."""
+    from wcmatch import glob
+
+    trees = {one.partition("**")[0] + "**/" for one in widen(root, patterns) if "**" in one}
+    flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB
+    found = (
+        name.rstrip("/") for name in glob.glob([*trees], flags=flags, root_dir=root, exclude=_OURS)
+    )
+    return [name for name in found if (root / name).is_symlink()]
+
+
+def escaped(name: str) -> str:
+    """The pattern that matches just this name."""
+    return re.sub(r"[][*?{}\\]", r"\\\g<0>", name)
 
 
 def matches(root: Path, paths: Iterable[str], patterns: Sequence[str]) -> list[str]:
@@ -23,6 +42,10 @@ def matches(root: Path, paths: Iterable[str], patterns: Sequence[str]) -> list[s
 
 
 def widen(root: Path, patterns: Sequence[str]) -> list[str]:
-    """Makes the patterns relative to `root`, and lets a folder stand for all that is in it."""
+    """Makes the patterns relative to `root`, and lets a folder stand for all that is in it.
+
+    One with brackets, such as `pages/[id].tsx`, also matches the file of that very name.
+    """
     tidy = [os.path.normpath(pattern).removeprefix(f"{root}/") for pattern in patterns]
+    tidy += [re.sub(r"[][]", r"\\\g<0>", one) for one in tidy if "[" in one and "\\" not in one]
     return [wide for one in tidy for wide in (("**",) if one == "." else (one, f"{one}/**"))]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -105,7 +105,7 @@ def work_of(run: StoredRun) -> list[Work]:
         if folder.name not in origins and (folder / JOURNAL).exists():
             origins[folder.name] = StoredRun(folder)
         origin = origins.get(folder.name)
-        if not origin or not (then := _name_then(name, receipt.get("digest"), origin)):
+        if not origin or not (then := _name_then(name, receipt, origin)):
             raise FlowError(
                 f'"{name}" was reused from run {folder.name}, which is no longer stored. '
                 "Run the flow with --force, and share that."
@@ -135,12 +135,14 @@ def _work(name: str, run: StoredRun, node: NodeState, then: str = "", now: str =
     return Work(renamed(name, then, now), run, node, helps)
 
 
-def _name_then(name: str, digest: str | None, origin: StoredRun) -> str | None:
-    """Finds the node in the run that did its work, where an item may have stood elsewhere."""
+def _name_then(name: str, receipt: dict[str, Any], origin: StoredRun) -> str | None:
+    """Finds the node in the run that did its work, where it may have had another name."""
+    if (then := receipt.get("node")) in origin.state.nodes:
+        name = then
 
     def matches(other: str) -> bool:
         end = origin.state.nodes[other].end if other in origin.state.nodes else None
-        return bool(end and end.receipt and end.receipt.get("digest") == digest)
+        return bool(end and end.receipt and end.receipt.get("digest") == receipt.get("digest"))
 
     if matches(name):
         return name

@@ -1,91 +1,111 @@
-"""Each node's latest result, read from the journals of a flow's earlier runs as needed."""
+"""What a flow's earlier runs gave and wrote, found through the index."""
 
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from dage_nb.engine import events as ev
-from dage_nb.engine.state import NodeState, RunState
-from dage_nb.flow.child_names import any_item, is_part_of
-from dage_nb.flow.problems import FlowError
-from dage_nb.store.journal import read_events, read_start
-from dage_nb.store.runs import run_folders
+from dage_nb.store.journal import event_at
+
+_Event = TypeVar("_Event", bound=ev.Event)
+
+
+class Outcome(NamedTuple):
+    status: ev.NodeStatus
+    end: ev.NodeEnded | None
+    change: ev.FilesChanged | None
 
 
 class Record(NamedTuple):
+    """How a node ended in one stored run."""
+
     folder: Path
-    node: NodeState
+    node: Outcome
     resumable: bool  # it is the last run's, or that of a run which the last one resumed
 
 
+class Sample(NamedTuple):
+    """One real execution of a node, in the last run that made or reused it."""
+
+    id: str
+    name: str
+    run: str
+    end_at: int
+    change_at: int | None
+
+
+class Write(NamedTuple):
+    """A change to the workspace that a stored run made."""
+
+    run: str
+    is_this_flows: bool
+    origin: str  # why the run made the node, as in NodeInfo
+    event: ev.FilesChanged
+
+
 class History:
-    """Finds each node's latest result. The files of an older one may have been replaced."""
+    """The stored runs of one flow, but for the one in the folder `current`."""
 
     def __init__(self, workspace: Path, flow: str, current: Path | None = None) -> None:
-        self._unread = _runs_of(workspace, flow, current)
-        self._latest: dict[str, Record] = {}
-        self._tried: set[str] = set()
-        self._items: dict[object, Record] = {}
-        self._next_resumable: str | None = None
-        self.last_run: str | None = None
-        self._read_another()
+        from dage_nb.store.index import open_index  # a run that reuses nothing starts sooner
+
+        self._runs, self._flow = workspace / ".dage/runs", flow
+        self._index = open_index(workspace, current)
+        # A damaged run may have replaced what the runs before it left.
+        query = "SELECT coalesce(max(run), '') FROM runs WHERE flow = ? AND damaged"
+        self._after: str = self._index.execute(query, (flow,)).fetchone()[0]
+        query = "SELECT run, resumes FROM runs WHERE flow = ? AND run > ?"
+        resumes: dict[str, str | None] = dict(self._index.execute(query, (flow, self._after)))
+        self.last_run = max(resumes, default=None)
+        self._resumable: set[str] = set()
+        run = self.last_run
+        while run in resumes:
+            self._resumable.add(run)
+            run = resumes.pop(run)
+
+    def close(self) -> None:
+        self._index.close()
 
     def latest(self, name: str) -> Record | None:
-        """Its last success, or a later attempt that may have left changes behind."""
-        while name not in self._latest and self._read_another():
-            pass
-        return self._latest.get(name)
+        """A node's last success, or a later attempt that may have left changes behind."""
+        rows = self._index.execute(
+            "SELECT run, status, harmless, end_at, change_at FROM nodes "
+            "WHERE flow = ? AND name = ? AND run > ? ORDER BY run DESC",
+            (self._flow, name, self._after),
+        )
+        for later_tries, (run, status, harmless, end_at, change_at) in enumerate(rows):
+            if not harmless:
+                rows.close()  # or its lock would keep other runs from updating the index
+                resumable = run in self._resumable and not later_tries
+                return self._record(run, status, end_at, change_at, resumable)
+        return None
 
-    def sibling(self, name: str, parts: Mapping[str, str]) -> Record | None:
-        """Takes the result of an item that stood elsewhere in the same map, and had these parts."""
-        return self._items.pop(_item_key(name, parts), None)
+    def samples(self, key: str) -> list[Sample]:
+        """The results that have this key: the newest run's first, each run's in its own order."""
+        rows = self._index.execute(
+            "SELECT sample, name, run, end_at, change_at FROM samples "
+            "WHERE flow = ? AND key = ? AND run > ? ORDER BY run DESC, position",
+            (self._flow, key, self._after),
+        )
+        return [Sample(*row) for row in rows]
 
-    def _read_another(self) -> bool:
-        folder, start = next(self._unread, (None, None))
-        if not folder or not start:
-            return False
-        try:
-            state = RunState(read_events(folder))
-        except (FlowError, OSError):
-            self._unread = iter(())  # it may have replaced what older runs left
-            return False
-        resumable = self.last_run is None or start.id == self._next_resumable
-        self.last_run = self.last_run or start.id
-        if resumable:
-            self._next_resumable = start.resumes
-        # A retry of a sub-flow replaced what the nodes of its earlier tries left.
-        retried = [
-            name
-            for name, node in state.nodes.items()
-            if node.info.expands == "flow" and node.attempts > 1
-        ]
-        for name, node in state.nodes.items():
-            if any(name != whole and is_part_of(name, whole) for whole in retried):
-                node.end = None
-            if name in self._latest or not (node.attempts or node.status == "success"):
-                continue
-            harmless = node.change and (node.change.branch or not node.change.files)
-            if node.status == "success" or not harmless:
-                record = Record(folder, node, resumable and name not in self._tried)
-                self._latest[name] = record
-                if "[" in name and node.end and node.end.receipt:
-                    self._items.setdefault(_item_key(name, node.end.receipt["parts"]), record)
-            self._tried.add(name)
-        return True
+    def record_of(self, sample: Sample) -> Record:
+        return self._record(sample.run, "success", sample.end_at, sample.change_at, False)
 
+    def writes(self, path: str, since: str) -> Iterator[Write]:
+        """The changes that any flow made to a file, in their order, from the run `since` on."""
+        query = "SELECT run, flow, origin, at FROM writes WHERE path = ? AND run >= ? ORDER BY 1, 4"
+        for run, flow, origin, at in self._index.execute(query, (path, since)).fetchall():
+            if event := self._event(run, at, ev.FilesChanged):
+                yield Write(run, flow == self._flow, origin, event)
 
-def _item_key(name: str, parts: Mapping[str, str]) -> object:
-    same_in_each_run = (part for part in parts.items() if not part[0].startswith("run:"))
-    return any_item(name), frozenset(same_in_each_run)
+    def _record(
+        self, run: str, status: ev.NodeStatus, end: int | None, change: int | None, resumable: bool
+    ) -> Record:
+        events = self._event(run, end, ev.NodeEnded), self._event(run, change, ev.FilesChanged)
+        return Record(self._runs / run, Outcome(status, *events), resumable)
 
-
-def _runs_of(
-    workspace: Path, flow: str, current: Path | None
-) -> Iterator[tuple[Path, ev.RunStarted]]:
-    for folder in run_folders(workspace):
-        try:
-            start = read_start(folder) if folder != current else None
-        except (FlowError, OSError):
-            continue
-        if start and start.flow == flow:
-            yield folder, start
+    def _event(self, run: str, offset: int | None, kind: type[_Event]) -> _Event | None:
+        event = event_at(os.path.join(self._runs, run), offset) if offset else None
+        return event if isinstance(event, kind) else None

@@ -4,7 +4,8 @@ import contextlib
 import fcntl
 import os
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Callable, Generator
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -24,7 +25,7 @@ class _Header(msgspec.Struct):
 
 
 class Journal:
-    """Holds a lock while it is open. The system frees that if we die, which readers can tell."""
+    """Writes a run's journal, under a lock. The system frees that if we die, and readers see it."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -39,7 +40,7 @@ class Journal:
             raise
 
     def append(self, event: ev.AnyEvent) -> None:
-        """It is on disk after the next `flush`."""
+        """Adds the event, which is on disk after the next `flush`."""
         line = self._encode(event) + b"\n"
         if isinstance(event, ev.NodeOutput):
             self._streamed[event.node] += len(line)
@@ -88,15 +89,15 @@ def is_running(folder: Path) -> bool:
 
 
 def read_start(folder: Path) -> ev.RunStarted | None:
-    with contextlib.closing(_stored_events(folder / JOURNAL)) as events:
-        first = next(events, None)
+    with contextlib.closing(located_events(folder)) as events:
+        _, first = next(events, (0, None))
     return first if isinstance(first, ev.RunStarted) else None
 
 
 def read_events(folder: Path) -> list[ev.AnyEvent]:
-    """If the run's process died, they end with events that say so. Raises FlowError."""
+    """A run's events, ending with some that say so if its process died. Raises FlowError."""
     running = is_running(folder)  # first, or a run that ends meanwhile would seem to have died
-    events = list(_stored_events(folder / JOURNAL))
+    events = [event for _, event in located_events(folder)]
     events = events or [ev.RunStarted(folder.name, time=(folder / JOURNAL).stat().st_mtime)]
     if running or isinstance(events[-1], ev.RunEnded):
         return events
@@ -108,19 +109,36 @@ def read_events(folder: Path) -> list[ev.AnyEvent]:
     return [*events, ev.RunEnded("interrupted", reason=reason, time=time)]
 
 
-def _stored_events(path: Path) -> Generator[ev.AnyEvent, None, None]:
-    decode = msgspec.json.Decoder(ev.AnyEvent).decode
+def event_at(folder: str, offset: int) -> ev.AnyEvent | None:
+    """The event that `located_events` found there, unless the run has been removed since."""
+    try:
+        with open(f"{folder}/{JOURNAL}", "rb") as file:
+            file.seek(offset)
+            return _decoder()(file.readline())
+    except (OSError, msgspec.DecodeError, UnicodeError):
+        return None
+
+
+def located_events(folder: Path) -> Generator[tuple[int, ev.AnyEvent], None, None]:
+    """The events as they are stored, each after its offset in the file. Raises FlowError."""
+    path, decode, offset = folder / JOURNAL, _decoder(), 0
     with path.open("rb") as file:
         for number, line in enumerate(file, 1):
             try:
                 if number == 1:
                     _check_version(msgspec.json.decode(line, type=_Header), path)
                 else:
-                    yield decode(line)
+                    yield offset, decode(line)
             except (msgspec.DecodeError, UnicodeError) as error:
                 if file.read(1):  # a torn last record is just left out
                     message = f"this record is damaged ({error}). `clean` removes the run."
                     raise FlowError(message, Place(str(path), number)) from None
+            offset += len(line)
+
+
+@cache
+def _decoder() -> Callable[[bytes], ev.AnyEvent]:
+    return msgspec.json.Decoder(ev.AnyEvent).decode
 
 
 def _check_version(header: _Header, path: Path) -> None:

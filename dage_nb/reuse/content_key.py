@@ -1,0 +1,44 @@
+"""The key under which the index finds a cached result, whatever the nodes are called."""
+
+import re
+
+from dage_nb.flow.keys import Trait, keys_with
+from dage_nb.reuse.fingerprints import fingerprint
+from dage_nb.runtime.job import Job
+from dage_nb.store.portable_paths import in_values
+
+
+def content_key(job: Job, parts: dict[str, str]) -> str:
+    """Digests the parts of the job's cache key, with a number for each node that they name.
+
+    Names stay where they can change the result: Python code has its dependencies as variables,
+    and a command may read `$DAGE_NODE`.
+    """
+    from dage_nb.store.index import key_of
+
+    node, idle = job.node, keys_with(Trait.NO_EFFECT)
+    read = [(key, r.name) for key, r in node.references if r.root == "nodes" and key not in idle]
+    names, holders = list(dict.fromkeys(name for _, name in read)), {key for key, _ in read}
+    is_python = any(variant.program for variant in node.variants())
+
+    def nameless(text: str) -> str:
+        pattern = r"\$\{ *nodes\.(" + "|".join(map(re.escape, names)) + r")\."
+        return re.sub(pattern, lambda match: f"${{nodes.#{names.index(match[1])}.", text)
+
+    anonymous = {"name": job.home} if "DAGE_NODE" in node.body.source else {}
+    dependencies = []
+    for label, part in parts.items():
+        kind, _, name = label.partition(":")
+        if kind == "key" and name in holders:
+            anonymous[label] = fingerprint(in_values(nameless, node.keys[name]))
+        elif kind == "ref" and names:
+            anonymous[nameless(label)] = part
+        elif kind == "agent":  # of a branch, which is named after the node
+            anonymous[f"agent:{name.replace(node.name, '', 1)}"] = part
+        elif kind == "dep" and not is_python:
+            dependencies.append(part)
+        else:
+            anonymous[label] = part
+    if dependencies:
+        anonymous["deps"] = " ".join(sorted(dependencies))
+    return key_of(anonymous)

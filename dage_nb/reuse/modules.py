@@ -1,0 +1,118 @@
+"""Finds the workspace's modules that a Python node imports, without importing any."""
+
+import ast
+import dis
+import importlib.util
+import sys
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+
+from dage_nb.flow.names_read import globals_read
+from dage_nb.reuse.fingerprints import digest
+from dage_nb.runtime.context import RunContext, RunLocal
+
+_INSTALLED = frozenset(("site-packages", "dist-packages", ".dage"))
+_HOMES = RunLocal(lambda _: dict[str, list[Path]]())  # the folders that may hold a top-level name
+
+
+def module_digests(run: RunContext, values: Iterable[object]) -> dict[str, str]:
+    """A digest for each source file that these need, by its path in the workspace.
+
+    `values` are a node's code and the variables that it reads.
+    """
+    pending, digests = _modules_behind(values), dict[str, str]()
+    seen = set(pending)
+    while pending:
+        for module, path in _source_files(run, pending.pop()):
+            if (name := path.relative_to(run.root).as_posix()) not in digests:
+                source = path.read_bytes()
+                digests[name] = digest(source)
+                package = module if path.name == "__init__.py" else module.rpartition(".")[0]
+                pending += _imported_by_source(source, package) - seen
+                seen.update(pending)
+    return digests
+
+
+def _modules_behind(values: Iterable[object]) -> list[str]:
+    names, pending, seen = set[str](), list(values), set[int]()
+    while pending:
+        if id(value := pending.pop()) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, CodeType):
+            names |= _imported_by_code(value)
+        elif isinstance(value, ModuleType):
+            # Any loaded submodule can be reached as its attribute.
+            names.update(n for n in list(sys.modules) if f"{n}.".startswith(f"{value.__name__}."))
+        elif isinstance(value, FunctionType) and value.__module__ == "__main__":
+            pending += _read_by(value)
+        elif isinstance(value, FunctionType | type):
+            names.add(value.__module__)
+    return [name for name in names if name and name != "__main__"]
+
+
+def _read_by(function: FunctionType) -> list[object]:
+    known = function.__globals__
+    return [function.__code__, *(known[n] for n in globals_read(function.__code__) if n in known)]
+
+
+@lru_cache(maxsize=1024)
+def _imported_by_code(code: CodeType) -> frozenset[str]:
+    names, module = set[str](), ""
+    for step in dis.get_instructions(code) if code.co_names else ():
+        if step.opname == "IMPORT_NAME":
+            names.add(module := step.argval)
+        elif step.opname == "IMPORT_FROM":  # which may be a submodule
+            names.add(f"{module}.{step.argval}")
+    inner = (value for value in code.co_consts if isinstance(value, CodeType))
+    return frozenset(names.union(*map(_imported_by_code, inner)))
+
+
+@lru_cache(maxsize=1024)
+def _imported_by_source(source: bytes, package: str) -> frozenset[str]:
+    names = set[str]()
+    try:
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import):
+                names.update(alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                names.update(f"{base}.{alias.name}" for alias in node.names)
+    except (SyntaxError, ValueError, ImportError):  # importing it will say so
+        pass
+    return frozenset(names)
+
+
+def _source_files(run: RunContext, dotted: str) -> Iterator[tuple[str, Path]]:
+    """The files that importing it runs, each after its module's name."""
+    steps = dotted.split(".")
+    for home in _homes(run, steps[0]):
+        for depth in range(1, len(steps) + 1):
+            stem = home.joinpath(*steps[:depth])
+            for path in (stem / "__init__.py", stem.with_name(f"{stem.name}.py")):
+                if path.is_file():
+                    yield ".".join(steps[:depth]), path
+
+
+def _homes(run: RunContext, name: str) -> list[Path]:
+    known = _HOMES.of(run)
+    if name in sys.stdlib_module_names or name in ("", "dage_nb"):
+        return []
+    if name not in known:
+        try:
+            spec = importlib.util.find_spec(name)
+        except (ImportError, ValueError):
+            spec = None
+        if spec is None:  # the node may extend sys.path itself, or an agent may yet write it
+            return [run.root, run.root / "src"]
+        places = spec.submodule_search_locations or [spec.origin or "/"]
+        homes = (Path(place).resolve().parent for place in places)
+        known[name] = [
+            home
+            for home in homes
+            if home.is_relative_to(run.root)
+            and _INSTALLED.isdisjoint(home.relative_to(run.root).parts)
+        ]
+    return known[name]
