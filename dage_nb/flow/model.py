@@ -71,10 +71,13 @@ class Node(Struct, kw_only=True):
     context: tuple[Template, ...] = ()
     context_limit: int = 8000
     permissions: str = "default"
+    tools: tuple[str, ...] | None = None  # None is the back end's usual ones
+    mcp: str | None = None
     adaptive: bool = False
 
     worktree: bool | str | None = None
     protect: tuple[Template, ...] = ()
+    strict: bool | None = None  # None warns, in a gate
     recheck: bool = False
     autofix: bool | None = None
     rework: int = 0
@@ -157,6 +160,7 @@ class Settings(Struct, kw_only=True):
     design_docs: tuple[str, ...] = ()
     max_runs_history: int = 0
     worktree_links: tuple[str, ...] = ()
+    env_file: tuple[str, ...] = ()
 
 
 class Graph(Struct):
