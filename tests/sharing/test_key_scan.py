@@ -30,7 +30,7 @@ def test_a_well_known_format_is_found_by_file_and_line_with_no_network(
 
 def test_mere_randomness_is_no_key(tmp_path):
     chance = random.Random(1)
-    image = base64.b64encode(chance.randbytes(100_000)).decode()
+    image = base64.b64encode(chance.randbytes(99_999)).decode()
     lines = [
         f'"image/png": "{image}+AKIA{"Q7" * 8}"',
         chance.randbytes(32).hex(),
