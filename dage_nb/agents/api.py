@@ -1,37 +1,56 @@
-"""The built-in tool loop's two kinds of endpoint: OpenAI-compatible and Anthropic-compatible."""
+"""The back ends that talk to an HTTP API: OpenAI's, Anthropic's, and pydantic-ai's others."""
 
-import asyncio
 import importlib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, ClassVar
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 from urllib.parse import urlsplit
 
 from dage_nb.agents.program import missing_extra
-from dage_nb.agents.protocol import Request
+from dage_nb.agents.protocol import PlainCall, Reply, Request
 
 if TYPE_CHECKING:
-    from pydantic_ai.models.anthropic import AnthropicModel
-    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.models import Model
+
+    from dage_nb.agents.api_faults import Advice
+    from dage_nb.agents.http_client import PacedClient
 
 _NO_KEY = "none"  # local servers take any key, and the clients insist on one
 
 
-class _Endpoint:
-    name: ClassVar[str]
-    key_variable: ClassVar[str]
-    url_variable: ClassVar[str]
-    hosted_url: ClassVar[str]
+class Target(NamedTuple):
+    """One model at one address. An empty field is left to the provider."""
+
+    provider: str
+    model: str
+    url: str
+    key: str
+
+
+class _Completer(Protocol):
+    async def complete(self, request: Request, call: PlainCall) -> Reply: ...
+
+
+class Endpoint:
+    """An agent runs in the built-in tool loop. All requests of a run share their clients."""
+
+    honours = frozenset({"temperature", "seed", "max_tokens", "attachments"})
+    paces_itself = True
+    name: str
+    hosted_url: ClassVar[str] = ""
 
     def __init__(self, model: str) -> None:
         self._model = model
+        prefix = self.name.upper().replace("-", "_")
+        self.key_variable, self.url_variable = f"{prefix}_API_KEY", f"{prefix}_BASE_URL"
 
     def problem(self, env: Mapping[str, str], model: str | None) -> str | None:
-        if missing := missing_extra("api", "pydantic_ai", self.name):
+        if missing := missing_extra("api", "pydantic_ai", *[self.name] * bool(self.hosted_url)):
             return missing
         if not (model or self._model):
             return f'"{self.name}" needs a model. Write "{self.name}:MODEL", or set `model`.'
         url = env.get(self.url_variable)
-        if not url and not env.get(self.key_variable):
+        if self.hosted_url and not url and not env.get(self.key_variable):
             return (
                 f"{self.key_variable} is not set. Set it, or point {self.url_variable} at a "
                 "server that needs no key."
@@ -41,53 +60,90 @@ class _Endpoint:
         return None
 
     async def run(self, request: Request) -> str:
-        # The imports take seconds, and would hold up every other node.
-        model = await asyncio.to_thread(self._load, request)
+        target = self._target(request.env, request.model)
+        client = await self._client(request, target)
+        model = await request.endpoints.shared(
+            ("agent", target), partial(self._load, target, client)
+        )
         from dage_nb.agents.api_loop import run_loop
 
-        async with model.client:
-            who = f"{self.name}:{model.model_name}"
-            return await run_loop(model, request, who, self.key_variable, self.url_variable)
+        return await run_loop(model, request, self._advice(target))
 
-    def _load(self, request: Request) -> "OpenAIChatModel | AnthropicModel":
+    async def complete(self, request: Request, call: PlainCall) -> Reply:
+        target = self._target(request.env, request.model)
+        make = partial(self._completer, target, await self._client(request, target))
+        completer = await request.endpoints.shared(("plain", target), make)
+        return await completer.complete(request, call)
+
+    def _target(self, env: Mapping[str, str], model: str | None) -> Target:
+        url = env.get(self.url_variable) or self.hosted_url
+        key = env.get(self.key_variable, "").strip()
+        return Target(self.name, model or self._model, url, key)
+
+    async def _client(self, request: Request, target: Target) -> "PacedClient":
+        endpoints, address = request.endpoints, target.url.rstrip("/") or self.name
+        throttle = endpoints.throttles[address]
+
+        def connect() -> "PacedClient":
+            from dage_nb.agents.http_client import PacedClient
+
+            client = PacedClient(throttle)
+            endpoints.closing.push_async_callback(client.aclose)
+            return client
+
+        return await endpoints.shared(("client", address), connect)
+
+    def _advice(self, target: Target) -> "Advice":
+        from dage_nb.agents.api_faults import Advice
+
+        return Advice(f"{self.name}:{target.model}", self.key_variable, self.url_variable)
+
+    def _load(self, target: Target, client: "PacedClient") -> "Model":
         importlib.import_module("dage_nb.agents.api_loop")
-        return self._connect(
-            request.model or self._model,
-            request.env.get(self.url_variable) or self.hosted_url,
-            request.env.get(self.key_variable, "").strip() or _NO_KEY,
-        )
+        return self._connect(target, client)
 
-    def _connect(self, model: str, url: str, key: str) -> "OpenAIChatModel | AnthropicModel":
+    def _completer(self, target: Target, client: "PacedClient") -> _Completer:
+        from dage_nb.agents.api_completion import ModelCompletion
+
+        return ModelCompletion(self._connect(target, client), self._advice(target))
+
+    def _connect(self, target: Target, client: "PacedClient") -> "Model":
         raise NotImplementedError
 
 
-class OpenAi(_Endpoint):
+class OpenAi(Endpoint):
     name = "openai"
-    key_variable, url_variable = "OPENAI_API_KEY", "OPENAI_BASE_URL"
     hosted_url = "https://api.openai.com/v1"
 
-    def _connect(self, model: str, url: str, key: str) -> "OpenAIChatModel":
+    def _completer(self, target: Target, client: "PacedClient") -> _Completer:
+        from dage_nb.agents.chat_completions import ChatCompletions
+
+        return ChatCompletions(client, target.model, target.url, target.key or _NO_KEY)
+
+    def _connect(self, target: Target, client: "PacedClient") -> "Model":
         from openai import AsyncOpenAI
         from pydantic_ai.models.openai import OpenAIChatModel
         from pydantic_ai.providers.openai import OpenAIProvider
 
         # Chat Completions, because that is what other servers implement.
-        client = AsyncOpenAI(base_url=url, api_key=key, timeout=None)
-        return OpenAIChatModel(model, provider=OpenAIProvider(openai_client=client))
+        key = target.key or _NO_KEY
+        sdk = AsyncOpenAI(base_url=target.url, api_key=key, timeout=None, http_client=client)
+        return OpenAIChatModel(target.model, provider=OpenAIProvider(openai_client=sdk))
 
 
-class Anthropic(_Endpoint):
+class Anthropic(Endpoint):
     name = "anthropic"
-    key_variable, url_variable = "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"
     hosted_url = "https://api.anthropic.com"
+    honours = Endpoint.honours - {"seed"}
 
-    def _connect(self, model: str, url: str, key: str) -> "AnthropicModel":
+    def _connect(self, target: Target, client: "PacedClient") -> "Model":
         from anthropic import AsyncAnthropic
         from pydantic_ai.models.anthropic import AnthropicModel
         from pydantic_ai.providers.anthropic import AnthropicProvider
 
-        client = AsyncAnthropic(base_url=url, api_key=key, timeout=None)
-        return AnthropicModel(model, provider=AnthropicProvider(anthropic_client=client))
+        key = target.key or _NO_KEY
+        sdk = AsyncAnthropic(base_url=target.url, api_key=key, timeout=None, http_client=client)
+        return AnthropicModel(target.model, provider=AnthropicProvider(anthropic_client=sdk))
 
 
 def _is_web_address(url: str) -> bool:

@@ -3,22 +3,21 @@
 from collections.abc import AsyncIterable
 
 from pydantic_ai import Agent, RunContext, Tool, messages
-from pydantic_ai.exceptions import AgentRunError, ModelAPIError, ModelHTTPError, UserError
 from pydantic_ai.models import Model
 from pydantic_ai.usage import RunUsage, UsageLimits
 
+from dage_nb.agents.api_faults import Advice, as_agent_errors
 from dage_nb.agents.api_tools import Toolbox
 from dage_nb.agents.protocol import AgentError, Request
 from dage_nb.agents.stall import StallWatch
-from dage_nb.agents.wording import api_fault, brief, denied, instructions, main_argument
+from dage_nb.agents.wording import denied, instructions, main_argument
 
 _MOST_REQUESTS = 500
 _BAD_CALLS_IN_A_ROW = 5
 
 
-async def run_loop(
-    model: Model, request: Request, who: str, key_variable: str, url_variable: str
-) -> str:
+async def run_loop(model: Model, request: Request, advice: Advice) -> str:
+    who = advice.who
     toolbox, watch = Toolbox(request), StallWatch(request.env)
     progress = _Progress(request, watch)
     agent = Agent(
@@ -29,21 +28,14 @@ async def run_loop(
         retries=_BAD_CALLS_IN_A_ROW,
     )
     try:
-        async with watch.watching(who):
-            result = await agent.run(
-                request.prompt.encode(errors="replace").decode(),
-                usage=progress.usage,
-                usage_limits=UsageLimits(request_limit=_MOST_REQUESTS),
-                event_stream_handler=progress.follow,
-            )
-    except ModelHTTPError as error:
-        key_fix = f"Check {key_variable}."
-        raise api_fault(who, _cause(error.body), error.status_code, key_fix=key_fix) from error
-    except ModelAPIError as error:  # no connection, or an error in the middle of a reply
-        cause = brief(error.message).rstrip(".")
-        raise AgentError(f"{who} failed: {cause} (see {url_variable})", passing=True) from error
-    except (AgentRunError, UserError) as error:
-        raise AgentError(f"{who} failed: {brief(error.message)}") from error
+        with as_agent_errors(advice):
+            async with watch.watching(who):
+                result = await agent.run(
+                    request.prompt.encode(errors="replace").decode(),
+                    usage=progress.usage,
+                    usage_limits=UsageLimits(request_limit=_MOST_REQUESTS),
+                    event_stream_handler=progress.follow,
+                )
     finally:
         progress.report_usage()
     if result.response.finish_reason in ("length", "content_filter"):
@@ -51,13 +43,6 @@ async def run_loop(
     if toolbox.denied_write and not request.read_only:
         raise denied(who, toolbox.denied_write)
     return result.output
-
-
-def _cause(body: object) -> str:
-    match body:
-        case {"error": {"message": str(message)}} | {"message": str(message)}:
-            return message
-    return str(body)
 
 
 class _Progress:

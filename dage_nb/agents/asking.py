@@ -3,25 +3,56 @@
 import asyncio
 import random
 import shutil
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
-from dage_nb.agents.protocol import AgentError, Backend, Request
+from dage_nb.agents.pacing import CURRENT_REQUEST, take_turn
+from dage_nb.agents.protocol import AgentError, Backend, PlainCall, Reply, Request
+from dage_nb.agents.response_formats import Format, prompt_in, with_corrections
+
+_T = TypeVar("_T")
 
 RETRY_DELAYS = (2.0, 10.0, 30.0)
 _LARGEST_NOTES_BYTES = 64 << 20
 
 
 async def ask(backend: Backend, request: Request) -> str:
-    """The agent's notes if it wrote any, else its last message. Raises AgentError.
+    """The agent's notes if it wrote any, else its last message. Raises AgentError."""
 
-    When it is cancelled after a try has failed, that fault is the last line that it logs.
-    """
+    def run() -> Awaitable[str]:
+        _clear(request.notes)  # a failed try's notes are not the answer
+        return backend.run(request)
+
+    message = await _with_retries(backend, request, run)
+    return _read(request.notes) or message.strip()
+
+
+async def ask_plainly(backend: Backend, request: Request, call: PlainCall) -> Reply:
+    """Makes a plain call. A back end that has none gets it all as one prompt. Raises AgentError."""
+    if hasattr(backend, "complete"):
+        return await _with_retries(backend, request, partial(backend.complete, request, call))
+    prompt = with_corrections(prompt_in(Format.TEXT, request), call)
+    return Reply(await ask(backend, replace(request, prompt=prompt)))
+
+
+async def _with_retries(
+    backend: Backend, request: Request, send: Callable[[], Awaitable[_T]]
+) -> _T:
+    """When it is cancelled after a try has failed, that fault is the last line that it logs."""
+    CURRENT_REQUEST.set(request)
+    # The requests of a program can't be seen, so it is its starts that are paced.
+    is_paced_here = not getattr(backend, "paces_itself", False)
+    throttle = request.endpoints.throttles[getattr(backend, "name", type(backend))]
     delays = iter(RETRY_DELAYS)
     fault = None
     while True:
-        _clear(request.notes)  # a failed try's notes are not the answer
         try:
-            message = await backend.run(request)
+            if is_paced_here:
+                await take_turn(throttle, request)
+            return await send()
         except asyncio.CancelledError:
             if fault:
                 request.reporter.log(f"\nan earlier try ended with: {fault}\n")
@@ -30,11 +61,11 @@ async def ask(backend: Backend, request: Request) -> str:
             fault, delay = error, next(delays, None)
             if not error.passing or delay is None:
                 raise
+            if is_paced_here and error.status == 429:
+                throttle.note_refusal(delay)
             delay *= random.uniform(0.8, 1.2)  # agents that hit one rate limit spread out
             request.reporter.log(f"{error}; trying again in {delay:.0f}s\n")
             await asyncio.sleep(delay)
-        else:
-            return _read(request.notes) or message.strip()
 
 
 def _clear(notes: Path) -> None:

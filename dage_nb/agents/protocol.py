@@ -1,19 +1,30 @@
 """What a back end is given, and what it must do."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from dage_nb.agents.endpoints import Endpoints
 from dage_nb.processes.spawn import Processes
 
 
 class AgentError(Exception):
     """The agent failed. The message is one line that names the cause."""
 
-    def __init__(self, message: str, *, passing: bool = False, detail: str = "") -> None:
+    def __init__(
+        self,
+        message: str,
+        *,
+        passing: bool = False,
+        fatal: bool = False,
+        status: int | None = None,
+        detail: str = "",
+    ) -> None:
         super().__init__(message)
         self.passing = passing  # worth another try: 429, 5xx or a stall
+        self.fatal = fatal  # any other request would fail too, as with a bad key, so a map stops
+        self.status = status  # HTTP's
         self.detail = detail  # such as the end of the program's stderr
 
 
@@ -29,8 +40,15 @@ class Reporter(Protocol):
     def tool(self, name: str, detail: str) -> None:
         """A tool call, with its main argument."""
 
-    def usage(self, tokens: int | None, cost_usd: float | None, cache_reads: int = 0) -> None:
-        """What was spent since the last call. None is unknown. `tokens` includes `cache_reads`."""
+    def usage(
+        self,
+        tokens: int | None,
+        cost_usd: float | None,
+        cache_reads: int = 0,
+        *,
+        output_tokens: int | None = None,
+    ) -> None:
+        """What was spent since the last call. None is unknown. `tokens` includes the last two."""
 
     def warn(self, message: str) -> None:
         """Something that puts the answer in doubt, such as a denied tool, with the fix."""
@@ -58,6 +76,8 @@ class Request:
     read_only: bool = False
     bypass_permissions: bool = False
     remainder: Callable[[], Remainder] = Remainder  # as it is now; other nodes spend too
+    endpoints: Endpoints = field(default_factory=Endpoints)  # shared with the rest of the run
+    rate: float | None = None  # the most requests a second
 
 
 class Backend(Protocol):
@@ -68,3 +88,39 @@ class Backend(Protocol):
 
     async def run(self, request: Request) -> str:
         """Returns the agent's last message, or raises AgentError. Stops when cancelled."""
+
+
+class Attachment(NamedTuple):
+    """An image or a PDF."""
+
+    name: str
+    media_type: str
+    data: bytes
+
+
+@dataclass(frozen=True)
+class PlainCall:
+    """What an llm node asks for beyond its `Request`. None is the model's own default."""
+
+    temperature: float | None = None
+    seed: int | None = None
+    max_tokens: int | None = None
+    attachments: tuple[Attachment, ...] = ()
+    corrections: tuple[tuple[str, str], ...] = ()  # each earlier answer, and what to say of it
+
+
+class Reply(NamedTuple):
+    text: str
+    is_cut_off: bool = False  # at a limit of tokens
+
+
+class PlainBackend(Backend, Protocol):
+    """A back end that can also call its model bare. Any other serves an llm node through `run`."""
+
+    honours: frozenset[str]  # the fields of PlainCall that it uses, besides `corrections`
+
+    async def complete(self, request: Request, call: PlainCall) -> Reply:
+        """Sends `system` and `prompt` as they are, with no tools and no notes file.
+
+        One instance serves all the llm nodes of a run, at the same time.
+        """

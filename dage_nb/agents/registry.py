@@ -30,10 +30,15 @@ def find_backend(spec: str) -> Backend:
     name = written.strip().lower()
     known = _BUILT_IN if name in _BUILT_IN else _known()
     if name not in known:
+        from dage_nb.agents.providers import find_provider
+
+        if provider := find_provider(name, argument.strip()):
+            return provider
         nearest = difflib.get_close_matches(name, known, n=1)
         guess = f'Did you mean "{nearest[0]}"? ' if nearest else ""
         raise AgentError(
-            f'there is no agent back end "{written}". {guess}The back ends are {", ".join(known)}.'
+            f'there is no agent back end "{written}". {guess}The back ends are {", ".join(known)} '
+            "and, with the `api` extra, pydantic-ai's providers, such as ollama."
         )
     try:
         backend: Backend = resolve_name(known[name])(argument.strip())

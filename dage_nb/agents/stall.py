@@ -6,6 +6,7 @@ import math
 from collections.abc import AsyncIterator, Mapping
 
 from dage_nb.agents.protocol import AgentError
+from dage_nb.processes.deadlines import deadline
 
 _VARIABLE = "DAGE_STALL_SECONDS"
 _DEFAULT_SECONDS = 600
@@ -31,9 +32,8 @@ class StallWatch:
     @contextlib.asynccontextmanager
     async def watching(self, who: str) -> AsyncIterator[None]:
         """Cancels its body at a stall, and raises a passing AgentError."""
-        timeout = asyncio.timeout(None)
         try:
-            async with timeout:
+            async with deadline(None) as timeout:
                 self._timeout = timeout
                 self.heard()
                 yield
@@ -49,8 +49,8 @@ class StallWatch:
     def heard(self) -> None:
         if self._timeout and not self._timeout.expired():
             paused = self._tools or self._seconds == math.inf
-            deadline = asyncio.get_running_loop().time() + self._seconds
-            self._timeout.reschedule(None if paused else deadline)
+            when = asyncio.get_running_loop().time() + self._seconds
+            self._timeout.reschedule(None if paused else when)
 
     def tool_started(self, call: str) -> None:
         self._tools.add(call)

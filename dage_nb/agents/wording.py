@@ -1,5 +1,6 @@
 """What every back end says alike: to its model, and about tool calls and faults."""
 
+import contextlib
 import json
 import re
 
@@ -11,6 +12,8 @@ _STATUS = re.compile(r"(?:status(?:[ _]code)?|HTTP|API Error|\"code\")\W{1,3}([4
 _BAD_KEY = re.compile(
     r"(?:invalid|incorrect|missing).{1,4}api.key|not logged in|unauthorized", re.I
 )
+_NO_CREDIT = re.compile(r"insufficient_quota|credit balance is too low|no credits remaining", re.I)
+_OF_THE_PROMPT = re.compile(r"moderation|flagged|content.(?:policy|filter)", re.I)
 _PASSING = re.compile(
     r"rate.?limit|too many requests|overloaded|high demand|internal server error|timed? ?out"
     r"|unavailable|disconnected|connection (?:error|reset|closed|lost)|ECONNRESET",
@@ -55,9 +58,45 @@ def api_fault(who: str, message: str, status: int | None = None, *, key_fix: str
     if status and str(status) not in cause:
         cause = f"HTTP {status}: {cause}"
     if status == 401 or _BAD_KEY.search(message):
-        return AgentError(f"{who} failed: {cause.rstrip('.')}. {key_fix}")
+        return AgentError(
+            f"{who} failed: {cause.rstrip('.')}. {key_fix}", fatal=True, status=status
+        )
+    if status in (402, 404) or is_out_of_credit(message):
+        return AgentError(f"{who} failed: {cause}", fatal=True, status=status)
     passing = status in (408, 429) or status >= 500 if status else bool(_PASSING.search(message))
-    return AgentError(f"{who} failed: {cause}", passing=passing)
+    is_barred = status == 403 and not _OF_THE_PROMPT.search(message)
+    return AgentError(f"{who} failed: {cause}", passing=passing, fatal=is_barred, status=status)
+
+
+def is_out_of_credit(message: str) -> bool:
+    """OpenAI says so with a 429, which no waiting will mend."""
+    return bool(_NO_CREDIT.search(message))
+
+
+def unreachable(who: str, error: Exception, url_variable: str) -> AgentError:
+    """The fault of a request that got no connection, or lost it."""
+    cause = brief(str(error) or type(error).__name__).rstrip(".")
+    return AgentError(f"{who} failed: {cause} (see {url_variable})", passing=True)
+
+
+def error_message(body: object) -> str:
+    """The message in the body of an HTTP error, which may be JSON."""
+    if isinstance(body, str):
+        with contextlib.suppress(ValueError, RecursionError):
+            body = json.loads(body)
+    match body:
+        case {"code": "insufficient_quota", "message": str(message)} | {
+            "error": {"code": "insufficient_quota", "message": str(message)}
+        }:
+            return f"insufficient_quota: {message}"
+        case {"error": {"message": str(message)} | str(message)} | {"message": str(message)}:
+            return message
+    return str(body)
+
+
+def well_formed(text: str) -> str:
+    """Replaces a lone surrogate, as from an undecodable file name, which JSON can't carry."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def denied(who: str, action: str) -> AgentError:

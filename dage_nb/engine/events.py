@@ -142,6 +142,8 @@ class UsageReported(Event, frozen=True):
     tokens: int | None = None
     cost_usd: float | None = None
     cache_reads: int = 0  # those of the tokens that came from a prompt cache; no budget counts them
+    input_tokens: int | None = None  # the two parts of `tokens`, where the back end tells them
+    output_tokens: int | None = None
 
 
 class FilesChanged(Event, frozen=True):

@@ -16,6 +16,8 @@ class NodeState(Struct):
     started: float | None = None
     attempts: int = 0
     tokens: int | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
     cache_reads: int = 0
     cost_usd: float | None = None
     change: ev.FilesChanged | None = None
@@ -39,6 +41,8 @@ class NodeState(Struct):
             "changed_files": list(self.change.files) if self.change else None,
             "cost_usd": self.cost_usd,
             "tokens": self.tokens,
+            "input_tokens": self.input_tokens,
+            "output_tokens": self.output_tokens,
         }
 
 
@@ -51,6 +55,8 @@ class RunState:
         self.nodes: dict[str, NodeState] = {}
         self.warnings: list[ev.Warned] = []
         self.tokens: int | None = None
+        self.input_tokens: int | None = None
+        self.output_tokens: int | None = None
         self.cache_reads = 0
         self.cost_usd: float | None = None
         for event in events:
@@ -83,6 +89,8 @@ class RunState:
             case ev.UsageReported():
                 for spender in (self, self.nodes[event.node]):
                     spender.tokens = _plus(spender.tokens, event.tokens)
+                    spender.input_tokens = _plus(spender.input_tokens, event.input_tokens)
+                    spender.output_tokens = _plus(spender.output_tokens, event.output_tokens)
                     spender.cache_reads += event.cache_reads
                     spender.cost_usd = _plus(spender.cost_usd, event.cost_usd)
             case ev.FilesChanged():

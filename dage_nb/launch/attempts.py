@@ -9,6 +9,7 @@ from dage_nb.control.placement.placement import placed
 from dage_nb.control.placement.scratch import in_scratch
 from dage_nb.flow.phrases import one_line
 from dage_nb.launch.node_types import RUNNERS
+from dage_nb.processes.deadlines import deadline
 from dage_nb.runtime.budget import within_budget
 from dage_nb.runtime.capture import Capture
 from dage_nb.runtime.job import Job
@@ -71,7 +72,7 @@ async def _work(job: Job, root: Path) -> Result:
 
 async def _within(seconds: float, work: Awaitable[Result], capture: Capture) -> Result:
     try:
-        async with asyncio.timeout(seconds) as timer:
+        async with deadline(seconds) as timer:
             return await work
     except TimeoutError:
         if not timer.expired():

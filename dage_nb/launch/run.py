@@ -35,6 +35,8 @@ class NodeResult:
     changed_files: list[str] | None
     cost_usd: float | None
     tokens: int | None
+    input_tokens: int | None
+    output_tokens: int | None
     _job: Job = field(repr=False, compare=False)
 
     @property

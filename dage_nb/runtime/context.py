@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -40,6 +40,7 @@ class RunContext:
         self.discoveries: list[str] = []
         self.default_branch = ""  # looked up for the first node that refers to it
         self.cleanups: list[Callable[[], object]] = []
+        self.async_cleanups: list[Callable[[], Awaitable[object]]] = []
         self._locals: dict[RunLocal[Any], Any] = {}
         self._record = record
         self._warned: set[str] = set()
@@ -80,6 +81,8 @@ class RunContext:
 
     async def close(self) -> None:
         await self.processes.close()
+        while self.async_cleanups:
+            await self.async_cleanups.pop()()
         while self.cleanups:
             self.cleanups.pop()()
 

@@ -31,6 +31,7 @@ class Result(Struct):
     repairable: bool = False  # the work itself failed, and not the means of running it
     refused: bool = False  # by a clear verdict, which asking again must not overturn
     undecided: bool = False  # a reviewer or a judge answered, but with no verdict
+    fatal: bool = False  # any other item of its map would fail too, as with a bad key
     reused: bool = False
     replayed: bool = False
     remote: RemoteValue | None = None  # `value` is set once it is fetched

@@ -24,7 +24,7 @@ class Heard:
     def tool(self, name, detail):
         self.tools.append((name, detail))
 
-    def usage(self, tokens, cost_usd):
+    def usage(self, tokens, cost_usd, cache_reads=0, *, output_tokens=None):
         self.spent.append((tokens, cost_usd))
 
     @property
@@ -66,7 +66,8 @@ class Bench:
 
         async def main():
             processes = Processes()
-            task = asyncio.create_task(ask(find_backend(spec), self.request(processes, **options)))
+            request = self.request(processes, **options)
+            task = asyncio.create_task(ask(find_backend(spec), request))
             try:
                 async with asyncio.timeout(120):
                     while cancel_when and not task.done() and not cancel_when():
@@ -77,6 +78,7 @@ class Bench:
             finally:
                 left = self._running()
                 await processes.close()
+                await request.endpoints.close()
                 assert not left
 
         return asyncio.run(main())

@@ -4,15 +4,14 @@ from dataclasses import replace
 from functools import partial
 
 from dage_nb.agents.asking import ask
-from dage_nb.agents.protocol import AgentError, Request
+from dage_nb.agents.protocol import AgentError
 from dage_nb.agents.registry import find_backend, spec_problem
-from dage_nb.engine import events as ev
 from dage_nb.flow.answers import says_complete
-from dage_nb.flow.phrases import one_line
 from dage_nb.nodes.agent.prompt_digests import prompt_digests
 from dage_nb.nodes.agent.prompts import as_sent, full_prompt
-from dage_nb.runtime.budget import budget_spent, remainder, require_budget
-from dage_nb.runtime.capture import Capture, set_output, show_resolved
+from dage_nb.nodes.model_call import answered, request_for, unanswered
+from dage_nb.runtime.budget import budget_spent, require_budget
+from dage_nb.runtime.capture import Capture, show_resolved
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.prompt_files import persona_text, skill_text
 from dage_nb.runtime.references import Resolver
@@ -31,23 +30,13 @@ async def _ask_back_end(job: Job, resolver: Resolver, capture: Capture, prompt: 
     node, run = job.node, job.run
     run.emit(prompt_digests(job, resolver, prompt))
     prompt = as_sent(job, prompt)
-    notes = run.scratch_folder() / "notes.md"
-    request = Request(
-        node=job.name,
-        prompt=prompt,
-        cwd=resolver.folder(),
-        notes=notes,
-        env={**resolver.environment(), "DAGE_NOTES": str(notes)},
-        processes=run.processes,
-        reporter=_Reporter(job, capture),
+    request = request_for(resolver, capture, prompt, run.scratch_folder() / "notes.md")(
         system=f"{persona_text(job, node.persona)}\n\n{skill_text(node.skills, run.root)}".strip(),
-        model=node.model,
         # A verdict or a signal would have no place in an answer that is all JSON.
         schema=None if node.role == "gate" or node.max_runs > 1 or node.adaptive else node.expect,
         # A gate may run tests, but only where what it changes is thrown away.
         read_only=node.role == "context" or (node.role == "gate" and resolver.root == job.root),
         bypass_permissions=node.permissions == "bypass",
-        remainder=partial(remainder, run),
     )
     try:
         backend = find_backend(job.agent_spec())
@@ -58,11 +47,8 @@ async def _ask_back_end(job: Job, resolver: Resolver, capture: Capture, prompt: 
                 break
             request = replace(request, prompt=f"{prompt}\n\nYour last session left:\n{answer}")
     except AgentError as error:
-        return Result(error=error.detail).fail(one_line(str(error), 500))
-    result = set_output(job, Result(), answer)
-    log = f"logs/{result.output_file.name}" if result.output_file else None
-    run.emit(ev.AgentAnswered(job.name, result.output, log))
-    return result
+        return unanswered(error)
+    return answered(job, answer)
 
 
 def agent_problem(job: Job) -> str | None:
@@ -71,24 +57,3 @@ def agent_problem(job: Job) -> str | None:
     return RESPONDER.of(run).help_problem(
         job, lambda: budget_spent(run) or spec_problem(spec, run.env, model)
     )
-
-
-class _Reporter:
-    def __init__(self, job: Job, capture: Capture) -> None:
-        self._job, self._capture = job, capture
-
-    def say(self, text: str) -> None:
-        self._capture.write("message", text)
-
-    def log(self, text: str) -> None:
-        self._capture.write("stderr", text)
-
-    def tool(self, name: str, detail: str) -> None:
-        detail = self._job.run.secrets.hide(detail)[:2000]
-        self._capture.notify(ev.ToolCalled(self._job.name, name, detail))
-
-    def usage(self, tokens: int | None, cost_usd: float | None, cache_reads: int = 0) -> None:
-        self._job.run.emit(ev.UsageReported(self._job.name, tokens, cost_usd, cache_reads))
-
-    def warn(self, message: str) -> None:
-        self._job.run.warn(f'"{self._job.name}": {message}', self._job.name)

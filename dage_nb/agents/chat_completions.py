@@ -1,0 +1,212 @@
+"""A plain call over Chat Completions. Needs the `api` extra.
+
+It speaks HTTP itself: the SDK and pydantic-ai take two seconds to import, and more time for each
+call than all the rest of a row, which shows in a table of thousands.
+"""
+
+import base64
+from functools import partial
+from typing import Any
+
+import httpx2
+import msgspec
+from msgspec import Struct
+
+from dage_nb.agents.prices import PriceList
+from dage_nb.agents.protocol import AgentError, Attachment, PlainCall, Reply, Reporter, Request
+from dage_nb.agents.response_formats import Format, FormatChooser, is_strict, prompt_in
+from dage_nb.agents.stall import StallWatch
+from dage_nb.agents.wording import api_fault, brief, error_message, unreachable, well_formed
+
+_KEY_FIX = "Check OPENAI_API_KEY."
+_URL_VARIABLE = "OPENAI_BASE_URL"
+_OPENAI_HOSTS = (".openai.com", ".openai.azure.com")
+
+
+class _Message(Struct):
+    content: str | list[dict[str, Any]] | None = None
+    refusal: str | None = None
+
+
+class _Choice(Struct):
+    delta: _Message | None = None
+    message: _Message | None = None  # from a server that doesn't stream
+    finish_reason: str | None = None
+
+
+class _PromptDetails(Struct):
+    cached_tokens: int | None = None
+
+
+class _Usage(Struct):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    prompt_tokens_details: _PromptDetails | None = None
+
+
+class _Chunk(Struct):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    error: Any = None
+
+
+_read_chunk = msgspec.json.Decoder(_Chunk).decode
+
+
+class ChatCompletions:
+    """One model at one address."""
+
+    def __init__(self, client: httpx2.AsyncClient, model: str, url: str, key: str) -> None:
+        self._client, self._model, self._who = client, model, f"openai:{model}"
+        base = httpx2.URL(url)
+        self._url = base.copy_with(path=f"{base.path.rstrip('/')}/chat/completions")
+        self._headers = httpx2.Headers(
+            {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
+        )
+        self._prices = PriceList(model, url, "openai")
+        self._formats = FormatChooser(list(Format))
+        # OpenAI's newer models refuse the old name, and Ollama ignores the new one.
+        self._has_new_limit_name = base.host.endswith(_OPENAI_HOSTS)
+        self._takes_stream_options = True
+
+    async def complete(self, request: Request, call: PlainCall) -> Reply:
+        return await self._formats.ask(request, partial(self._ask_in, request, call))
+
+    async def _ask_in(self, request: Request, call: PlainCall, form: Format) -> Reply:
+        """Asks again without a field that the server names as one that it doesn't take."""
+        while True:
+            body = self._body(request, call, form)
+            try:
+                return await self._send(request, body)
+            except AgentError as error:
+                said = str(error) if error.status in (400, 422) else ""
+                if "stream_options" in body and "stream_options" in said:
+                    self._takes_stream_options = False
+                elif "max_tokens" in body and "max_completion_tokens" in said:
+                    self._has_new_limit_name = True
+                else:
+                    raise
+
+    def _body(self, request: Request, call: PlainCall, form: Format) -> dict[str, Any]:
+        prompt: object = well_formed(prompt_in(form, request))
+        if call.attachments:
+            prompt = [*map(_attached, call.attachments), {"type": "text", "text": prompt}]
+        turns = [("system", well_formed(request.system))] if request.system else []
+        messages = [{"role": role, "content": text} for role, text in (*turns, ("user", prompt))]
+        for answer, complaint in call.corrections:
+            messages.append({"role": "assistant", "content": well_formed(answer)})
+            messages.append({"role": "user", "content": well_formed(complaint)})
+        body: dict[str, Any] = {"model": self._model, "messages": messages, "stream": True}
+        limit = "max_completion_tokens" if self._has_new_limit_name else "max_tokens"
+        settings = {"temperature": call.temperature, "seed": call.seed, limit: call.max_tokens}
+        body.update((name, value) for name, value in settings.items() if value is not None)
+        if self._takes_stream_options:
+            body["stream_options"] = {"include_usage": True}
+        if form is Format.SCHEMA:
+            named = {
+                "name": "answer",
+                "schema": request.schema,
+                "strict": is_strict(request.schema),
+            }
+            body["response_format"] = {"type": "json_schema", "json_schema": named}
+        elif form is Format.JSON_MODE:
+            body["response_format"] = {"type": "json_object"}
+        return body
+
+    async def _send(self, request: Request, body: dict[str, Any]) -> Reply:
+        content, watch = msgspec.json.encode(body), StallWatch(request.env)
+        message = httpx2.Request("POST", self._url, headers=self._headers, content=content)
+        message.extensions["timeout"] = self._client.timeout.as_dict()
+        arriving = _Arriving(self._who, request.reporter)
+        try:
+            async with watch.watching(self._who):
+                response = await self._client.send(message, stream=True)
+                try:
+                    await self._read(response, arriving, watch)
+                finally:
+                    await response.aclose()
+        except httpx2.HTTPError as error:
+            raise unreachable(self._who, error, _URL_VARIABLE) from error
+        except msgspec.DecodeError as error:
+            raise AgentError(
+                f"{self._who} failed: its reply is no chat completion: {error}. "
+                f"Check {_URL_VARIABLE}, which usually ends in /v1."
+            ) from error
+        finally:
+            self._report(arriving.usage, request.reporter)
+        return arriving.reply()
+
+    async def _read(self, response: httpx2.Response, into: "_Arriving", watch: StallWatch) -> None:
+        if not response.is_success:
+            await response.aread()
+            cause, status = error_message(response.text), response.status_code
+            if status == 404:
+                cause += f" (check the model, and {_URL_VARIABLE}, which usually ends in /v1)"
+            raise api_fault(self._who, cause, status, key_fix=_KEY_FIX)
+        if "text/event-stream" not in response.headers.get("content-type", ""):
+            into.add(_read_chunk(await response.aread()))
+            into.is_complete = True
+            return
+        async for event in httpx2.EventSource(response):
+            watch.heard()
+            if event.data == "[DONE]":
+                into.is_complete = True
+            elif event.data:
+                into.add(_read_chunk(event.data))
+
+    def _report(self, usage: _Usage | None, reporter: Reporter) -> None:
+        if usage and (usage.prompt_tokens or usage.completion_tokens):
+            read, written = usage.prompt_tokens or 0, usage.completion_tokens or 0
+            details = usage.prompt_tokens_details
+            cached = (details and details.cached_tokens) or 0
+            cost = self._prices.cost_usd(read, written, cached)
+            reporter.usage(read + written, cost, cached, output_tokens=written)
+
+
+class _Arriving:
+    """A reply, as its chunks come."""
+
+    def __init__(self, who: str, reporter: Reporter) -> None:
+        self.usage: _Usage | None = None
+        self.is_complete = False
+        self._who, self._reporter = who, reporter
+        self._pieces: list[str] = []
+        self._refusal = self._finish_reason = ""
+
+    def add(self, chunk: _Chunk) -> None:
+        self.usage = chunk.usage or self.usage
+        if chunk.error:
+            said = msgspec.json.encode(chunk.error).decode()
+            raise api_fault(self._who, said, key_fix=_KEY_FIX)
+        for choice in chunk.choices or ():
+            if message := choice.delta or choice.message:
+                self._refusal += message.refusal or ""
+                if text := _text_of(message):
+                    self._pieces.append(text)
+                    self._reporter.say(text)
+            if choice.finish_reason:
+                self._finish_reason, self.is_complete = choice.finish_reason, True
+
+    def reply(self) -> Reply:
+        if not self.is_complete:
+            raise AgentError(f"{self._who} failed: its reply broke off", passing=True)
+        if self._refusal:
+            raise AgentError(f"{self._who} refused to answer: {brief(self._refusal)}")
+        if self._finish_reason in ("content_filter", "error"):
+            raise AgentError(f"{self._who} stopped early: {self._finish_reason}")
+        return Reply("".join(self._pieces), is_cut_off=self._finish_reason == "length")
+
+
+def _text_of(message: _Message) -> str:
+    if isinstance(message.content, list):  # Mistral's reasoning models send parts
+        return "".join(
+            part.get("text", "") for part in message.content if part.get("type") == "text"
+        )
+    return message.content or ""
+
+
+def _attached(file: Attachment) -> dict[str, Any]:
+    url = f"data:{file.media_type};base64,{base64.b64encode(file.data).decode()}"
+    if file.media_type.startswith("image/"):
+        return {"type": "image_url", "image_url": {"url": url}}
+    return {"type": "file", "file": {"filename": well_formed(file.name), "file_data": url}}

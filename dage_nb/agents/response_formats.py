@@ -1,0 +1,93 @@
+"""The ways of asking an endpoint for JSON, from the strictest to the one that any server takes."""
+
+import json
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from enum import Enum
+from typing import Any
+
+from dage_nb.agents.protocol import AgentError, PlainCall, Reply, Request
+
+_REFUSALS = (400, 415, 422, 501)
+_NAMES = ("response_format", "json_schema", "grammar")
+
+
+class Format(Enum):
+    SCHEMA = "the schema as a response format"
+    JSON_MODE = "JSON mode"  # with the schema in the prompt
+    TEXT = "plain text"  # with the schema in the prompt, if there is one
+
+
+def prompt_in(form: Format, request: Request) -> str:
+    """The request's prompt, followed by its schema where the format doesn't carry that."""
+    if request.schema is None or form is Format.SCHEMA:
+        return request.prompt
+    return f"{request.prompt}\n\nAnswer with JSON that meets this schema: {_text(request.schema)}"
+
+
+def with_corrections(prompt: str, call: PlainCall) -> str:
+    """The whole exchange as one prompt, for a back end that takes no conversation."""
+    turns = (
+        f"You answered:\n<answer>\n{said}\n</answer>\n{fault}" for said, fault in call.corrections
+    )
+    return "\n\n".join((prompt, *turns))
+
+
+class FormatChooser:
+    """Finds the strictest format that one model takes for a schema, and remembers it."""
+
+    def __init__(self, formats: Sequence[Format]) -> None:
+        self._formats = formats
+        self._taken: dict[Hashable, Format] = {}
+
+    async def ask(self, request: Request, send: Callable[[Format], Awaitable[Reply]]) -> Reply:
+        schema = request.schema
+        if schema is None:
+            return await send(Format.TEXT)
+        if self._taken and (known := self._taken.get(_text(schema))):
+            return await send(known)
+        refusal = None
+        for form in self._formats:
+            if form is Format.JSON_MODE and schema.get("type") != "object":
+                continue  # that mode gives nothing but objects
+            try:
+                reply = await send(form)
+            except AgentError as error:
+                if form is Format.TEXT or not _may_be_refusal(error):
+                    raise
+                refusal = refusal or error
+                continue
+            # Only an answer shows that the format was at fault, and not this one prompt.
+            if refusal and self._taken.setdefault(_text(schema), form) is form:
+                request.reporter.warn(
+                    f"the endpoint refused {Format.SCHEMA.value}, so the schema is added to the "
+                    f"prompt. Each answer is still checked. ({refusal})"
+                )
+            return reply
+        raise AssertionError("the last format is plain text")
+
+
+def is_strict(schema: object) -> bool:
+    """Whether each object lists all its fields as required and bars others, as OpenAI wants."""
+    if isinstance(schema, list):
+        return all(map(is_strict, schema))
+    if not isinstance(schema, Mapping):
+        return True
+    if schema.get("type") == "object" or "properties" in schema:
+        fields = schema.get("properties", {})
+        if schema.get("additionalProperties") is not False:
+            return False
+        if sorted(schema.get("required", ())) != sorted(fields):
+            return False
+    named = (schema.get(key, {}).values() for key in ("properties", "$defs", "definitions"))
+    inner = [part for parts in named for part in parts]
+    return is_strict([*inner, schema.get("items"), schema.get("anyOf")])
+
+
+def _may_be_refusal(error: AgentError) -> bool:
+    return error.status in _REFUSALS or (
+        error.status == 500 and any(name in str(error) for name in _NAMES)
+    )
+
+
+def _text(schema: Mapping[str, Any]) -> str:
+    return json.dumps(schema, ensure_ascii=False)

@@ -1,0 +1,90 @@
+"""What the nodes that call a model share: the request, its reports, and the answer's record."""
+
+from functools import partial
+from pathlib import Path
+
+from dage_nb.agents.endpoints import Endpoints
+from dage_nb.agents.protocol import AgentError, Request
+from dage_nb.engine import events as ev
+from dage_nb.flow.phrases import one_line
+from dage_nb.runtime.budget import remainder
+from dage_nb.runtime.capture import Capture, set_output
+from dage_nb.runtime.context import RunContext, RunLocal
+from dage_nb.runtime.job import Job
+from dage_nb.runtime.references import Resolver
+from dage_nb.runtime.result import Result
+
+
+def _open_endpoints(run: RunContext) -> Endpoints:
+    endpoints = Endpoints()
+    run.async_cleanups.append(endpoints.close)
+    return endpoints
+
+
+_ENDPOINTS = RunLocal(_open_endpoints)
+
+
+def request_for(resolver: Resolver, capture: Capture, prompt: str, notes: Path) -> partial[Request]:
+    """The fields that any request of the job has. Call it with the others."""
+    job = resolver.job
+    return partial(
+        Request,
+        node=job.name,
+        prompt=prompt,
+        cwd=resolver.folder(),
+        notes=notes,
+        env={**resolver.environment(), "DAGE_NOTES": str(notes)},
+        processes=job.run.processes,
+        reporter=_Reporter(job, capture),
+        model=job.node.model,
+        remainder=partial(remainder, job.run),
+        endpoints=_ENDPOINTS.of(job.run),
+    )
+
+
+def answered(job: Job, answer: str) -> Result:
+    """Makes the answer the job's output, and records it for a replay."""
+    result = set_output(job, Result(), answer)
+    log = f"logs/{result.output_file.name}" if result.output_file else None
+    job.run.emit(ev.AgentAnswered(job.name, result.output, log))
+    return result
+
+
+def unanswered(error: AgentError) -> Result:
+    return Result(error=error.detail, fatal=error.fatal).fail(one_line(str(error), 500))
+
+
+class _Reporter:
+    def __init__(self, job: Job, capture: Capture) -> None:
+        self._job, self._capture = job, capture
+
+    def say(self, text: str) -> None:
+        self._capture.write("message", text)
+
+    def log(self, text: str) -> None:
+        self._capture.write("stderr", text)
+
+    def tool(self, name: str, detail: str) -> None:
+        detail = self._job.run.secrets.hide(detail)[:2000]
+        self._capture.notify(ev.ToolCalled(self._job.name, name, detail))
+
+    def usage(
+        self,
+        tokens: int | None,
+        cost_usd: float | None,
+        cache_reads: int = 0,
+        *,
+        output_tokens: int | None = None,
+    ) -> None:
+        read = None if tokens is None or output_tokens is None else tokens - output_tokens
+        event = ev.UsageReported(self._job.name, tokens, cost_usd, cache_reads, read, output_tokens)
+        self._job.run.emit(event)
+
+    def warn(self, message: str) -> None:
+        warn_once(self._job, message)
+
+
+def warn_once(job: Job, message: str) -> None:
+    """Warns in the name of the job or, for an item, of its map, which may have thousands."""
+    whole = job.parent if job.parent and job.parent.node.expands == "map" else job
+    job.run.warn(f'"{whole.name}": {message}', whole.name)
