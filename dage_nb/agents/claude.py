@@ -1,5 +1,6 @@
 """Claude Code, through the event stream of its print mode."""
 
+import json
 import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,6 +9,7 @@ from typing import Any
 from dage_nb.agents.program import Program, missing_program
 from dage_nb.agents.protocol import AgentError, Request
 from dage_nb.agents.stall import StallWatch
+from dage_nb.agents.structured import output_schema
 from dage_nb.agents.wording import api_fault, denied, instructions, main_argument
 
 _WHO = "Claude Code"
@@ -33,7 +35,8 @@ class Claude:
     async def run(self, request: Request) -> str:
         # Work in the background would go on after the result, which is the end of the node.
         request = replace(request, env={**request.env, "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1"})
-        preface = instructions(request, can_write_notes=not request.read_only)
+        shape = output_schema(request.schema)
+        preface = instructions(request, can_write_notes=not (request.read_only or shape))
         watch = StallWatch(request.env)
         session = _Session(request, watch)
         # A file, because skills can be longer than an argument may be.
@@ -45,10 +48,12 @@ class Claude:
             argv += [f"--append-system-prompt-file={system.name}", *_permissions(request)]
             if model := request.model or self._model:
                 argv.append(f"--model={model}")
+            if shape:
+                argv.append(f"--json-schema={shape.text}")
             # A leading slash would make the prompt a command.
             prompt = f"Task:\n{request.prompt}" if _is_command(request.prompt) else request.prompt
             await Program(_WHO, request).follow(argv, prompt, watch, session.take)
-        return session.answer()
+        return shape.unwrap(session.answer()) if shape else session.answer()
 
 
 def _is_command(prompt: str) -> bool:
@@ -116,7 +121,8 @@ class _Session:
                     if tool in _WRITING_TOOLS and not self._request.read_only:
                         raise denied(_WHO, action)
                     self._reporter.log(f"{_WHO} was denied {action}\n")
-        return text
+        structured = result.get("structured_output")
+        return text if structured is None else json.dumps(structured, ensure_ascii=False)
 
     def _take_piece(self, piece: object) -> None:
         match piece:

@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from dage_nb.agents.program import Program, missing_program
 from dage_nb.agents.protocol import AgentError, Request
 from dage_nb.agents.stall import StallWatch
+from dage_nb.agents.structured import OutputSchema, output_schema
 from dage_nb.agents.wording import api_fault, brief, denied, instructions
 
 _WHO = "Codex"
@@ -28,15 +30,17 @@ class Codex:
         argv += _permissions(request)
         if model := request.model or self._model:
             argv.append(f"--model={model}")
+        shape = output_schema(request.schema)
+        shape = shape if shape and shape.is_closed else None  # Codex always asks for strict mode
         # Its read-only sandbox can't make an exception for the notes file.
-        preface = instructions(request, can_write_notes=not request.read_only)
+        preface = instructions(request, can_write_notes=not (request.read_only or shape))
         watch = StallWatch(request.env)
         turn = _Turn(request, watch)
-        with _without_litter(request.cwd):
+        with _without_litter(request.cwd), _schema_flags(shape) as flags:
             await Program(_WHO, request).follow(
-                [*argv, "-"], f"{preface}\n\n{request.prompt}", watch, turn.take
+                [*argv, *flags, "-"], f"{preface}\n\n{request.prompt}", watch, turn.take
             )
-        return turn.answer()
+        return shape.unwrap(turn.answer()) if shape else turn.answer()
 
 
 def _permissions(request: Request) -> list[str]:
@@ -45,6 +49,16 @@ def _permissions(request: Request) -> list[str]:
     if request.bypass_permissions:
         return ["--dangerously-bypass-approvals-and-sandbox"]
     return ["--sandbox=workspace-write", f"--add-dir={request.notes.parent}"]
+
+
+@contextlib.contextmanager
+def _schema_flags(shape: OutputSchema | None) -> Iterator[list[str]]:
+    if not shape:
+        yield []
+        return
+    with tempfile.NamedTemporaryFile("w", prefix="dage-schema-") as file:
+        print(shape.text, file=file, flush=True)
+        yield [f"--output-schema={file.name}"]
 
 
 @contextlib.contextmanager
