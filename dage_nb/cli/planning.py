@@ -1,14 +1,17 @@
 """`plan`: an agent that may only read drafts a flow. The flow is validated, and never run."""
 
+import os
+import re
 import sys
 from argparse import Namespace
+from pathlib import Path
 
 from msgspec import structs
 
 from dage_nb.cli.arguments import options_from
 from dage_nb.flow.document import Document
 from dage_nb.flow.keys import FLOW_KEYS, NODE_KEYS
-from dage_nb.flow.problems import DageError, FlowError
+from dage_nb.flow.problems import DageError, FlowError, Place
 from dage_nb.flow.references import escape
 from dage_nb.formats.reading import read_generated
 from dage_nb.formats.writing import as_yaml, check_destination, write_flow
@@ -75,10 +78,10 @@ def plan(arguments: Namespace) -> int:
 
 def draft(arguments: Namespace) -> Document:
     """Blocks, also on a thread with a running loop. Raises FlowError and DraftFailed."""
-    if not arguments.goal.strip():
+    if not (goal := _read_goal(arguments.goal)).strip():
         raise FlowError('the goal is empty. Say what the flow should do: plan "add a parser"')
     options = structs.replace(options_from(arguments), flow="dage plan")
-    prompt = task = _task(arguments.goal)
+    prompt = task = _task(goal)
     for number in range(1, _DRAFTS + 1):
         answer = _ask(prompt, options, f"Draft {number} of at most {_DRAFTS}...")
         try:
@@ -94,6 +97,20 @@ def draft(arguments: Namespace) -> Document:
     raise DraftFailed(
         f"{problems}\nNone of {_DRAFTS} drafts was valid. `dage logs plan` prints the last."
     )
+
+
+def _read_goal(given: str) -> str:
+    """The text of the file that it names, else itself."""
+    path = os.path.expanduser(given)
+    if os.path.isfile(path):
+        try:
+            return Path(path).read_text(encoding="utf-8-sig")
+        except (OSError, UnicodeError) as error:
+            cause = error.strerror if isinstance(error, OSError) else "save it as UTF-8"
+            raise FlowError(f"it can't be read: {cause}.", Place(given)) from None
+    if re.fullmatch(r"\S+\.(?:md|txt|rst)", given):
+        raise FlowError("there is no such file. Name one, or give the goal in words.", Place(given))
+    return given
 
 
 def _task(goal: str) -> str:

@@ -5,6 +5,7 @@ import pytest
 from dage_nb.cli.parser import parse
 from dage_nb.cli.planning import draft
 from dage_nb.flow.keys import NODE_KEYS
+from dage_nb.flow.problems import FlowError
 
 FLOW = "nodes:\n  make:\n    cmd: touch made\n"
 BROKEN = "nodes: {make: {cmd: touch made, deps: [missing]}}"
@@ -73,3 +74,14 @@ def test_it_drafts_from_within_a_running_loop(project):
 
     answers(project, FLOW)
     assert list(asyncio.run(cell()).nodes) == ["make"]
+
+
+def test_a_file_gives_the_goal_and_a_missing_one_costs_nothing(project):
+    answers(project, FLOW)
+    project.write("idea.md", "\ufeffAdd a parser for café menus.")
+    draft(parse(["plan", "idea.md"]))
+    assert "The goal:\nAdd a parser for café menus." in project.prompt("plan")
+    project.asked()
+    with pytest.raises(FlowError, match="no such file"):
+        draft(parse(["plan", "ideas.md"]))
+    assert project.asked() == []
