@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dage_nb.agents.protocol import AgentError, Request
 from dage_nb.agents.stall import StallWatch
 from dage_nb.agents.wording import brief
+from dage_nb.processes.installing import install_command
 from dage_nb.processes.spawn import Process, Sink
 
 LINGER_SECONDS = 3.0
@@ -30,7 +31,7 @@ def missing_program(program: str, env: Mapping[str, str], fix: str) -> str | Non
 def missing_extra(extra: str, *modules: str) -> str | None:
     if all(map(importlib.util.find_spec, modules)):
         return None
-    return f'this agent needs the "{extra}" extra. Run `pip install "dage-nb[{extra}]"`.'
+    return f'this agent needs the "{extra}" extra. Run `{install_command(extra)}`.'
 
 
 def split_command(backend: str, line: str) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from dage_nb.flow.model import Graph, Node
 from dage_nb.flow.problems import Problem
+from dage_nb.processes.installing import install_command
 from dage_nb.runtime.options import Options
 
 LOCAL = "local"
@@ -33,7 +34,7 @@ def cluster_lack(options: Options) -> str | None:
     from importlib.util import find_spec
 
     if not find_spec("distributed"):
-        return '`executor: dask` needs Dask. Install it with `pip install "dage-nb[dask]"`.'
+        return f"`executor: dask` needs Dask. Install it with `{install_command('dask')}`."
     if chosen_cluster(options) is None:
         return (
             "`executor: dask` needs a cluster. Pass --dask local or --dask ADDRESS "

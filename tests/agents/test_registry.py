@@ -43,7 +43,8 @@ def test_a_local_endpoint_needs_no_key_and_the_node_may_name_the_model():
 def test_a_missing_extra_is_named(spec, extra, monkeypatch):
     find_backend(spec)
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    assert f'pip install "dage-nb[{extra}]"' in spec_problem(spec, BARE)
+    package = {"api": "pydantic-ai-slim", "acp": "agent-client-protocol"}[extra]
+    assert f'"{extra}" extra' in (problem := spec_problem(spec, BARE)) and package in problem
 
 
 def test_the_survey_says_which_are_usable():
