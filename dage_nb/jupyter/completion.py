@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from inspect import ismodule
+from typing import Any
 
 from IPython.core.completer import (
     CompletionContext,
@@ -37,8 +39,8 @@ Offer = tuple[str, Iterable[str]]  # what has been typed of a word, and what it 
 
 
 class Completer:
-    def __init__(self, flows: Flows) -> None:
-        self._flows = flows
+    def __init__(self, shell: Any, flows: Flows) -> None:
+        self._shell, self._flows = shell, flows
 
     @context_matcher(identifier="dage_nb", priority=1)  # type: ignore[untyped-decorator]
     def match(self, context: CompletionContext) -> SimpleMatcherResult:
@@ -57,9 +59,25 @@ class Completer:
         row = text.rpartition("\n")[2]
         if cell := split_cell(text):
             if reference := _REFERENCE.search(row):
-                return reference[1], _references(reference[1], self._flows.document())
+                if reference[1].startswith("py."):
+                    return reference[1], self._in_namespace(reference[1])
+                return reference[1], _references(reference[1], self._flows.known())
             return self._in_header(cell.line) if text.count("\n") < cell.first_line else None
         return self._in_line(line[1]) if (line := _LINE_MAGIC.fullmatch(row)) else None
+
+    def _in_namespace(self, typed: str) -> Iterable[str]:
+        """The notebook's variables, and then the keys of a dict among them."""
+        _, *steps, _ = typed.split(".")
+        hidden = self._shell.user_ns_hidden
+        value: object = {
+            name: held
+            for name, held in self._shell.user_ns.items()
+            if name not in hidden and not name.startswith("_") and not ismodule(held)
+        }
+        for step in steps:
+            value = value.get(step) if isinstance(value, dict) else None
+        keys = value if isinstance(value, dict) else ()
+        return (".".join(("py", *steps, key)) for key in keys if isinstance(key, str))
 
     def _in_header(self, line: str) -> Offer | None:
         *before, typed = re.split(r"[\s,=]+", line.lstrip())
@@ -70,7 +88,7 @@ class Completer:
         if typed.startswith("-"):
             return typed, flag_names()
         if key in ("deps", "from", "soft_deps"):
-            return typed, (name for name in self._flows.document().nodes if name not in before)
+            return typed, (name for name in self._flows.known().nodes if name not in before)
         if awaits_value and key in _VALUES:
             return typed, _VALUES[key]
         is_switch = key in SHORTHANDS or (key in NODE_KEYS and NODE_KEYS[key].shape == "switch")
@@ -78,7 +96,7 @@ class Completer:
 
     def _in_line(self, line: str) -> Offer | None:
         *before, typed = re.split(r"[\s,]+", line.lstrip())
-        known, document = verbs(magic=True), self._flows.document()
+        known, document = verbs(magic=True), self._flows.known()
         if not before:
             return typed, known
         if (verb := before[0]) not in known:

@@ -1,6 +1,6 @@
 """A flow that is being written cell by cell. A change applies whole, or not at all."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from dage_nb.engine.events import NodeInfo
@@ -35,17 +35,7 @@ class Draft:
         findings.errors += defined.errors
         findings.warnings += defined.warnings
         read_settings(defined, findings)
-        defaults = read_settings(whole, Findings()).defaults
-        known = self._built if defaults == self._defaults else {}
-        built = {}
-        for name, written in whole.nodes.items():
-            place = whole.nodes.place_of(name)
-            if name in defined.nodes:
-                built[name] = _build(name, written, place, defaults, findings)
-            elif name in known and known[name].written is written:
-                built[name] = known[name]
-            else:
-                built[name] = _build(name, written, place, defaults, Findings())
+        built, defaults = self._build_all(whole, defined.nodes, findings)
         spellings = {name.casefold(): name for name in built if name not in defined.nodes}
         for name in defined.nodes:
             if (twin := spellings.setdefault(name.casefold(), name)) != name:
@@ -69,6 +59,29 @@ class Draft:
     def nodes(self) -> dict[str, NodeInfo]:
         """As they stood after the last `define`."""
         return {name: one.info for name, one in self._built.items()}
+
+    def nodes_of(self, cells: CellFlow) -> dict[str, NodeInfo]:
+        """Takes these cells in place of its own, unchecked."""
+        self.cells = cells
+        self._built, self._defaults = self._build_all(cells.document(), (), Findings())
+        return self.nodes()
+
+    def _build_all(
+        self, whole: Document, new: Container[str], findings: Findings
+    ) -> tuple[dict[str, _Built], Mapping[str, Any]]:
+        """Returns the defaults too. Only the problems of the `new` nodes go into `findings`."""
+        defaults = read_settings(whole, Findings()).defaults
+        known = self._built if defaults == self._defaults else {}
+        built = {}
+        for name, written in whole.nodes.items():
+            place = whole.nodes.place_of(name)
+            if name in new:
+                built[name] = _build(name, written, place, defaults, findings)
+            elif name in known and known[name].written is written:
+                built[name] = known[name]
+            else:
+                built[name] = _build(name, written, place, defaults, Findings())
+        return built, defaults
 
 
 def _build(

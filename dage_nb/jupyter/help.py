@@ -22,7 +22,7 @@ _LINE = """Run, inspect or edit the flow that this notebook's %%dage cells defin
     run = %dage run
     run["NAME"].value
 
-`%dage VERB --help` lists a verb's flags, and `%%dage?` those of a node.
+`%dage VERB?` lists a verb's flags, and `%%dage?` those of a node.
 
 Verbs:
 """

@@ -4,23 +4,24 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+import IPython
 from IPython.core.magic import no_var_expand
 
 from dage_nb.cli.main import carry_out
 from dage_nb.cli.parser import HelpShown, parse, verbs
 from dage_nb.cli.planning import DraftFailed, draft
+from dage_nb.cli.running import command_line
 from dage_nb.dashboard.cell import cell_preview
-from dage_nb.dashboard.text import name_list
+from dage_nb.dashboard.text import head, name_list
 from dage_nb.flow.document import Document
 from dage_nb.flow.phrases import counted
-from dage_nb.flow.problems import FlowError
+from dage_nb.flow.problems import NOWHERE, FlowError, Problem
 from dage_nb.formats.cell import split_line
-from dage_nb.formats.reading import read_file
 from dage_nb.formats.writing import as_yaml, write_flow
-from dage_nb.jupyter.completion import Completer
 from dage_nb.jupyter.flows import Flows, warn
 from dage_nb.jupyter.help import cell_help, line_help
 from dage_nb.jupyter.kernel import is_headless
+from dage_nb.jupyter.open_notebook.notice import between
 from dage_nb.jupyter.rewriting import RunRewriter, take_cell_literally
 from dage_nb.jupyter.running import Interrupted, ReplayRequest, Request, is_flow_file
 from dage_nb.jupyter.watch import Watch, going, on_interrupt
@@ -37,14 +38,22 @@ class DageMagics:
         self._elsewhere: Path | None = None  # the last run's workspace, if not the current folder
         rewriter = RunRewriter(shell)
         before_cell = shell.events.callbacks["pre_run_cell"]
+        after_cell = shell.events.callbacks["post_run_cell"]
         self.hooks: list[tuple[list[Any], Any]] = [
             (before_cell, self._flows.before_cell),
             (before_cell, rewriter.before_cell),
             (before_cell, lambda _info: IMPORTS.look()),
+            (after_cell, self._flows.deletions.after_cell),
+            (after_cell, self._flows.margins.after_cell),
             (shell.input_transformers_cleanup, take_cell_literally),
             (shell.input_transformers_post, rewriter),
-            (shell.Completer.custom_matchers, Completer(self._flows).match),
         ]
+        if IPython.version_info >= (8, 6):  # before that, a matcher can't see the whole cell
+            from dage_nb.jupyter.completion import Completer
+
+            self.hooks.append(
+                (shell.Completer.custom_matchers, Completer(shell, self._flows).match)
+            )
 
     def cell(self, line: str, body: str) -> None:
         verb, *rest = line.split() or [""]
@@ -56,7 +65,7 @@ class DageMagics:
         if len(defined.nodes) != 1:
             return
         (name,) = defined.nodes
-        nodes = self._flows.draft.nodes()
+        nodes = self._flows.around(name)
         missing = [dep for dep in (*nodes[name].deps, *nodes[name].soft_deps) if dep not in nodes]
         self._shell.display_pub.publish(cell_preview(name, list(nodes.values()), missing))
 
@@ -64,6 +73,7 @@ class DageMagics:
         if not (arguments := _parse(line)):
             return None
         flows = self._flows
+        flows.follow()
         match arguments.verb:
             case "run" | "replay":
                 return self.run_blocking(line)
@@ -74,10 +84,9 @@ class DageMagics:
                     self._look_where_runs_went(arguments)
                 Request(self._shell, flows, arguments).show()
             case "load":
-                loaded = read_file(arguments.file)
-                warn(flows.draft.define(f"file {loaded.path}", flows.draft.cells.adopt(loaded)))
-                print(_summary(loaded))
+                print(_summary(flows.load(arguments.file)))
             case "export" if not arguments.file:
+                flows.bring_into_line()
                 write_flow(flows.written(), arguments.output)
                 print(f"Wrote {arguments.output}.")
             case "plan":
@@ -86,12 +95,14 @@ class DageMagics:
                 arguments.no_launch = True  # Jupyter is running already
                 carry_out(arguments)
             case "rm":
-                flows.draft.remove(arguments.nodes)
+                flows.remove(arguments.nodes)
                 print(f"Removed {name_list(arguments.nodes, 10)}.")
             case "reset":
                 flows.reset()
             case "use":
                 self._use(arguments.name)
+            case "share":
+                self._share(arguments)
             case "cancel":
                 _cancel()
             case _:
@@ -135,7 +146,7 @@ class DageMagics:
         return run
 
     def _start(self, line: str, target: str | None) -> tuple[Request, Watch] | None:
-        if not (arguments := _parse(line)):
+        if not (arguments := _parse(self._up_to_line() or line)):
             return None
         here = Path.cwd()
         kind = ReplayRequest if arguments.verb == "replay" else Request
@@ -146,6 +157,26 @@ class DageMagics:
         if target:
             self._shell.user_ns[target] = watch.run
         return request, watch
+
+    def _up_to_line(self) -> str | None:
+        """A click on "Run up to here" uses the agent and variables of the notebook's own run."""
+        if not (asked := self._flows.up_to()):
+            return None
+        nodes, rest = asked
+        arguments = _parse(f"run {rest}") or parse(["run"], magic=True)
+        arguments.targets = nodes
+        line = command_line("run", arguments)
+        print(f"%dage {head(line, 500)}")
+        return line
+
+    def _share(self, arguments: Namespace) -> None:
+        flows = self._flows
+        flows.bring_into_line()
+        if flows.last_run and (changed := between(flows.last_run, flows.document()).names()):
+            message = f"the run to be shared is older than your edits to {name_list(changed, 10)}."
+            warn([Problem(NOWHERE, f"{message} Run the flow again to share them.")])
+        self._look_where_runs_went(arguments)
+        carry_out(arguments)
 
     def _look_where_runs_went(self, arguments: Namespace) -> None:
         if getattr(arguments, "repo_dir", "") is None:

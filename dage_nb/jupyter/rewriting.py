@@ -17,6 +17,8 @@ from dage_nb.jupyter.kernel import hears_clicks_while_awaiting
 _MAGICS = "get_ipython().magics_manager.registry['DageMagics']"
 _STARTS_A_RUN = (["run"], ["replay"])
 _FIRST_WORD = re.compile(r"%dage[ \t]+(\w[\w-]*)")
+# IPython would look for an object with the verb's name.
+_ASKS_ABOUT_VERB = re.compile(r"^([ \t]*)(?:\w+ *= *)?%dage[ \t]+(\w+) *\?\??[ \t]*$")
 
 
 def take_cell_literally(lines: list[str]) -> list[str]:
@@ -27,7 +29,7 @@ def take_cell_literally(lines: list[str]) -> list[str]:
     first = _FIRST_WORD.match(lines[0]) if lines else None
     if first and first[1] not in (*verbs(magic=True), "help"):
         return lines[:1]  # its own error says more than a SyntaxError in the prompt below it
-    return lines
+    return [_ASKS_ABOUT_VERB.sub(r"\1%dage \2 --help", line) for line in lines]
 
 
 # This keeps it out of a terminal's test for whether the cell is complete.

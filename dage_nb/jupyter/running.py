@@ -16,6 +16,7 @@ from dage_nb.dashboard.widget import Dashboard
 from dage_nb.flow.problems import FlowError
 from dage_nb.formats.cell_flow import DEFAULT_NAME
 from dage_nb.formats.reading import read_file
+from dage_nb.jupyter.flow_source import FlowSource
 from dage_nb.jupyter.flows import Flows
 from dage_nb.jupyter.kernel import is_headless
 from dage_nb.jupyter.watch import StoredRuns, Watch, in_notebook
@@ -41,7 +42,7 @@ class Request:
 
     def __init__(self, shell: Any, flows: Flows, arguments: Namespace) -> None:
         self._shell, self._flows, self._arguments = shell, flows, arguments
-        self._name = flows.name
+        self._source = FlowSource(flows, quiet_stdout=getattr(arguments, "json", False))
         self._file: str | None = getattr(arguments, "file", None)
         nodes = getattr(arguments, "targets", [])
         if nodes and nodes[0] not in flows.document().nodes and is_flow_file(nodes[0]):
@@ -65,7 +66,8 @@ class Request:
             return None
         if arguments.json and arguments.background:
             raise FlowError("--json needs the run's end. Drop --background, or use run.report().")
-        return Watch(self._shell, self._options, self._prepare, quiet=not self.waits)
+        listeners = [self._source.listener]
+        return Watch(self._shell, self._options, self._prepare, not self.waits, listeners)
 
     def conclude(self, watch: Watch) -> None:
         if self._arguments.json:
@@ -99,10 +101,13 @@ class Request:
 
     def _prepare(self, options: Options, *, to_run: bool = True) -> Plan:
         if self._file:
+            self._flows.last_run = None if to_run else self._flows.last_run
             return prepare(read_file(self._file), options, to_run=to_run)
-        plan = prepare(self._flows.written(self._name), options, to_run=to_run)
-        if self._name != DEFAULT_NAME:
-            plan.options.flow += f":{self._name}"
+        plan = prepare(self._source.read(), options, to_run=to_run)
+        if self._source.name != DEFAULT_NAME:
+            plan.options.flow += f":{self._source.name}"
+        if to_run:
+            self._source.will_run(plan)
         return plan
 
 
@@ -130,6 +135,7 @@ class ReplayRequest(Request):
 
         if options.from_nodes:
             raise FlowError("a replay always runs whole. Run its cell again.")
+        self._flows.bring_into_line(quiet_stdout=self._arguments.json)
         return prepare_replay(self._arguments.folder, options, self._flows.document())
 
 

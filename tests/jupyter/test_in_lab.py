@@ -16,7 +16,7 @@ def test_the_flow_follows_the_notebook_as_it_is_edited(lab):  # noqa: F811
         expect(notebook.cell(1).get_by_alt_text("renamed")).to_be_visible()
         notebook.cell(2).locator(".jp-InputPrompt").click()
         notebook.command("notebook:delete-cell")
-        assert notebook.execute("%dage validate").startswith("layer 0: renamed, three\n")
+        assert "Dropped: two.\nlayer 0: renamed, three\n" in notebook.execute("%dage validate")
 
         cell = notebook.run("%dage run")
         expect(notebook.node("renamed")).to_have_attribute("data-status", "running")

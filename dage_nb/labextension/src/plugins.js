@@ -5,6 +5,7 @@
 /** @type {string[]} */
 const MODULES = [
   // The cells
+  "./cells/plugin.js",
   // The runs
 ];
 

@@ -1,0 +1,34 @@
+"""What each cell did to the flows, when the kernel last ran or read it."""
+
+import time
+from dataclasses import dataclass, field
+
+from dage_nb.formats.cell_edits import Edit
+
+OUTSIDE = ""  # stands for the id of code that is in no cell, such as a console's or a callback's
+
+
+@dataclass
+class CellRecord:
+    source: str
+    label: str
+    edits: list[Edit] = field(default_factory=list)
+    is_computed: bool = False  # Python made edits that its text doesn't show
+    time: float = field(default_factory=time.time)
+
+    @property
+    def names(self) -> list[str]:
+        return [name for edit in self.edits if edit.defined for name in edit.defined.nodes]
+
+
+History = dict[str, CellRecord]  # by the cell's id
+
+
+class Renames(dict[str, str]):
+    """The present name of each node whose cell has renamed it."""
+
+    def note(self, before: CellRecord | None, after: CellRecord) -> None:
+        old, new = set(before.names if before else ()), set(after.names)
+        if len(old - new) == len(new - old) == 1:
+            (was,), (now,) = old - new, new - old
+            self.update({name: now for name, later in self.items() if later == was}, **{was: now})

@@ -1,0 +1,46 @@
+"""The notebook's flow as one `%dage` line sees it, at first and at each re-run."""
+
+from dage_nb.flow.document import Document
+from dage_nb.flow.problems import NOWHERE, Problem
+from dage_nb.jupyter.flows import Flows
+from dage_nb.jupyter.open_notebook.alignment import Alignment
+from dage_nb.jupyter.open_notebook.margins import MarginListener
+from dage_nb.jupyter.open_notebook.notice import between
+from dage_nb.jupyter.open_notebook.results import RunResults
+from dage_nb.launch.plan import Plan
+
+
+class FlowSource:
+    def __init__(self, flows: Flows, *, quiet_stdout: bool = False) -> None:
+        """`quiet_stdout` sends the notice to stderr, as for `--json`."""
+        self._flows, self._quiet_stdout = flows, quiet_stdout
+        self._here = flows.follow()
+        self.name = flows.name
+        self.listener = MarginListener(flows.margins)
+        self._first: Document | None = None
+        self._aligned: Alignment | None = None
+
+    def read(self) -> Document:
+        """Raises FlowError."""
+        flows = self._flows
+        if self._first is None:
+            self._aligned = flows.bring_into_line(quiet_stdout=self._quiet_stdout)
+            self._first = flows.written(self.name)
+            return self._first
+        notebook = self._here and flows.follower.reports.later(self._here.notebook)
+        if not self._here or not notebook:
+            self._aligned = None
+            return flows.written(self.name)
+        self._aligned = flows.follower.align_strictly(notebook, self._here.position)
+        document = flows.checked(self._aligned.flows.current.document())
+        if notice := str(between(self._first, document)):  # no cell is running to print it in
+            document.warnings.append(Problem(NOWHERE, notice))
+        return document
+
+    def will_run(self, plan: Plan) -> None:
+        """`plan` was made from the last `read`."""
+        flows, self.listener.upcoming = self._flows, None
+        flows.last_run = plan.graph.document
+        if self._here and self._aligned:
+            at, variables = self._here.position, flows.margins.variables
+            self.listener.upcoming = RunResults(plan.graph, self._aligned, at, variables)

@@ -1,0 +1,1 @@
+"""The kernel's side of the JupyterLab extension: the notebook as it is on the screen."""

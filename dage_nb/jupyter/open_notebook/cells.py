@@ -1,0 +1,96 @@
+"""The cells that the extension reports, with each request and as they are edited."""
+
+from collections import Counter
+from typing import Any
+
+import msgspec
+
+_PROTOCOL = 1  # an extension of another release may be on the server
+
+
+class OpenCell(msgspec.Struct, frozen=True):
+    id: str
+    source: str  # empty for a Markdown or Raw cell
+    count: int | None = None  # in its prompt
+
+
+class OpenNotebook(msgspec.Struct, frozen=True):
+    path: str
+    page: str  # new each time that a browser opens the notebook
+    revision: int  # grows with each edit on that page
+    cells: tuple[OpenCell, ...] = ()  # left out if an earlier request in the queue has them
+
+    def labels(self) -> dict[str, str]:
+        """What messages call each cell: its prompt where that is unique, and else its place."""
+        counts = Counter(cell.count for cell in self.cells)
+        return {
+            cell.id: f"cell [{cell.count}]"
+            if cell.count and counts[cell.count] == 1
+            else f"cell {number}"
+            for number, cell in enumerate(self.cells, 1)
+        }
+
+
+class Reports:
+    """What has been heard of the notebooks that use this kernel."""
+
+    def __init__(self) -> None:
+        self.newest: dict[str, OpenNotebook] = {}  # by path
+        self._carried: dict[str, OpenNotebook] = {}  # by page: the last that a request had
+        self._in_use: str | None = None  # the page that last ran a cell
+
+    @property
+    def in_use(self) -> OpenNotebook | None:
+        return next((one for one in self.newest.values() if one.page == self._in_use), None)
+
+    def of_request(self, metadata: dict[str, Any]) -> OpenNotebook | None:
+        """The notebook as it was when this request was sent, if the extension sent it."""
+        if not (notebook := _read(metadata.get("dage"))):
+            return None
+        if not notebook.cells:
+            carried = self._carried.get(notebook.page)
+            is_same = carried and carried.revision == notebook.revision
+            return carried if is_same else self.later(notebook)
+        self._keep(notebook)
+        self._carried[notebook.page], self._in_use = notebook, notebook.page
+        return notebook
+
+    def later(self, notebook: OpenNotebook) -> OpenNotebook | None:
+        """The newest report of this notebook, which may have been renamed or reloaded."""
+        same_page = (one for one in self.newest.values() if one.page == notebook.page)
+        return next(same_page, self.newest.get(notebook.path))
+
+    def hear(self, report: object) -> None:
+        if (notebook := _read(report)) and notebook.cells:
+            self._keep(notebook)
+
+    def forget(self) -> None:
+        self.newest, self._carried, self._in_use = {}, {}, None
+
+    def _keep(self, notebook: OpenNotebook) -> None:
+        known = self.newest.get(notebook.path)
+        if known and known.page == notebook.page and known.revision > notebook.revision:
+            return  # the request waited in the queue while the user typed
+        if known and known.page != notebook.page:  # reloaded
+            self._carried.pop(known.page, None)
+            self._in_use = notebook.page if self._in_use == known.page else self._in_use
+        others = {path: one for path, one in self.newest.items() if one.page != notebook.page}
+        self.newest = {**others, notebook.path: notebook}  # replaced whole, as threads read it
+
+
+def whole_notebook(metadata: dict[str, Any]) -> dict[str, Any] | None:
+    """The open notebook as its file would hold it, which comes with a request for `%dage share`.
+
+    A large one lacks its own metadata, and its cells' `outputs` and `attachments`.
+    """
+    report = metadata.get("dage")
+    return report.get("notebook") if report and _read(report) else None
+
+
+def _read(report: Any) -> OpenNotebook | None:
+    if not isinstance(report, dict) or report.get("protocol") != _PROTOCOL:
+        return None
+    try:
+        return msgspec.convert(report, OpenNotebook)
+    except msgspec.ValidationError:
+        return None

@@ -1,0 +1,82 @@
+"""Brings the flows into line with the open notebook, and says what that changed."""
+
+import time
+from typing import NamedTuple
+
+from dage_nb.flow.document import Document
+from dage_nb.flow.problems import FlowError
+from dage_nb.formats.cell_edits import Edit
+from dage_nb.jupyter.cell_history import CellRecord, History, Renames
+from dage_nb.jupyter.open_notebook.alignment import Alignment, Position, ReadCell, lines_with
+from dage_nb.jupyter.open_notebook.cells import OpenNotebook, Reports
+from dage_nb.jupyter.open_notebook.notice import Notice
+from dage_nb.jupyter.open_notebook.reading import Reader
+
+_USE_THE_FLOW = ("run", "show", "validate", "export", "share", "replay")
+
+
+class _Settled(NamedTuple):
+    document: Document
+    time: float
+
+
+class Follower:
+    def __init__(self, history: History, renames: Renames, path: str) -> None:
+        self.reports = Reports()
+        self.reader = Reader(history)
+        self._history, self._renames, self._path = history, renames, path
+        self._settled: dict[tuple[str, int], _Settled] = {}  # at each cell that used the flow
+
+    def align(self, notebook: OpenNotebook, at: Position) -> Alignment:
+        """Changes nothing, and skips the cells that are wrong."""
+        return Alignment(notebook, self.reader, self._path, at)
+
+    def align_strictly(self, notebook: OpenNotebook, at: Position) -> Alignment:
+        """Reads loaded files again. Raises FlowError where Run All would have stopped."""
+        self.reader.forget_files()
+        aligned = self.align(notebook, at)
+        if aligned.problems:
+            raise FlowError(aligned.problems)
+        return aligned
+
+    def settle(self, aligned: Alignment, at: Position) -> str:
+        """Records the cells as read. Returns a notice of how they differ from what was known."""
+        notice, history, document = Notice(), self._history, aligned.flows.current.document()
+        last = self._settled.get((at.cell, len(at.done)))
+        since = (record for record in history.values() if last and record.time > last.time)
+        run_since = [name for record in since for name in record.names]
+        for one in aligned.above:
+            if one.flow == aligned.flows.name or any(not edit.defined for edit in one.edits):
+                self._record(one, notice)
+        present = {cell.id for one in self.reports.newest.values() for cell in one.cells}
+        present |= {at.cell, *(one.cell.id for one in aligned.above)}
+        for cell_id in history.keys() - present - {cell.id for cell in aligned.below}:
+            notice.cell_changed(history.pop(cell_id).edits, ())
+        notice.left_below(name for name in self._never_run(aligned) if name not in document.nodes)
+        if last:
+            notice.cells_moved(last.document, document, run_since)
+        self._settled[at.cell, len(at.done)] = _Settled(document, time.time())
+        return str(notice)
+
+    def _record(self, one: ReadCell, notice: Notice) -> None:
+        record = self._history.get(one.cell.id)
+        before: list[Edit] = record.edits if record else []
+        if before == one.edits:
+            return
+        notice.cell_changed(before, one.edits)
+        is_computed = bool(record and record.is_computed and record.source == one.cell.source)
+        read = CellRecord(one.cell.source, one.label, one.edits, is_computed)
+        self._renames.note(record, read)
+        self._history[one.cell.id] = read
+
+    def _never_run(self, aligned: Alignment) -> list[str]:
+        """The nodes that the user has defined below, with no later cell that would use them."""
+        names: list[str] = []
+        for cell in reversed(aligned.below[1:]):
+            if lines_with(_USE_THE_FLOW, cell.source):
+                return []
+            if lines_with(("use", "reset"), cell.source):
+                names = []  # they belong to another flow
+            elif (record := self._history.get(cell.id)) and record.source == cell.source:
+                names = record.names + names
+        return names

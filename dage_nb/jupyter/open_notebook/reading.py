@@ -1,0 +1,105 @@
+"""Works out what an open cell would do to the flows if it ran now, without running it."""
+
+import os
+import re
+from typing import NamedTuple
+
+from dage_nb.flow.problems import FlowError, Place
+from dage_nb.formats.cell import split_cell
+from dage_nb.formats.cell_edits import Edit, read_edits, with_file, without_long_strings
+from dage_nb.formats.cell_flow import CellFlow
+from dage_nb.formats.reading import read_file
+from dage_nb.jupyter.cell_history import History
+from dage_nb.jupyter.open_notebook.cells import OpenCell
+
+_WRAPPERS = ("%%time", "%%capture")  # cell magics whose body is an ordinary cell
+_BURIED_HEADER = re.compile(r"^[ \t]*%%dage(?!\S)", re.MULTILINE)
+_EDIT_LINE = r"%dage[ \t]+(?:use[ \t]+[^\s#]|load\b|rm\b|reset\b)"
+_CALL = r"^[^#\n]*run_(?:cell_magic\(\s*.dage|line_magic\(\s*.dage.,\s*f?.(?:use|load|rm|reset))"
+_DECIDED_BY_PYTHON = re.compile(rf"^[ \t]+{_EDIT_LINE}|{_CALL}", re.MULTILINE)
+_DECIDED_BY_WRAPPER = re.compile(rf"^[ \t]*(?:%%dage|{_EDIT_LINE})|{_CALL}", re.MULTILINE)
+
+
+class _Reading(NamedTuple):
+    source: str
+    label: str
+    edits: list[Edit]
+
+
+class Reader:
+    """Parses a cell or a file only when it has changed."""
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._readings: dict[str, _Reading] = {}
+        self._files: dict[tuple[str, str], Edit | FlowError] = {}
+
+    def edits_of(self, cell: OpenCell, label: str) -> list[Edit]:
+        """Raises FlowError if the cell is wrong, or if only running it would tell."""
+        record = self._history.get(cell.id)
+        has_run = record is not None and record.source == cell.source
+        if record and has_run and (record.is_computed or split_cell(cell.source)):
+            return record.edits
+        written = self._written(cell, label)
+        if record and has_run:  # its own know the folder that a `load` was in
+            return record.edits if len(record.edits) == len(written) else written
+        was_computed = record and record.is_computed and _has_python(cell.source)
+        if was_computed or _may_compute(cell.source):
+            state = "has changed since it ran" if record else "has not been run"
+            message = f"it changes the flow through Python, and {state}. Run it first."
+            raise FlowError(message, Place(label))
+        return written
+
+    def loaded(self, load: Edit, flow: CellFlow) -> Edit:
+        """A `load`, with its file as it was last read. Raises FlowError."""
+        (file,) = load.words
+        real = os.path.realpath(os.path.expanduser(file))
+        if load.key and load.key != f"file {real}":  # the kernel has changed folder since
+            file = real = load.key.removeprefix("file ")
+        if (found := self._files.get((load.words[0], real))) is None:
+            try:
+                found = with_file(load, read_file(file), flow)
+            except FlowError as error:
+                found = error
+            self._files[load.words[0], real] = found
+        if isinstance(found, FlowError):
+            raise FlowError(found.problems)
+        return found
+
+    def forget_files(self) -> None:
+        self._files = {}
+
+    def _written(self, cell: OpenCell, label: str) -> list[Edit]:
+        if "%dage" not in cell.source:
+            return []
+        known = self._readings.get(cell.id)
+        if not known or (known.source, known.label) != (cell.source, label):
+            if _has_python(cell.source) and not cell.source.lstrip().startswith("%%"):
+                if _BURIED_HEADER.search(without_long_strings(cell.source)):
+                    message = "%%dage stands below other code. Split the cell above it."
+                    raise FlowError(message, Place(label))
+            edits = read_edits(cell.source, label, cell.id)
+            known = self._readings[cell.id] = _Reading(cell.source, label, edits)
+        return known.edits
+
+
+def is_computed(source: str, done: list[Edit]) -> bool:
+    """Whether a cell has made other edits than those that its text shows."""
+    try:
+        written = read_edits(source, "", "")
+    except FlowError:
+        return True
+    return [edit[:2] for edit in done] != [edit[:2] for edit in written[: len(done)]]
+
+
+def _has_python(source: str) -> bool:
+    lines = (line.strip() for line in source.splitlines())
+    return not split_cell(source) and any(line and line[0] != "#" for line in lines)
+
+
+def _may_compute(source: str) -> bool:
+    if "dage" not in source or split_cell(source):
+        return False
+    if (text := without_long_strings(source).lstrip()).startswith("%%"):
+        return text.startswith(_WRAPPERS) and bool(_DECIDED_BY_WRAPPER.search(text))
+    return bool(_DECIDED_BY_PYTHON.search(text))
