@@ -113,9 +113,9 @@ export class Link extends EventTarget {
       // Under Run All, only the cells that may load us or use the flow repeat the notebook.
       const isNeeded = content.code.includes("dage") && !readHeader(content.code);
       const isRepeat = report.revision === this.#queued && !isNeeded;
-      const dage = isRepeat ? { ...report, cells: [] } : report;
-      const whole = SHARES.test(content.code) ? { notebook: this.#whole() } : {};
-      const future = execute(content, disposeOnDone, { ...metadata, dage: { ...dage, ...whole } });
+      const notebook = SHARES.test(content.code) ? this.#whole() : null;
+      const dage = { ...report, cells: isRepeat ? [] : report.cells, notebook };
+      const future = execute(content, disposeOnDone, { ...metadata, dage });
       if (!isRepeat) {
         this.#queued = report.revision;
         const answered = () => {
