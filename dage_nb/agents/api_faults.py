@@ -34,6 +34,6 @@ def as_agent_errors(advice: Advice) -> Iterator[None]:
 
 def _own_cause(error: BaseException | None) -> AgentError | None:
     """An error of the pooled client's, which an SDK takes for a failed connection."""
-    while error and not isinstance(error, AgentError):
+    while error is not None and not isinstance(error, AgentError):
         error = error.__cause__
     return error

@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from dage_nb.agents.pacing import CURRENT_REQUEST, take_turn
-from dage_nb.agents.protocol import AgentError, Backend, PlainCall, Reply, Request
+from dage_nb.agents.protocol import AgentError, Backend, PlainBackend, PlainCall, Reply, Request
 from dage_nb.agents.response_formats import Format, prompt_in, with_corrections
 
 _T = TypeVar("_T")
@@ -33,7 +33,8 @@ async def ask(backend: Backend, request: Request) -> str:
 async def ask_plainly(backend: Backend, request: Request, call: PlainCall) -> Reply:
     """Makes a plain call. A back end that has none gets it all as one prompt. Raises AgentError."""
     if hasattr(backend, "complete"):
-        return await _with_retries(backend, request, partial(backend.complete, request, call))
+        complete = partial(cast(PlainBackend, backend).complete, request, call)
+        return await _with_retries(backend, request, complete)
     prompt = with_corrections(prompt_in(Format.TEXT, request), call)
     return Reply(await ask(backend, replace(request, prompt=prompt)))
 

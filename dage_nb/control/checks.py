@@ -6,7 +6,6 @@ import json
 from dage_nb.flow.answers import COMPLETE, says_complete, without_reasoning
 from dage_nb.flow.json_answers import read_json
 from dage_nb.flow.phrases import one_line
-from dage_nb.flow.schemas import schema_problem
 from dage_nb.flow.values import as_text
 from dage_nb.flow.verdicts import read_verdict
 from dage_nb.runtime.globs import matching_files
@@ -62,15 +61,13 @@ def _json_problem(job: Job, result: Result) -> str | None:
             plain = json.loads(as_text(result.value))
     except ValueError as error:
         return f"its output is not JSON: {error}"
-    problem = schema_problem(job.node.expect, plain) if job.node.expect is not None else None
+    problem = job.node.expect_problem(plain)
     return problem and f"its output fails `expect`: {problem}"
 
 
 def _answered_json(job: Job, result: Result) -> object:
-    schema = job.node.expect
-
     def fits(value: object) -> bool:
-        return schema is None or not schema_problem(schema, value)
+        return not job.node.expect_problem(value)
 
     value, doubt = read_json(whole_output(job, result), fits)
     if doubt and fits(value):

@@ -11,6 +11,7 @@ from dage_nb.flow.conditions import Condition, parse_condition
 from dage_nb.flow.kinds import KINDS, TYPES
 from dage_nb.flow.model import AutoCommit, Budget, Replan, Retry
 from dage_nb.flow.problems import quoted
+from dage_nb.flow.pydantic_classes import is_model_class, schema_of
 from dage_nb.flow.references import ROOTS, Reference, Template, parse_template
 from dage_nb.flow.schemas import check_schema
 from dage_nb.flow.score import Score, parse_score, persona_name
@@ -35,6 +36,7 @@ class Trait(Flag):
     TO_JUDGE = auto()  # the judge of the node's branches inherits it
     TO_HELPERS = auto()  # the node's repair, replan and annotator inherit it
     TO_SUBFLOW = auto()  # the nodes of its sub-flow inherit it, unless they set it
+    LATE = auto()  # its plain value may be written with references, and is then read at the start
 
 
 class Setting(NamedTuple):
@@ -136,7 +138,7 @@ def _retry(value: object) -> Retry:
 
 
 def _schema(value: object) -> object:
-    schema = dict(p.mapping(value))
+    schema = schema_of(value) if is_model_class(value) else dict(p.mapping(value))
     p.text(schema.get("$schema", ""))
     check_schema(schema)
     return schema
@@ -175,7 +177,8 @@ def _with_body(key: str) -> tuple[str, ...]:
     return tuple(name for name, kind in KINDS.items() if key in kind.body_keys)
 
 
-_AGENT, _FLOW, _PROCESS = ("agent",), ("flow",), ("agent", "shell")
+_AGENT, _LLM, _FLOW, _PROCESS = ("agent",), ("llm",), ("flow",), ("agent", "shell")
+_MODEL = tuple(name for name, kind in KINDS.items() if kind.calls_model)
 _as_written = _plain(lambda value: value)  # the node's builder reads these, with the other keys
 
 _SAFE, _UNSAFE = Trait.SAFE, Trait.NONE
@@ -183,6 +186,7 @@ _SCHEDULING = _SAFE | Trait.NO_EFFECT
 _WHOLE = _SAFE | Trait.OF_THE_WHOLE
 _EDGE = _WHOLE | Trait.NO_EFFECT
 _GATE = _SAFE | Trait.OF_A_GATE
+_LATE = Trait.LATE | Trait.NO_PROMPT
 _BACK_END = _SAFE | Trait.TO_JUDGE | Trait.TO_HELPERS
 
 NODE_KEYS: dict[str, Key] = {
@@ -219,7 +223,12 @@ NODE_KEYS: dict[str, Key] = {
         _SCHEDULING | Trait.TO_JUDGE,
     ),
     "output": _value(p.choice("text", "json"), "json parses the output", _SAFE),
-    "expect": Key(_plain(_schema), "data", "a JSON Schema that the output must meet", _SAFE),
+    "expect": Key(
+        _plain(_schema),
+        "data",
+        "a JSON Schema or a pydantic class that the output must meet",
+        _SAFE | _LATE,
+    ),
     "over": Key(_over, "data", "run once for each item of this list", _EDGE | Trait.NO_PROMPT),
     "as": Key(_plain(_item_name), "value", "the item's name", _WHOLE, "item_name"),
     "unwrap": _switch("the list may be under items, results, list, data or findings", _WHOLE),
@@ -243,8 +252,20 @@ NODE_KEYS: dict[str, Key] = {
         p.count(1, limits.GENERATED_NODES), "a generated sub-flow's size", _SAFE, _FLOW
     ),
     "graft": _switch("its .json holds each node of the sub-flow, by name", _SAFE, _FLOW),
-    "agent": _value(p.text, "the back end, such as claude or codex", _BACK_END | Trait.NO_EFFECT),
-    "model": _value(p.text, "the back end's model", _BACK_END),
+    "agent": _value(
+        p.text, "the back end, such as claude or codex", _BACK_END | _LATE | Trait.NO_EFFECT
+    ),
+    "model": _value(p.text, "the back end's model", _BACK_END | _LATE),
+    "rate": _value(
+        p.rate, "the most requests, such as 500/min", _BACK_END | Trait.NO_EFFECT | Trait.TO_SUBFLOW
+    ),
+    "system": Key(_template, "value", "an llm's system prompt", _SAFE, types=_LLM),
+    "temperature": _value(p.number(0), "how freely an llm samples", _SAFE | _LATE, _LLM),
+    "seed": _value(p.count(0), "makes an llm's sampling repeatable", _SAFE | _LATE, _LLM),
+    "max_tokens": _value(p.count(1), "the longest answer of an llm", _SAFE | _LATE, _LLM),
+    "reask": _value(
+        p.count(0, 20), "times that an llm is asked to mend a wrong answer", _SCHEDULING, _LLM
+    ),
     "persona": _value(
         persona_name, "the part that the agent plays, such as reviewer", _SAFE, _AGENT
     ),
@@ -254,8 +275,8 @@ NODE_KEYS: dict[str, Key] = {
     "max_runs": _value(
         p.count(0), "sessions, until the agent says NODE_COMPLETE", _SAFE | Trait.TO_SUBFLOW
     ),
-    "context": Key(_templates, "list", "files to put before the prompt", _SAFE, types=_AGENT),
-    "context_limit": _value(p.count(1), "characters to take from each of them", _SAFE, _AGENT),
+    "context": Key(_templates, "list", "files to put before the prompt", _SAFE, types=_MODEL),
+    "context_limit": _value(p.count(1), "characters to take from each of them", _SAFE, _MODEL),
     "permissions": _value(
         p.choice("default", "bypass"),
         "bypass skips the agent's own checks",
@@ -272,10 +293,10 @@ NODE_KEYS: dict[str, Key] = {
         p.count(0, limits.ITERATIONS), "times that a failed gate reruns its deps", _GATE
     ),
     "eval": Key(
-        _conditions, "list", "conditions that pass the gate with no agent", _GATE, types=_AGENT
+        _conditions, "list", "conditions that pass the gate with no agent", _GATE, types=_MODEL
     ),
     "score": Key(
-        _score, "data", "{target, scorers, ...}: the gate's checks of text", _GATE, types=_AGENT
+        _score, "data", "{target, scorers, ...}: the gate's checks of text", _GATE, types=_MODEL
     ),
     "outputs": Key(_templates, "list", "globs of the files that it must leave", _SAFE),
     "cache": _switch("reuse its result while nothing has changed", _SCHEDULING),
@@ -302,7 +323,7 @@ NODE_KEYS: dict[str, Key] = {
         "pairs",
         "more environment variables",
         _UNSAFE | Trait.NO_PROMPT,
-        types=_PROCESS,
+        types=_PROCESS + _LLM,
     ),
     "input": Key(_template, "value", "text for stdin", _SAFE, types=_PROCESS),
     "executor": _value(p.choice("local", "dask"), "dask runs it on a cluster", _SCHEDULING),
@@ -345,6 +366,16 @@ def keys_with(trait: Trait) -> tuple[str, ...]:
 def field_of(key: str) -> str:
     """The field of Node that holds a key's value."""
     return NODE_KEYS[key].field or key
+
+
+def late_template(key: str, value: object, local_names: LocalNames) -> Template | None:
+    """The value as a template, if it has references that are filled in when the node starts."""
+    if isinstance(value, str) and "${" in value and Trait.LATE in NODE_KEYS[key].traits:
+        template = _template(value, local_names)
+        if any(reference.root == "loop" for reference in template.references):
+            raise ValueError("it is read once, before the loop begins, so it can't use ${loop...}.")
+        return template if template.references else None
+    return None
 
 
 def references_in(parsed: object) -> Iterator[Reference]:

@@ -42,6 +42,18 @@ KINDS = {
         runs_subflow=False,
         cacheable=True,
     ),
+    "llm": Kind(
+        body_keys=("prompt",),
+        body_noun="review",
+        takes_slot=True,
+        writes_files=False,
+        runs_code=False,
+        in_process=False,
+        calls_model=True,
+        asks_person=False,
+        runs_subflow=False,
+        cacheable=True,
+    ),
     "shell": Kind(
         body_keys=("cmd",),
         body_noun="command",

@@ -10,7 +10,9 @@ from dage_nb.flow.document import Document, Keys
 from dage_nb.flow.kinds import KINDS, Kind
 from dage_nb.flow.problems import Problem
 from dage_nb.flow.programs import Program
+from dage_nb.flow.pydantic_classes import class_problem
 from dage_nb.flow.references import Reference, Template, literal
+from dage_nb.flow.schemas import schema_problem
 from dage_nb.flow.score import Score
 
 
@@ -41,7 +43,8 @@ class Node(Struct, kw_only=True):
     timeout: float | None = None
     retry: Retry = Retry()
     output: str = "text"
-    expect: Any = None
+    expect: Any = None  # a JSON Schema
+    expect_class: Any = None  # the pydantic class that gave it, if any
 
     over: Template | list[Any] | None = None
     item_name: str = "item"  # `as`
@@ -65,6 +68,12 @@ class Node(Struct, kw_only=True):
 
     agent: str | None = None
     model: str | None = None
+    rate: float | None = None  # requests a second
+    system: Template | None = None
+    temperature: float | None = None
+    seed: int | None = None
+    max_tokens: int | None = None
+    reask: int = 2
     persona: str | None = None
     skills: tuple[str, ...] = ()
     max_runs: int = 0
@@ -95,6 +104,7 @@ class Node(Struct, kw_only=True):
     input: Template | None = None
     executor: str = "local"
 
+    late: dict[str, Template] = {}  # by key: what `runtime/late_keys.py` has yet to fill in
     references: tuple[tuple[str, Reference], ...] = ()  # each with the key that holds it
     # The edges, declared and implied by references.
     needs: tuple[str, ...] = ()  # each must be satisfied
@@ -123,6 +133,11 @@ class Node(Struct, kw_only=True):
         if self.until:
             return "loop"
         return "flow" if self.kind.runs_subflow else ""
+
+    def expect_problem(self, value: object) -> str | None:
+        """Where and how the value fails `expect`, in one line."""
+        problem = None if self.expect is None else schema_problem(self.expect, value)
+        return problem or (self.expect_class and class_problem(self.expect_class, value))
 
     def variants(self) -> Iterator["Node"]:
         """The definitions that really run: its own, or those of its branches and judge."""

@@ -8,12 +8,13 @@ from dage_nb.flow import limits
 from dage_nb.flow import parsers as p
 from dage_nb.flow.commands import command_of
 from dage_nb.flow.document import Keys, overlay
-from dage_nb.flow.keys import FLOW_KEYS, NODE_KEYS, Trait, keys_with, references_in
+from dage_nb.flow.keys import FLOW_KEYS, NODE_KEYS, Trait, keys_with, late_template, references_in
 from dage_nb.flow.kinds import BODY_KEYS, TYPE_OF_BODY
 from dage_nb.flow.model import Node
 from dage_nb.flow.problems import Findings, Place, quoted
 from dage_nb.flow.programs import GIVEN_NAMES, compile_program
-from dage_nb.flow.references import Reference, literal
+from dage_nb.flow.pydantic_classes import is_model_class
+from dage_nb.flow.references import Reference, Template, literal
 
 # ${a.output}, ${node.a.output}, {nodes.a.output}, {{ nodes.a.output }} and $nodes.a.output
 _NEAR_REFERENCE = re.compile(
@@ -135,7 +136,11 @@ class _Builder:
         if key in BODY_KEYS.values() and isinstance(value, str):
             value = self.keys[key] = value.rstrip("\n")  # so that YAML's | and a cell agree
         try:
+            if late := late_template(key, value, local_names):
+                return self.defer(key, late)
             parsed = spec.parse(value, local_names)
+            if key == "expect" and is_model_class(value):
+                self.node.expect_class = value
             if key == "code":
                 parsed = compile_program(parsed if callable(parsed) else p.text(parsed))
                 self.node.body = literal(parsed.source)
@@ -150,6 +155,12 @@ class _Builder:
             setattr(self.node, spec.field or key, parsed)
             for reference in references_in(parsed):
                 self.references.append((key, reference))
+
+    def defer(self, key: str, template: Template) -> None:
+        self.node.late[key] = template
+        self.references += [(key, reference) for reference in template.references]
+        if key in ("agent", "model"):  # until then, it shows that the node has its own
+            setattr(self.node, key, template.source)
 
     def hint_for(self, key: str) -> str:
         if key in _HABITS:
@@ -209,7 +220,8 @@ class _Builder:
             node.pick = "judge"
         if node.pick in ("judge", "combine"):
             inherited = {key: self.keys[key] for key in keys_with(Trait.TO_JUDGE) if key in shared}
-            inherited.update(type="agent", role="context", prompt="Prefer the best work.")
+            judge_type = node.type if node.kind.calls_model else "agent"
+            inherited.update(type=judge_type, role="context", prompt="Prefer the best work.")
             judge = self.keys.get("judge") or {}
             node.judge = self.build_variant(f"_judge_{node.name}", "judge", judge, inherited)
         node.deps = tuple(dict.fromkeys(sum((b.deps for b in node.branches), node.deps)))

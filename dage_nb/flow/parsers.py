@@ -20,6 +20,9 @@ _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _SPAN = (
     r"([0-9]++\.?[0-9]*+|\.[0-9]++) *+(ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d) *"
 )
+_RATE = re.compile(
+    r"([0-9][0-9_]{0,12}(?:\.[0-9]{1,9})?) *(?:/|per) *(s|sec|second|m|min|minute|h|hr|hour|d|day)"
+)
 
 
 def name_problem(name: object) -> str | None:
@@ -111,6 +114,14 @@ def duration(value: object) -> float:
         raise ValueError(f"{quoted(value)} is no duration. Write it like 90, 0.5s or 1h30m.")
     spans = re.findall(_SPAN, word)
     return sum(float(size) * _SECONDS.get(unit, _SECONDS[unit[0]]) for size, unit in spans)
+
+
+def rate(value: object) -> float:
+    """In requests a second."""
+    found = _RATE.fullmatch(text(value).strip().lower())
+    if not found or not (requests := float(found[1].replace("_", ""))):
+        raise ValueError(f"{quoted(value)} is no rate. Write it like 500/min, 10/s or 1000/hour.")
+    return requests / _SECONDS[found[2][0]]
 
 
 def mapping(value: object) -> Mapping[str, Any]:

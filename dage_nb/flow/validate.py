@@ -59,12 +59,17 @@ def _readable_defaults(settings: Keys, written: Mapping[str, Any], findings: Fin
         try:
             if key not in NODE_KEYS and not str(key).startswith("x-"):
                 raise ValueError(f"this is no key of a node.{findings.suggest(key, NODE_KEYS)}")
-            if key in NODE_KEYS and value is not None:
+            if key in NODE_KEYS and value is not None and not _is_late(key, value):
                 NODE_KEYS[key].parse(value, ())
         except ValueError as error:
             findings.error(defaults.place_of(key), f"defaults: {key}: {error.args[0]}")
             del defaults[key]
     return defaults
+
+
+def _is_late(key: str, value: object) -> bool:
+    """Whether it is left for each node to read, since it may name that node's item."""
+    return Trait.LATE in NODE_KEYS[key].traits and isinstance(value, str) and "${" in value
 
 
 class _Validation:

@@ -1,6 +1,7 @@
 """One `%%dage` cell: a node with its flags, or a YAML fragment."""
 
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from dage_nb.flow.document import Document, Keys
@@ -30,6 +31,9 @@ class Cell(NamedTuple):
 class _Word(NamedTuple):
     raw: str
     text: str  # without its quotes
+
+
+_Flag = tuple[str, list[_Word]]  # a flag's name, and the words after it
 
 
 def split_cell(source: str) -> Cell | None:
@@ -101,7 +105,7 @@ def _unquote(match: re.Match[str]) -> str:
 
 
 def _read_flags(words: list[_Word], place: Place) -> Keys:
-    groups: list[tuple[str, list[_Word]]] = []
+    groups: list[_Flag] = []
     for word in words:
         if word.raw.startswith("--"):
             flag, equals, raw = word.raw[2:].partition("=")
@@ -116,7 +120,7 @@ def _read_flags(words: list[_Word], place: Place) -> Keys:
                 "the prompt or command goes on the next line."
             )
     keys = Keys(place=place)
-    for flag, values in groups:
+    for flag, values in _with_specs_apart(groups):
         key, value = _read_flag(flag, values, place)
         if isinstance(keys.get(key), list | dict) and NODE_KEYS[key].shape in ("list", "pairs"):
             value = keys[key] + value if isinstance(value, list) else {**keys[key], **value}
@@ -124,6 +128,15 @@ def _read_flags(words: list[_Word], place: Place) -> Keys:
             raise ValueError(f'--{flag} contradicts {key} "{keys[key]}". Keep one.')
         keys[key] = value
     return keys
+
+
+def _with_specs_apart(groups: list[_Flag]) -> Iterator[_Flag]:
+    """Reads `--llm SPEC` as `--llm --agent SPEC`."""
+    for flag, values in groups:
+        if values and flag != "agent" and flag in KINDS and KINDS[flag].calls_model:
+            yield from ((flag, []), ("agent", values))
+        else:
+            yield flag, values
 
 
 def _read_flag(flag: str, words: list[_Word], place: Place) -> tuple[str, Any]:

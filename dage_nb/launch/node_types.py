@@ -18,10 +18,17 @@ async def _run_agent(job: Job, resolver: Resolver, capture: Capture) -> Result:
     return await run_agent(job, resolver, capture)
 
 
+async def _run_llm(job: Job, resolver: Resolver, capture: Capture) -> Result:
+    from dage_nb.nodes.llm.run import run_llm
+
+    return await run_llm(job, resolver, capture)
+
+
 RUNNERS: dict[str, Callable[[Job, Resolver, Capture], Awaitable[Result]]] = {
     "agent": _run_agent,
     "approval": run_approval,
     "flow": run_subflow,
+    "llm": _run_llm,
     "python": run_python,
     "shell": run_shell,
 }

@@ -39,6 +39,7 @@ def request_for(resolver: Resolver, capture: Capture, prompt: str, notes: Path) 
         model=job.node.model,
         remainder=partial(remainder, job.run),
         endpoints=_ENDPOINTS.of(job.run),
+        rate=job.node.rate,
     )
 
 

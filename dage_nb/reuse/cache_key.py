@@ -6,6 +6,7 @@ from dage_nb.flow.keys import NODE_KEYS, Trait, keys_with
 from dage_nb.flow.model import Node
 from dage_nb.flow.names_read import names_mentioned, names_read
 from dage_nb.flow.programs import Program
+from dage_nb.flow.pydantic_classes import is_model_class, schema_of, validators_of
 from dage_nb.reuse.fingerprints import Opaque, digest, fingerprint
 from dage_nb.reuse.inputs import input_digests, of_inputs
 from dage_nb.reuse.modules import module_digests
@@ -96,7 +97,9 @@ def _shared(job: Job) -> Iterator[tuple[str, str]]:
             yield f"key:{key}", _of_variable(key, value)
     for variant in node.variants():
         if variant.kind.calls_model:
-            spec = job.run.options.agent or variant.agent or job.agent_spec()
+            # As written, since a reference in it is a part of its own.
+            own = variant.keys["agent"] if _names_agent_late(variant) else variant.agent
+            spec = job.run.options.agent or own or job.agent_spec()
             yield f"agent:{variant.name if variant is not node else ''}", digest(spec)
         if variant.skills and variant.kind.calls_model:
             yield "files:skills", digest(skill_text(variant.skills, job.run.root))
@@ -109,6 +112,10 @@ def _shared(job: Job) -> Iterator[tuple[str, str]]:
             yield from _variables_read(job, variant)
             yield from _modules_imported(job, variant.program)
     yield from _dependencies(job)
+
+
+def _names_agent_late(node: Node) -> bool:
+    return "${" in str(node.keys.get("agent"))
 
 
 def _dependencies(job: Job) -> Iterator[tuple[str, str]]:
@@ -169,11 +176,17 @@ def _modules_imported(job: Job, program: Program) -> Iterator[tuple[str, str]]:
 
 def _of_variable(name: str, value: object) -> str:
     try:
+        if name == "expect" and is_model_class(value):
+            return _of_model_class(value)
         return fingerprint(value)
     except Opaque as error:
         raise Opaque(
             f"it reads {name}, which can't be compared: it is or holds a value {error}"
         ) from None
+
+
+def _of_model_class(model: object) -> str:
+    return fingerprint([schema_of(model), validators_of(model)])
 
 
 def _resolved(job: Job) -> Iterator[tuple[str, str]]:
@@ -187,6 +200,8 @@ def _resolved(job: Job) -> Iterator[tuple[str, str]]:
         other = job.scope.jobs.get(reference.name) if reference.field == "output_file" else None
         if other and other.result:  # the path is new in each run
             yield f"ref:{reference.text}", seen_of(other)
+        elif key == "expect":
+            yield f"ref:{reference.text}", _of_variable(key, resolver.value(reference))
         else:
             text = resolver.text(reference, lenient=key in ("until", "eval"))
             yield f"ref:{reference.text}", digest(text)

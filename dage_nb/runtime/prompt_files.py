@@ -1,8 +1,11 @@
 """Reads the files that go into a prompt: `context`, `skills` and `persona`."""
 
+import hashlib
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
+from dage_nb.agents.protocol import Attachment
 from dage_nb.runtime.globs import matching_files
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver
@@ -11,6 +14,15 @@ from dage_nb.runtime.skills import skill_file
 
 _FRONT_MATTER = re.compile(r"\A---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _SETTING = re.compile(r"^(model|thinking|tools):", re.MULTILINE)
+_MEDIA_TYPES = {
+    ".png": "image/png",
+    ".jpg": "image/jpeg",
+    ".jpeg": "image/jpeg",
+    ".gif": "image/gif",
+    ".webp": "image/webp",
+    ".pdf": "application/pdf",
+}
+_LARGEST_ATTACHMENT_BYTES = 32 << 20
 
 
 def persona_text(job: Job, name: str | None) -> str:
@@ -29,18 +41,65 @@ def persona_text(job: Job, name: str | None) -> str:
     return text.strip()
 
 
-def context_files(job: Job, resolver: Resolver) -> list[str]:
+def context_files(job: Job, resolver: Resolver, *, only_text: bool = False) -> list[str]:
+    """Each file of `context` as a prompt shows it. An attachment is shown by its digest."""
     shown, most = [], job.node.context_limit
+    for name in _context_names(job, resolver):
+        if _attached_as(job, name):
+            if not only_text:
+                shown.append(fingerprint_line(name, _attached_bytes(resolver, name)))
+            continue
+        with resolver.path(name).open(encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(most + 1)
+        cut = f"\n[cut after {most} characters]" if len(text) > most else ""
+        if not job.node.kind.is_agent:  # which could read the file for itself
+            _check_shown(job, name, text)
+        shown.append(f'<file path="{name}">\n{text[:most]}{cut}\n</file>')
+    return shown
+
+
+def attachments(job: Job, resolver: Resolver) -> tuple[Attachment, ...]:
+    """The images and PDFs of `context`."""
+    return tuple(
+        Attachment(Path(name).name, media_type, _attached_bytes(resolver, name))
+        for name in _context_names(job, resolver)
+        if (media_type := _attached_as(job, name))
+    )
+
+
+def fingerprint_line(name: str, data: bytes) -> str:
+    return f'<file path="{name}" sha256="{hashlib.sha256(data).hexdigest()}"/>'
+
+
+def _context_names(job: Job, resolver: Resolver) -> Iterator[str]:
     for pattern in resolver.render_all(job.node.context):
         names = matching_files(resolver.root, [str(resolver.path(pattern))])
+        if not names and not job.node.kind.is_agent and job.node.kind.calls_model:
+            raise NodeFailure(f'no file matches its context "{pattern}"')
         if not names:
             job.run.warn(f'"{job.name}": no file matches its context "{pattern}".', job.name)
-        for name in names:
-            with resolver.path(name).open(encoding="utf-8-sig", errors="replace") as file:
-                text = file.read(most + 1)
-            cut = f"\n[cut after {most} characters]" if len(text) > most else ""
-            shown.append(f'<file path="{name}">\n{text[:most]}{cut}\n</file>')
-    return shown
+        yield from names
+
+
+def _attached_as(job: Job, name: str) -> str | None:
+    return None if job.node.kind.is_agent else _MEDIA_TYPES.get(Path(name).suffix.lower())
+
+
+def _attached_bytes(resolver: Resolver, name: str) -> bytes:
+    if (path := resolver.path(name)).stat().st_size > _LARGEST_ATTACHMENT_BYTES:
+        raise NodeFailure(f"its context {name} is over {_LARGEST_ATTACHMENT_BYTES >> 20} MB")
+    return path.read_bytes()
+
+
+def _check_shown(job: Job, name: str, text: str) -> None:
+    if "\0" in text:
+        raise NodeFailure(f"its context {name} is not UTF-8 text, PNG, JPEG, GIF, WebP or PDF")
+    if len(text) > job.node.context_limit:
+        job.run.warn(
+            f'"{job.home}": the model sees only the first {job.node.context_limit:,} characters '
+            f"of {name}. Raise `context_limit`.",
+            job.name,
+        )
 
 
 def skill_text(names: tuple[str, ...], workspace: Path) -> str:

@@ -64,7 +64,8 @@ def _sources(job: Job, is_subject: bool) -> list[Job]:
 def _texts(job: Job) -> Iterator[str]:
     for node in job.node.variants():
         judge = node.score.judge if node.score else None
-        templates = (node.body, node.input, judge.prompt if judge else None, *node.outputs)
+        rubric = judge.prompt if judge else None
+        templates = (node.body, node.system, node.input, rubric, *node.outputs)
         yield from (template.source for template in templates if template)
         yield from (as_text(getattr(value, "source", value)) for value in node.arguments.values())
         yield json.dumps([node.role, node.output, node.expect, node.adaptive], sort_keys=True)

@@ -1,0 +1,1 @@
+"""An llm node: one plain call to a model, with no tools."""

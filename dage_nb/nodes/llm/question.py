@@ -1,0 +1,35 @@
+"""What an llm node sends: its own words, and nothing that the flow did not ask for."""
+
+from typing import NamedTuple
+
+from dage_nb.agents.protocol import Attachment
+from dage_nb.runtime.job import Job
+from dage_nb.runtime.prompt_files import attachments, context_files, fingerprint_line
+from dage_nb.runtime.references import Resolver
+
+VERDICT_FORM = "End with your verdict on a line of its own: `VERDICT: PASS` or `VERDICT: FAIL`."
+
+
+class Question(NamedTuple):
+    system: str
+    prompt: str
+    attachments: tuple[Attachment, ...]
+
+    def whole(self) -> str:
+        """All of it as one text, which differs if any part does."""
+        files = (fingerprint_line(file.name, file.data) for file in self.attachments)
+        return "\n\n".join(filter(None, (self.system, *files, self.prompt)))
+
+
+def question_of(job: Job, resolver: Resolver) -> Question:
+    node = job.node
+    system = resolver.render(node.system) if node.system else ""
+    parts = [*context_files(job, resolver, only_text=True), resolver.render(node.body)]
+    if job.feedback and node.reflexion and "${loop.feedback" not in node.body.source:
+        parts.append(job.feedback)
+    if job.briefing:
+        parts.append(job.briefing)
+    written = node.body.source + (node.system.source if node.system else "")
+    if node.role == "gate" and node.output != "json" and "VERDICT:" not in written:
+        parts.append(VERDICT_FORM)
+    return Question(system, "\n\n".join(parts), attachments(job, resolver))

@@ -1,0 +1,124 @@
+"""Asks a model one question, and again while its answer can't be used."""
+
+import json
+from dataclasses import replace
+from functools import partial
+
+from dage_nb.agents.asking import ask_plainly
+from dage_nb.agents.protocol import AgentError, Backend, PlainCall, Reply
+from dage_nb.agents.registry import find_backend
+from dage_nb.flow.json_answers import read_json
+from dage_nb.flow.model import Node
+from dage_nb.flow.verdicts import read_verdict
+from dage_nb.nodes.agent.prompt_digests import prompt_digests
+from dage_nb.nodes.llm.question import VERDICT_FORM, Question, question_of
+from dage_nb.nodes.model_call import answered, request_for, unanswered, warn_once
+from dage_nb.runtime.budget import require_budget
+from dage_nb.runtime.capture import Capture, show_resolved
+from dage_nb.runtime.context import RunContext, RunLocal
+from dage_nb.runtime.job import Job
+from dage_nb.runtime.references import Resolver
+from dage_nb.runtime.responder import RESPONDER
+from dage_nb.runtime.result import NodeFailure, Result
+
+_SETTINGS = ("temperature", "seed", "max_tokens")
+_PLAIN_BACKENDS = RunLocal(lambda _: dict[str, Backend]())  # by spec
+_EMPTY_FOLDER = RunLocal(RunContext.scratch_folder)
+
+
+async def run_llm(job: Job, resolver: Resolver, capture: Capture) -> Result:
+    question = question_of(job, resolver)
+    show_resolved(job, question.prompt)
+    live = partial(_ask_back_end, job, resolver, capture, question)
+    return await RESPONDER.of(job.run).ask_model(resolver, capture, question.whole(), live)
+
+
+async def _ask_back_end(
+    job: Job, resolver: Resolver, capture: Capture, question: Question
+) -> Result:
+    job.run.emit(prompt_digests(job, resolver, question.whole()))
+    try:
+        reply = await _converse(job, resolver, capture, question)
+    except AgentError as error:
+        return unanswered(error)
+    if reply.is_cut_off:
+        _accept_cut(job, reply)
+    return answered(job, reply.text.strip())
+
+
+async def _converse(job: Job, resolver: Resolver, capture: Capture, question: Question) -> Reply:
+    """The first reply that will do, or else the last."""
+    node, run, backend = job.node, job.run, _backend(job)
+    seed = node.seed
+    call = PlainCall(node.temperature, seed, node.max_tokens, question.attachments)
+    _check_support(job, backend, call)
+    # Only a program can write notes, and a folder for each of 50,000 rows is slow.
+    folder = _EMPTY_FOLDER.of(run) if hasattr(backend, "complete") else run.scratch_folder()
+    prompt = f"{question.prompt}\n\n{job.correction}" if job.correction else question.prompt
+    request = request_for(resolver, capture, prompt, folder / "notes.md")(
+        system=question.system, schema=node.expect, read_only=True
+    )
+    while True:
+        require_budget(job)
+        reply = await ask_plainly(backend, request, call)
+        is_last = reply.is_cut_off or len(call.corrections) == node.reask
+        if is_last or not (complaint := _complaint(node, reply.text)):
+            return reply
+        request.reporter.say("\n")
+        request.reporter.log(f"asking again: {complaint.partition(chr(10))[0]}\n")
+        correction = (reply.text.strip() or "(no answer)", complaint)
+        call = replace(call, corrections=(*call.corrections, correction))
+
+
+def _backend(job: Job) -> Backend:
+    spec, known = job.agent_spec(), _PLAIN_BACKENDS.of(job.run)
+    backend = known.get(spec) or find_backend(spec)
+    if hasattr(backend, "complete"):  # any other was written to serve one node
+        known[spec] = backend
+    return backend
+
+
+def _check_support(job: Job, backend: Backend, call: PlainCall) -> None:
+    honoured = getattr(backend, "honours", ())
+    name = job.agent_spec().partition(":")[0]
+    if call.attachments and "attachments" not in honoured:
+        raise AgentError(
+            f'the back end "{name}" takes no images or PDFs, such as {call.attachments[0].name}. '
+            "Use claude, openai: or anthropic:",
+            fatal=True,
+        )
+    for key in _SETTINGS:
+        if getattr(call, key) is not None and key not in honoured:
+            warn_once(job, f'the back end "{name}" has no `{key}`, so that is ignored.')
+
+
+def _complaint(node: Node, answer: str) -> str | None:
+    """What to tell the model, if its answer can't be used."""
+    if node.output == "json":
+        try:
+            found = read_json(answer, lambda value: not node.expect_problem(value))
+            problem = node.expect_problem(found.value)
+        except ValueError as error:
+            problem = f"it is not JSON: {error}"
+        if problem:
+            schema = json.dumps(node.expect, ensure_ascii=False)
+            wanted = "" if node.expect is None else f" that meets this schema: {schema}"
+            return f"That answer is wrong: {problem}.\nAnswer again, with only JSON{wanted}"
+    elif node.role == "gate" and read_verdict(answer) is None:
+        return f"That answer has no clear verdict.\n{VERDICT_FORM}"
+    return None
+
+
+def _accept_cut(job: Job, reply: Reply) -> None:
+    """Lets text pass that the node itself cut short. Raises NodeFailure for any other."""
+    node = job.node
+    if node.max_tokens is None:
+        raise NodeFailure(
+            "its answer was cut off at the endpoint's own limit. Set a larger `max_tokens`, or "
+            "shorten the prompt",
+            reply.text,
+        )
+    cause = f"cut off at `max_tokens: {node.max_tokens}`"
+    if node.output == "json" or node.role == "gate" or not reply.text.strip():
+        raise NodeFailure(f"its answer was {cause}. Raise that", reply.text)
+    warn_once(job, f"an answer was {cause}.")
