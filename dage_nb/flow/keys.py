@@ -15,6 +15,7 @@ from dage_nb.flow.pydantic_classes import is_model_class, schema_of
 from dage_nb.flow.references import ROOTS, Reference, Template, parse_template
 from dage_nb.flow.schemas import check_schema
 from dage_nb.flow.score import Score, parse_score, persona_name
+from dage_nb.flow.tools import parse_tools
 
 LocalNames = tuple[str, ...]
 
@@ -188,6 +189,7 @@ _EDGE = _WHOLE | Trait.NO_EFFECT
 _GATE = _SAFE | Trait.OF_A_GATE
 _LATE = Trait.LATE | Trait.NO_PROMPT
 _BACK_END = _SAFE | Trait.TO_JUDGE | Trait.TO_HELPERS
+_GRANT = _UNSAFE | Trait.TO_JUDGE | Trait.TO_HELPERS | Trait.TO_SUBFLOW
 
 NODE_KEYS: dict[str, Key] = {
     "type": _value(
@@ -282,11 +284,16 @@ NODE_KEYS: dict[str, Key] = {
         "bypass skips the agent's own checks",
         _SAFE | Trait.TO_HELPERS | Trait.TO_SUBFLOW,
     ),
+    "tools": Key(
+        _plain(parse_tools), "list", "all that the agent may use: read, write, shell, web", _GRANT
+    ),
+    "mcp": _value(p.text, "a JSON file of MCP servers for the agent", _GRANT),
     "adaptive": _switch("[REPLAN: reason] in its output changes the flow", _WHOLE),
     "worktree": Key(_plain(_worktree), "switch", "true, false or a name", _SAFE, types=_AGENT),
     "protect": Key(
         _templates, "list", "globs that a gate's repair may not touch", _GATE | Trait.NO_PROMPT
     ),
+    "strict": _switch("any line or part of a pipeline that fails is a failure", _SAFE, ("shell",)),
     "recheck": _switch("the gate runs again after any later repair", _GATE),
     "autofix": _switch("an agent repairs the gate's failure", _GATE),
     "rework": _value(
@@ -353,6 +360,7 @@ FLOW_KEYS: dict[str, Setting] = {
     "max_output": Setting(p.count(0), _SAFE),
     "design_docs": Setting(p.texts, _SAFE),
     "max_runs_history": Setting(p.count(0), _SAFE | Trait.OF_THE_RUN),
+    "env_file": Setting(p.texts, _UNSAFE | Trait.OF_THE_RUN),
     "worktree_links": Setting(p.texts, _SAFE | Trait.OF_THE_RUN),
 }
 
