@@ -153,6 +153,7 @@ class FilesChanged(Event, frozen=True):
     patch: Verbatim[str | None] = None  # all of it, as a path below the run's folder
     branch: Verbatim[str | None] = None  # holds the work, when it was not merged
     aside: bool = False  # it was undone, or never merged
+    change: Verbatim[str | None] = None  # the id of this attempt's change set, in the store
 
 
 class AttemptFailed(Event, frozen=True):

@@ -28,6 +28,7 @@ class Receipt(msgspec.Struct, omit_defaults=True):
     files: tuple[str, ...] | None = None  # that it left, where that is known
     replaced: tuple[str, ...] = ()  # git's ids of the contents that it changed
     patches: tuple[str, ...] = ()
+    changes: tuple[str, ...] = ()  # the ids of the change sets that it landed, in their order
     changeset: str = ""
     proposal: str = ""  # the replan that it led to
 

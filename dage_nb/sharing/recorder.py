@@ -13,6 +13,7 @@ from dage_nb.flow.names_read import names_read
 from dage_nb.flow.programs import GIVEN_NAMES
 from dage_nb.reuse.fingerprints import is_json
 from dage_nb.runtime.context import RunContext
+from dage_nb.store.runs import keep_stored
 from dage_nb.store.secrets import Secrets
 from dage_nb.store.setup import Setup, write_setup
 
@@ -54,6 +55,7 @@ class Recorder:
         try:
             tree = await workspace.snapshot()
             if tree:
+                keep_stored(self._run.folder, tree)
                 self._run.emit(ev.SnapshotTaken(at, tree, await workspace.in_repository()))
         except (GitError, OSError):
             return False

@@ -1,11 +1,11 @@
-"""Removes stored runs."""
+"""Removes stored runs, and tells what the others still need."""
 
 import contextlib
 import shutil
 from pathlib import Path
 
 from dage_nb.store.journal import is_running
-from dage_nb.store.runs import run_folders
+from dage_nb.store.runs import run_folders, stored_ids
 
 
 def prune_runs(workspace: Path, keep: int) -> list[str]:
@@ -20,3 +20,12 @@ def prune_runs(workspace: Path, keep: int) -> list[str]:
         (workspace / ".dage" / "latest").unlink(missing_ok=True)
         shutil.rmtree(workspace / ".dage" / "snapshots", ignore_errors=True)
     return removed
+
+
+def still_needed(workspace: Path, own: Path | None = None) -> list[str] | None:
+    """The ids in the store that the stored runs need. None while any but our own is under way."""
+    folders = run_folders(workspace)
+    with contextlib.suppress(FileNotFoundError):  # another process is pruning
+        if not any(is_running(folder) for folder in folders if folder != own):
+            return [one for folder in folders for one in stored_ids(folder)]
+    return None

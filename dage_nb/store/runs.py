@@ -1,5 +1,6 @@
 """The folders under `.dage/runs/`."""
 
+import contextlib
 import os
 import shutil
 from datetime import UTC, datetime
@@ -9,14 +10,24 @@ from pathlib import Path
 from dage_nb.flow.problems import FlowError, did_you_mean
 
 JOURNAL = "journal.jsonl"
+_STORED = "stored.txt"
 
 
 def make_state_folder(workspace: Path) -> Path:
     state = workspace / ".dage"
-    (state / "runs").mkdir(parents=True, exist_ok=True)
+    state.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if state.stat().st_mode & 0o077:  # it holds copies of files, whatever their own permissions
+        with contextlib.suppress(PermissionError):  # it is another user's
+            state.chmod(0o700)
+    (state / "runs").mkdir(exist_ok=True)
     if not (state / ".gitignore").exists():
         (state / ".gitignore").write_text("*\n")
     return state
+
+
+def has_unfinished_landing(workspace: Path) -> bool:
+    """Whether a merge is under way, or was when its process died. It spares a heavy import."""
+    return (workspace / ".dage" / "landing").exists()
 
 
 def new_run_folder(workspace: Path) -> Path:
@@ -82,6 +93,17 @@ def carry_over(source: Path, folder: Path, relative: str) -> Path:
     except OSError:
         shutil.copyfile(source, target)
     return target
+
+
+def keep_stored(folder: Path, *ids: str) -> None:
+    """Keeps change sets or snapshots in the store for as long as this run is kept."""
+    if ids:
+        with run_file(folder, _STORED).open("a") as file:
+            file.write("".join(f"{one}\n" for one in ids))
+
+
+def stored_ids(folder: Path) -> list[str]:
+    return (folder / _STORED).read_text().split() if (folder / _STORED).exists() else []
 
 
 def log_files(folder: Path, node: str) -> list[Path]:
