@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from dage_nb.flow import limits
 from dage_nb.flow.answers import fences, without_reasoning
@@ -14,6 +15,7 @@ from dage_nb.flow.problems import FlowError, Place, did_you_mean
 from dage_nb.formats.json_reader import read_json_value
 from dage_nb.formats.yaml_reader import read_yaml, read_yaml_value
 
+_FLOW_SUFFIXES = (".yaml", ".yml", ".json")
 _TASKFLOW_KEYS = ("phases", "chain", "tasks", "task")
 _YAML_FLOW = re.compile(r"^(?:nodes|phases):", re.MULTILINE)
 
@@ -24,7 +26,7 @@ def read_file(path: str | os.PathLike[str], *, loading: tuple[str, ...] = ()) ->
     data, real = _read_bytes(file, source), os.path.realpath(file)
     if real in loading:
         raise FlowError("it loads itself. Remove that `%dage load`.", Place(source))
-    if file.suffix.lower() == ".ipynb":
+    if _is_notebook(source, data):
         from dage_nb.formats.notebook import read_notebook
 
         def load(name: str) -> Document:
@@ -39,6 +41,19 @@ def read_file(path: str | os.PathLike[str], *, loading: tuple[str, ...] = ()) ->
             document = _from_value(read_yaml_value(data, source), source, Path(real).parent)
     document.path = real
     return document
+
+
+def read_whole_notebook(path: str | os.PathLike[str]) -> Any:
+    """The file with all its cells, as nbformat holds it. None if it is no notebook."""
+    source = os.fspath(path)
+    if source.lower().endswith(_FLOW_SUFFIXES):
+        return None
+    from dage_nb.formats.notebook import TEXT_SUFFIXES, is_notebook, parse_notebook
+
+    if not source.lower().endswith((".ipynb", *TEXT_SUFFIXES)):
+        return None
+    data = _read_bytes(Path(os.path.expanduser(path)), source)
+    return parse_notebook(data, source) if is_notebook(source, data) else None
 
 
 def read_used(name: str, user: Document) -> Document:
@@ -68,6 +83,14 @@ def _value_in(answer: str, source: str) -> object:
     with contextlib.suppress(ValueError):
         return find_json(answer)
     return read_yaml_value((blocks or [answer])[-1], source)
+
+
+def _is_notebook(source: str, data: bytes) -> bool:
+    if source.lower().endswith(_FLOW_SUFFIXES):  # these start sooner without the import
+        return False
+    from dage_nb.formats.notebook import is_notebook
+
+    return is_notebook(source, data)
 
 
 def _is_taskflow(value: object) -> bool:

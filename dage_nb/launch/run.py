@@ -2,8 +2,9 @@
 
 import asyncio
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 from dage_nb.engine import events as ev
@@ -161,15 +162,23 @@ class RunFailed(DageError):
         self.run = run
 
 
+# Each is told of every run that this process is about to start, and then hears its events.
+Observer = Callable[[Run, ev.AnyEvent], None]
+OBSERVERS: list[Callable[[Plan], Observer]] = []
+
+
 def start(plan: Plan, listeners: Sequence[ev.Listener] = ()) -> Run:
     """Returns once the run has its nodes. Raises FlowError if it can't be stored."""
-    execution = Execution(plan, listeners)
+    observers = [observe(plan) for observe in OBSERVERS]
+    heard = [partial(lambda observer, event: observer(run, event), one) for one in observers]
+    execution = Execution(plan, [*listeners, *heard])
+    run = Run(execution)
     try:
         execution.start()
     except KeyboardInterrupt:  # or it would go on, with nobody holding it
         execution.cancel()
         raise
-    return Run(execution)
+    return run
 
 
 def _reenter(loop: asyncio.AbstractEventLoop) -> asyncio.AbstractEventLoop:

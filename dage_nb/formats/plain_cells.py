@@ -1,0 +1,77 @@
+"""What a notebook's ordinary code cells define and do, read from their text alone."""
+
+import ast
+import re
+import symtable
+from collections.abc import Iterable
+
+from dage_nb.formats.cell import split_cell
+from dage_nb.formats.cell_edits import without_long_strings
+
+_RUN_LINE = re.compile(
+    r"^[ \t]*(?:\w+ *= *)?%dage[ \t]+run\b(?!.*--(?:dry-run|help))", re.MULTILINE
+)
+_LOAD_LINE = re.compile(r"^%dage[ \t]+load\b", re.MULTILINE)
+_API = re.compile(r"\bdage_nb\.(?:Flow|load)\b|\bfrom dage_nb import\b|\bimport dage_nb\b")
+_MAGIC_LINE = re.compile(r"^([ \t]*(?:[\w, ]+= *)?)[%!?](?!=).*|^([ \t]*)[\w.]+\?+$", re.MULTILINE)
+_HIDES_NAMES = re.compile(r"import +\*|^[ \t]*%(?:run|store|pylab)\b|\b(?:exec|globals)\(", re.M)
+_RUNS_ITS_BODY = re.compile(r"\s*%%(?:time|capture|prun)\b")
+_WORD = re.compile(r"[^\W\d]\w*")
+
+
+def is_plain(source: str) -> bool:
+    return split_cell(source) is None
+
+
+def run_lines(source: str) -> int:
+    """How many `%dage run` lines the cell has."""
+    return len(_RUN_LINE.findall(without_long_strings(source))) if is_plain(source) else 0
+
+
+def defines_nodes(source: str) -> bool:
+    return not is_plain(source) or bool(_LOAD_LINE.search(without_long_strings(source)))
+
+
+def uses_api(source: str) -> bool:
+    return is_plain(source) and bool(_API.search(source))
+
+
+def may_define_any_name(source: str) -> bool:
+    """Such as with `import *` or `%run`."""
+    return is_plain(source) and bool(_HIDES_NAMES.search(source))
+
+
+def names_defined(sources: Iterable[str]) -> set[str]:
+    """The notebook variables that these cells set."""
+    return {name for source in sources if is_plain(source) for name in _defined_by(source)}
+
+
+def as_python(source: str) -> ast.Module | None:
+    """The cell's syntax tree, with None in the place of each magic. None if it has no tree."""
+    for text in (source, _MAGIC_LINE.sub(r"\1\2None", source)):
+        try:
+            return ast.parse(text)
+        except (SyntaxError, ValueError, RecursionError):
+            continue
+    return None
+
+
+def _defined_by(source: str) -> set[str]:
+    magic_line = source.lstrip().partition("\n")[0] if source.lstrip().startswith("%%") else ""
+    named = set(_WORD.findall(magic_line)[1:])  # as in `%%capture out` or `%%sql df <<`
+    if magic_line and not _RUNS_ITS_BODY.match(source):
+        return named
+    try:
+        table = symtable.symtable(ast.unparse(as_python(source) or ast.Pass()), "", "exec")
+    except SyntaxError:
+        return set(_WORD.findall(source))
+    if not table.get_symbols():  # it is no Python that we can read, so any word may be a name
+        return set(_WORD.findall(re.sub(r"(?m)^\s*[%!#].*", "", source)))
+    scopes = [table, *table.get_children()]
+    return named | {
+        symbol.get_name()
+        for scope in scopes
+        for symbol in scope.get_symbols()
+        if symbol.is_assigned() or symbol.is_imported()
+        if scope is table or symbol.is_declared_global()
+    }
