@@ -25,6 +25,11 @@ async def run_loop(iterate: Callable[[Job], Awaitable[Result]], job: Job) -> Res
             if Resolver(job).holds(node.until):
                 return result
             if node.converge and earlier and earlier.output == result.output:
+                if any(reference.root != "loop" for reference in node.until.template.references):
+                    message = (
+                        f'"{job.name}" ended because its output repeats, but {unmet} is false.'
+                    )
+                    job.run.warn(message, job.name)
                 return result
             cause = f"did not yet meet {unmet}"
         job.feedback = f"Your last try {cause}. Its output ended:\n{result.output[-2000:]}"

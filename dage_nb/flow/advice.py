@@ -1,13 +1,25 @@
 """Warnings about flows that are valid, and probably not what was meant."""
 
+import re
 from collections.abc import Mapping
 from itertools import combinations
 
 from dage_nb.flow.conditions import Expression, Operand
 from dage_nb.flow.model import Node
-from dage_nb.flow.problems import Findings
+from dage_nb.flow.problems import Findings, quoted
+from dage_nb.flow.schemas import idle_keywords
 
 _MOST_GUARDS = 16  # for each node, which keeps this linear
+
+_PROGRAMS = (
+    r"pytest|python[0-9.]*|ruff|mypy|tox|nox|uv|poetry|pre-commit|npm|npx|pnpm|yarn|node|tsc|eslint"
+    r"|jest|cargo|mvn|gradle|dotnet|ctest|cmake|bash|sh|git|docker|grep|curl|Rscript|dbt|make|go"
+)
+_COMMAND = re.compile(
+    rf"(?:[A-Z_]+=\S* +)*(?:(?:{_PROGRAMS})(?: |$)|\.\.?/\S|\[\[? |[a-z][\w./-]* +--?[a-zA-Z])"
+    r"|[a-z][\w./-]* .*(?:&&|\|\|)"
+)
+_PROSE = re.compile(r"\b(?:the|that|sure|is|are|should|must|whether|through|and)\b|\w[.?:]$")
 
 # The node that has the guard, the value that it tests, whether that must be equal, and to what.
 _Demand = tuple[str, str, bool, str | None]
@@ -21,8 +33,25 @@ def advise(nodes: Mapping[str, Node], order: list[str], findings: Findings) -> N
             f"no node depends on another, so all {len(nodes):,} start at once. The order of "
             "nodes is not an edge: add `deps` if one should wait.",
         )
+    for node in nodes.values():
+        if node.role == "gate" and node.kind.calls_model:
+            _find_command_as_prompt(node, findings)
+        for complaint in idle_keywords(node.expect) if isinstance(node.expect, Mapping) else ():
+            findings.warn(node.keys.place_of("expect"), f'node "{node.name}": expect: {complaint}')
     if any(node.when for node in nodes.values()):
         _find_dead_joins(nodes, order, findings)
+
+
+def _find_command_as_prompt(gate: Node, findings: Findings) -> None:
+    lines = (line.strip() for line in gate.body.source[:2000].splitlines())
+    first = next((line for line in lines if line and not line.startswith("#")), "")[:200]
+    unquoted = re.sub(r"(['\"]).*?\1", "", first)
+    if _COMMAND.match(first) and not _PROSE.search(unquoted):
+        findings.warn(
+            gate.keys.place_of("prompt"),
+            f'the gate "{gate.name}" asks a model about {quoted(first)}, and does not run it. '
+            "To run it, add --shell to the cell, or write `cmd:` in place of `prompt:`.",
+        )
 
 
 def _find_dead_joins(nodes: Mapping[str, Node], order: list[str], findings: Findings) -> None:

@@ -11,10 +11,12 @@ from typing import Any
 from msgspec import Struct
 
 from dage_nb.flow import limits
+from dage_nb.flow.problems import quoted
 from dage_nb.flow.references import Reference, Template
 
 _FALSE = frozenset(("", "false", "0", "no", "off", "null"))
 _NUMBER = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]{1,6})?")
+_A_NO_IN_WORDS = re.compile(r"""[*_`"' ]*+(?:no|false|none|nan)[*_`"']*+(?:$|[.,!\n])""", re.I)
 _ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
     "<": operator.lt,
     ">": operator.gt,
@@ -52,6 +54,10 @@ class Condition(Struct, frozen=True):
 
     def holds(self, text_of: Callable[[Reference], str]) -> bool:
         return _evaluate(self.expression, text_of)
+
+    def doubts(self, text_of: Callable[[Reference], str]) -> Iterator[str]:
+        """Says where a value is of a kind that its test can't judge."""
+        return _doubts(self.expression, text_of)
 
 
 def parse_condition(template: Template) -> Condition:
@@ -150,6 +156,26 @@ def _evaluate(expression: Expression, text_of: Callable[[Reference], str]) -> bo
     if expression.operator == "!":
         return not next(results)
     return all(results) if expression.operator == "&&" else any(results)
+
+
+def _doubts(expression: Expression, text_of: Callable[[Reference], str]) -> Iterator[str]:
+    """Follows `_evaluate`, so it reads no reference that that left unread."""
+    if isinstance(expression, Operand):
+        text = expression.value.render(text_of).strip()
+        if _A_NO_IN_WORDS.match(text) and _evaluate(expression, text_of):
+            yield f"{quoted(text)} counts as true, like any text but false, no, off, null and 0"
+    elif expression.operator in _ORDERINGS:
+        texts = [
+            one.value.render(text_of) for one in expression.operands if isinstance(one, Operand)
+        ]
+        words = [text.strip() for text in texts if not _NUMBER.fullmatch(text.strip())]
+        if len(words) == 1 and words[0]:
+            yield f"{quoted(words[0])} is no number, so {expression.operator} is false"
+    elif expression.operator not in _COMPARISONS:
+        for operand in expression.operands:
+            yield from _doubts(operand, text_of)
+            if _evaluate(operand, text_of) == (expression.operator == "||"):
+                return
 
 
 def _compare(comparison: str, left: str, right: str, *, quoted: bool) -> bool:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from dage_nb.flow.answers import fences, without_reasoning
 
+LIST_KEYS = ("items", "results", "list", "data", "findings")  # that agents put a list under
+
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 _OPENING = re.compile(
     r"""(?P<nested>\{(?=\s*+(?:["'}]|//|\w++\s*+:))|\[(?=\s*+(?:[\w.+-]++\s*+,\s*+)*+["'\[{]))"""

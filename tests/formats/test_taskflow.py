@@ -279,3 +279,32 @@ def test_an_incremental_flow_is_cached_until_a_fingerprint_changes(project):
     assert [project.run(cached)["a"].reused for _ in range(2)] == [False, True]
     project.write("lock", "2")
     assert not project.run(cached)["a"].reused
+
+
+def test_the_steps_of_a_short_form_may_be_plain_text(project):
+    assert project.run({"chain": ["First.", "After {previous.output}."]}).ok
+    assert project.prompt("step2") == "After done."
+    run = project.run({"tasks": ["A.", {"task": "B."}], "agentScope": "user"})
+    assert run.ok and "agentScope" not in str(run.warnings)
+    assert project.prompt("parallel[0]") == "A."
+
+
+@pytest.mark.parametrize(
+    ("over", "asked"),
+    [
+        ('["pear", "${x}"]', ["pear", "${x}"]),
+        ('{"items": [1]}', ["1"]),
+        ('["{args.a}"]', ["fig"]),
+        ("[]", []),
+    ],
+)
+def test_the_text_of_over_may_be_a_json_list(project, over, asked):
+    project.agent('echo "$PROMPT"')
+    each = phase("each", type="map", over=over, task="{item}")
+    assert project.run(flow(each, args={"a": {"default": "fig"}}))["each"].value == asked
+
+
+def test_a_loop_that_converges_short_of_its_goal_says_so(project):
+    (warning,) = project.run(flow(phase("a", type="loop", until="{steps.a.output} == ok"))).warnings
+    assert "its output repeats" in warning
+    assert project.run(flow(phase("a", type="loop"))).warnings == []

@@ -105,6 +105,7 @@ def _spelt_out(fields: Fields) -> list[Any]:
 
 
 def _with(step: object, defaults: dict[str, Any], without: str = "") -> object:
+    step = {"task": step} if isinstance(step, str) else step
     if not isinstance(step, Mapping):
         return step
     merged = Keys(step)
@@ -124,7 +125,7 @@ def _settings(fields: Fields, names: Names) -> Keys:
         "budget": {key: cap for key, cap in caps.items() if cap is not None},
     }
     fields.get("version")  # it has no meaning in taskflow either
-    if fields.get("agentScope", str, "both") != "both":
+    if fields.get("agentScope", str, "user") not in ("user", "both"):
         fields.ignore("agentScope", " A persona's file may be the project's or the user's.")
     if not fields.get("strictInterpolation", bool, True):
         fields.ignore("strictInterpolation", " A placeholder with no value is always an error.")

@@ -1,12 +1,15 @@
 """One phase, as the keys of a node."""
 
+import contextlib
+import json
 import re
 import shlex
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from dage_nb.flow.document import Keys
-from dage_nb.flow.references import ROOTS
+from dage_nb.flow.json_answers import LIST_KEYS
+from dage_nb.flow.references import ROOTS, escape
 from dage_nb.formats.taskflow.fields import Fields
 from dage_nb.formats.taskflow.placeholders import Names, Placeholders
 
@@ -138,7 +141,7 @@ class _Phase:
             self.fields.ignore("reduceStrategy", " One call gets all the inputs.")
 
     def as_map(self) -> None:
-        self.put("over", self.text(self.fields.require("over", str, "{args.list}")))
+        self.keys.put("over", self.items(), self.fields.written.place_of("over"))
         self.put("unwrap", True)
         theirs = self.fields.get("as", str, "item")
         usable = theirs.isidentifier() and theirs not in (*ROOTS, "loop", "inputs")
@@ -147,6 +150,18 @@ class _Phase:
         self.put("as", None if ours == "item" else ours)
         self.copy(float, "concurrency")
         self.task()
+
+    def items(self) -> object:
+        """The text of `over` holds a placeholder, or is itself a JSON list."""
+        written = self.fields.require("over", str, "{args.list}")
+        if (text := self.text(written)) == escape(written):
+            with contextlib.suppress(ValueError, RecursionError):
+                value = json.loads(written)
+                lists = (
+                    [value.get(key) for key in LIST_KEYS] if isinstance(value, dict) else [value]
+                )
+                return next((one for one in lists if isinstance(one, list)), text)
+        return text
 
     def as_loop(self) -> None:
         fields, most = self.fields, self.fields.get("maxIterations", float, 10)

@@ -1,0 +1,39 @@
+import pytest
+
+from dage_nb.flow.document import Document
+from dage_nb.flow.validate import validate
+from dage_nb.formats.cell import Cell, read_cell
+
+
+def advice(**nodes):
+    graph = validate(Document.from_mapping({"nodes": nodes}, "flow"), None)
+    return [warning.message for warning in graph.warnings]
+
+
+@pytest.mark.parametrize(
+    ("body", "is_command"),
+    [
+        ("pytest", True),
+        ("# all of them\nCI=1 python -m pytest -k 'this and that'", True),
+        ("make test", True),
+        ("./check.sh", True),
+        ("test -s report.md", True),
+        ("cd web && npm test", True),
+        ("ruff check .", True),
+        ("Run pytest -q, and judge its output.", False),
+        ("make sure that the tests pass", False),
+        ("go through each file", False),
+        ("pytest must pass", False),
+        ("review - be strict", False),
+    ],
+)
+def test_a_command_that_an_agent_gate_would_only_be_asked_about_is_named(body, is_command):
+    document = read_cell(Cell("tests --gate --agent codex", body), "cell 1")
+    assert ["--shell" in one.message for one in validate(document, None).warnings] == [
+        True
+    ] * is_command
+
+
+def test_a_misspelt_keyword_of_expect_is_named():
+    (warning,) = advice(a={"prompt": "Rate.", "expect": {"requierd": ["level"]}})
+    assert 'Did you mean "required"' in warning
