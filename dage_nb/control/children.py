@@ -25,7 +25,11 @@ def failure_of(children: Sequence[Job], kind: str) -> Result | None:
 def gathered(parent: Job, children: Sequence[Job], kind: str) -> Result:
     """The children's values as a list, in their order."""
     if failure := failure_of(children, kind):
-        return failure
+        if not parent.node.keeps_partial:
+            return failure
+        kept = gathered(parent, [child for child in children if child.outcome.ok], kind)
+        kept.error, kept.reused = failure.error, False
+        return kept.fail(failure.reason)
     if any(child.outcome.remote for child in children):
         return REMOTE_HOST.of(parent.run).gather(children)
     values = [value_of(child) for child in children]

@@ -5,12 +5,11 @@ from itertools import islice
 
 from dage_nb.control.children import gathered
 from dage_nb.flow import limits
+from dage_nb.flow.json_answers import LIST_KEYS
 from dage_nb.flow.phrases import one_line
 from dage_nb.runtime.job import Job, detached
 from dage_nb.runtime.references import Resolver, json_in
 from dage_nb.runtime.result import NodeFailure, Result
-
-_WRAPPERS = ("items", "results", "list", "data", "findings")  # keys that agents put a list under
 
 
 async def run_map(job: Job) -> Result:
@@ -43,7 +42,7 @@ def _items(job: Job) -> list[object]:
                 "JSON list, or split the text in a Python node"
             ) from None
     if job.node.unwrap and isinstance(value, Mapping):
-        value = next((value[key] for key in _WRAPPERS if isinstance(value.get(key), list)), value)
+        value = next((value[key] for key in LIST_KEYS if isinstance(value.get(key), list)), value)
     # A set has no order to report in, and a table would give its column names.
     unordered = isinstance(value, Mapping | bytes | set | frozenset) or hasattr(value, "columns")
     if unordered or not isinstance(value, Iterable):

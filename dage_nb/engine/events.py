@@ -201,6 +201,7 @@ class NodeEnded(Event, frozen=True):
     reused: bool = False
     replayed: bool = False
     receipt: Verbatim[dict[str, Any] | None] = None  # what a later run needs, to reuse the result
+    binding: bool = False  # it failed, and that counts although it is optional
 
 
 class RunEnded(Event, frozen=True):

@@ -25,6 +25,10 @@ class NodeState(Struct):
     answer: ev.NodeAnswered | None = None
     end: ev.NodeEnded | None = None
 
+    @property
+    def is_optional(self) -> bool:
+        return self.info.optional and not (self.end and self.end.binding)
+
     def report(self) -> dict[str, Any]:
         end = self.end or ev.NodeEnded(self.info.name, self.status)
         return {
@@ -113,7 +117,7 @@ class RunState:
         return [
             node
             for node in self.nodes.values()
-            if node.status == "failed" and not node.info.optional and node.info.parent is None
+            if node.status == "failed" and not node.is_optional and node.info.parent is None
         ]
 
     def report(self) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from itertools import combinations
+from itertools import combinations, islice, product, starmap
 
 from dage_nb.flow.conditions import Expression, Operand
 from dage_nb.flow.model import Node
@@ -38,8 +38,11 @@ def advise(nodes: Mapping[str, Node], order: list[str], findings: Findings) -> N
             _find_command_as_prompt(node, findings)
         for complaint in idle_keywords(node.expect) if isinstance(node.expect, Mapping) else ():
             findings.warn(node.keys.place_of("expect"), f'node "{node.name}": expect: {complaint}')
-    if any(node.when for node in nodes.values()):
-        _find_dead_joins(nodes, order, findings)
+    guarded = any(node.when for node in nodes.values())
+    behind = _find_dead_joins(nodes, order, findings) if guarded else {}
+    for node in nodes.values():
+        if node.join == "any" and len(node.deps) > 1:
+            _find_hasty_join(node, nodes, behind, findings)
 
 
 def _find_command_as_prompt(gate: Node, findings: Findings) -> None:
@@ -54,7 +57,35 @@ def _find_command_as_prompt(gate: Node, findings: Findings) -> None:
         )
 
 
-def _find_dead_joins(nodes: Mapping[str, Node], order: list[str], findings: Findings) -> None:
+def _find_hasty_join(
+    node: Node, nodes: Mapping[str, Node], behind: Mapping[str, list[_Demand]], findings: Findings
+) -> None:
+    def can_overtake(other: str, dep: str) -> bool:
+        pairs = product(behind.get(other, ()), behind.get(dep, ()))
+        return dep not in (other, *nodes[other].upstream) and not any(starmap(_exclude, pairs))
+
+    read = {ref.name for _, ref in node.references if ref.root == "nodes" and ref.field != "status"}
+    risks = {
+        "is a gate or an approval, so it would also run after a no": lambda dep: (
+            nodes[dep].is_barrier
+        ),
+        "it reads, so that may be empty": read.__contains__,
+    }
+    for risk, applies in risks.items():
+        for dep in islice(filter(applies, node.deps), _MOST_GUARDS):
+            if any(can_overtake(other, dep) for other in node.deps):
+                findings.warn(
+                    node.keys.place_of("join"),
+                    f'node "{node.name}" has `join: any`, and does not wait for "{dep}", which '
+                    f"{risk}. `join: checked` waits for it.",
+                )
+                break
+
+
+def _find_dead_joins(
+    nodes: Mapping[str, Node], order: list[str], findings: Findings
+) -> dict[str, list[_Demand]]:
+    """Returns, for each node, what the guards before it demand."""
     behind: dict[str, list[_Demand]] = {}
     for name in order:
         node = nodes[name]
@@ -68,6 +99,7 @@ def _find_dead_joins(nodes: Mapping[str, Node], order: list[str], findings: Find
             )
         own = _demands(name, node.when.expression) if node.when else []
         behind[name] = [] if clash else own + demands
+    return behind
 
 
 def _demands(name: str, expression: Expression, holds: bool = True) -> list[_Demand]:

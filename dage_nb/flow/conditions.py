@@ -5,7 +5,7 @@ It is parsed before values are put in, so a value can't change the expression.
 
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from msgspec import Struct
@@ -55,9 +55,11 @@ class Condition(Struct, frozen=True):
     def holds(self, text_of: Callable[[Reference], str]) -> bool:
         return _evaluate(self.expression, text_of)
 
-    def doubts(self, text_of: Callable[[Reference], str]) -> Iterator[str]:
-        """Says where a value is of a kind that its test can't judge."""
-        return _doubts(self.expression, text_of)
+    def doubts(
+        self, text_of: Callable[[Reference], str], missing: Collection[Reference] = ()
+    ) -> Iterator[str]:
+        """Says where a value is `missing`, or of a kind that its test can't judge."""
+        return _doubts(self.expression, text_of, missing)
 
 
 def parse_condition(template: Template) -> Condition:
@@ -158,22 +160,27 @@ def _evaluate(expression: Expression, text_of: Callable[[Reference], str]) -> bo
     return all(results) if expression.operator == "&&" else any(results)
 
 
-def _doubts(expression: Expression, text_of: Callable[[Reference], str]) -> Iterator[str]:
+def _doubts(
+    expression: Expression, text_of: Callable[[Reference], str], missing: Collection[Reference]
+) -> Iterator[str]:
     """Follows `_evaluate`, so it reads no reference that that left unread."""
     if isinstance(expression, Operand):
         text = expression.value.render(text_of).strip()
         if _A_NO_IN_WORDS.match(text) and _evaluate(expression, text_of):
             yield f"{quoted(text)} counts as true, like any text but false, no, off, null and 0"
-    elif expression.operator in _ORDERINGS:
-        texts = [
-            one.value.render(text_of) for one in expression.operands if isinstance(one, Operand)
-        ]
-        words = [text.strip() for text in texts if not _NUMBER.fullmatch(text.strip())]
-        if len(words) == 1 and words[0]:
-            yield f"{quoted(words[0])} is no number, so {expression.operator} is false"
-    elif expression.operator not in _COMPARISONS:
+    elif expression.operator in _COMPARISONS:
+        sides = [one.value for one in expression.operands if isinstance(one, Operand)]
+        absent = [ref.text for side in sides for ref in side.references if ref in missing]
+        if absent and all(side.source not in ("", "null") for side in sides):
+            yield f"{absent[0]} is not there, and counts as empty"
+        elif expression.operator in _ORDERINGS:
+            texts = (side.render(text_of).strip() for side in sides)
+            words = [text for text in texts if not _NUMBER.fullmatch(text)]
+            if len(words) == 1 and words[0]:
+                yield f"{quoted(words[0])} is no number, so {expression.operator} is false"
+    else:
         for operand in expression.operands:
-            yield from _doubts(operand, text_of)
+            yield from _doubts(operand, text_of, missing)
             if _evaluate(operand, text_of) == (expression.operator == "||"):
                 return
 

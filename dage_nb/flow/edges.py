@@ -81,12 +81,24 @@ def _set_edges(nodes: Mapping[str, Node], order: list[str], edges: graph.Edges) 
                 (needs if read[other] else after).append(other)
         for other in needs:
             ancestors |= lineage[other]
-        node.any_of = node.deps if node.join == "any" else ()
+        node.any_of = node.deps if node.join != "all" else ()
         node.needs = (*(() if node.any_of else node.deps), *needs)
         node.after = tuple(after)
+        if node.join == "checked":
+            node.awaited = _awaited(node, nodes)
+            node.after += node.awaited
         if uses[name]:
             lineage[name] = ancestors | 1 << bit[name] if name in bit else ancestors
         for other in edges[name]:
             uses[other] -= 1
             if not uses[other]:
                 del lineage[other]
+
+
+def _awaited(node: Node, nodes: Mapping[str, Node]) -> tuple[str, ...]:
+    """Those of its ancestors that it reads, or that could stop it."""
+    ancestors = graph.reachable(node.deps, lambda name: nodes[name].needs + nodes[name].any_of)
+    read = _read_by(node)
+    if node.program:  # its dependencies are variables
+        read |= dict.fromkeys(node.deps, True)
+    return tuple(sorted(name for name in ancestors if name in read or nodes[name].is_barrier))

@@ -145,6 +145,13 @@ def _schema(value: object) -> object:
     return schema
 
 
+def _optional(value: object) -> bool | str:
+    try:
+        return p.flag(value)
+    except ValueError:
+        return p.choice("partial", "errors", "true", "false")(value)
+
+
 def _worktree(value: object) -> bool | str | None:
     if p.is_flag(value):
         return p.flag(value)
@@ -206,12 +213,18 @@ NODE_KEYS: dict[str, Key] = {
     "deps": Key(_plain(p.names), "list", "the nodes that it waits for", _EDGE),
     "from": Key(_plain(p.names), "list", "more dependencies", _EDGE),
     "soft_deps": Key(_plain(p.names), "list", "edges that are drawn, and not waited for", _EDGE),
-    "join": _value(p.choice("all", "any"), "wait for all dependencies, or any one", _EDGE),
+    "join": _value(
+        p.choice("all", "any", "checked"),
+        "all, any, or checked: any one, once its gates and what it reads have ended",
+        _EDGE,
+    ),
     "when": Key(
         _guard, "value", "skip it and its branch unless this holds", _EDGE | Trait.NO_PROMPT
     ),
     "condition": Key(_guard, "value", "skip it alone unless this holds", _EDGE | Trait.NO_PROMPT),
-    "optional": _switch("its failure blocks nothing", _EDGE),
+    "optional": Key(
+        _plain(_optional), "switch", "its failure blocks nothing", _EDGE, "optional_as"
+    ),
     "final": _switch("its output is the run's", _EDGE),
     "timeout": _value(
         lambda value: p.duration(value) or None,
@@ -271,6 +284,7 @@ NODE_KEYS: dict[str, Key] = {
     "persona": _value(
         persona_name, "the part that the agent plays, such as reviewer", _SAFE, _AGENT
     ),
+    "persona_limits": _switch("a persona that only reads changes no file", _SCHEDULING, _AGENT),
     "skills": Key(
         _plain(_skills), "list", "skills from .claude/skills", _BACK_END | Trait.TO_SUBFLOW
     ),
@@ -343,6 +357,7 @@ FLOW_KEYS: dict[str, Setting] = {
     "concurrency": Setting(p.count(1), _SAFE),
     "max_concurrent": Setting(lambda value: p.count(0)(value) or None, _SAFE),
     "autofix": Setting(p.flag, _SAFE),
+    "fallback": Setting(p.flag, _SAFE),
     "max_gate_efforts": Setting(p.count(0), _SAFE),
     "auto_commit": Setting(_auto_commit, _SAFE | Trait.OF_THE_RUN),
     "replan": Setting(

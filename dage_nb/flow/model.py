@@ -33,11 +33,13 @@ class Node(Struct, kw_only=True):
     program: Program | None = None  # `code`, compiled
 
     deps: tuple[str, ...] = ()  # with `from`
+    sources: tuple[str, ...] = ()  # `from` alone
     soft_deps: tuple[str, ...] = ()
     join: str = "all"
     when: Condition | None = None
     condition: Condition | None = None
     optional: bool = False
+    optional_as: bool | str = False  # `optional` as written: it may be partial or errors
     final: bool = False
 
     timeout: float | None = None
@@ -75,6 +77,7 @@ class Node(Struct, kw_only=True):
     max_tokens: int | None = None
     reask: int = 2
     persona: str | None = None
+    persona_limits: bool = False
     skills: tuple[str, ...] = ()
     max_runs: int = 0
     context: tuple[Template, ...] = ()
@@ -110,6 +113,9 @@ class Node(Struct, kw_only=True):
     needs: tuple[str, ...] = ()  # each must be satisfied
     any_of: tuple[str, ...] = ()  # one must be
     after: tuple[str, ...] = ()  # each must have ended, however
+    awaited: tuple[
+        str, ...
+    ] = ()  # those of `after` that are ancestors already, for `join: checked`
 
     @property
     def kind(self) -> Kind:
@@ -121,7 +127,19 @@ class Node(Struct, kw_only=True):
         return self.executor != "local" and self.kind.runs_code
 
     @property
+    def is_barrier(self) -> bool:
+        """Whether it is there to stop what lies behind it: a gate or an approval."""
+        return self.role == "gate" or self.kind.asks_person
+
+    @property
+    def keeps_partial(self) -> bool:
+        """Whether what it gave before it failed is handed on."""
+        return self.optional and self.optional_as == "partial"
+
+    @property
     def upstream(self) -> tuple[str, ...]:
+        if self.awaited:
+            return self.needs + self.any_of + tuple(n for n in self.after if n not in self.awaited)
         return self.needs + self.any_of + self.after
 
     @property
@@ -167,6 +185,7 @@ class Settings(Struct, kw_only=True):
     defaults: Mapping[str, Any] = {}
     concurrency: int | None = 8  # None is no cap
     autofix: bool = True
+    fallback: bool = False
     max_gate_efforts: int | None = None
     auto_commit: AutoCommit | None = None
     replan: Replan = Replan()

@@ -11,6 +11,7 @@ from dage_nb.flow.document import Keys, overlay
 from dage_nb.flow.keys import FLOW_KEYS, NODE_KEYS, Trait, keys_with, late_template, references_in
 from dage_nb.flow.kinds import BODY_KEYS, TYPE_OF_BODY
 from dage_nb.flow.model import Node
+from dage_nb.flow.previous import OF_DEPS, output_of
 from dage_nb.flow.problems import Findings, Place, quoted
 from dage_nb.flow.programs import GIVEN_NAMES, compile_program
 from dage_nb.flow.pydantic_classes import is_model_class
@@ -94,14 +95,24 @@ class _Builder:
                 self.warn(key, f": `{key}` does nothing unless the role is gate.")
         if node.cwd and node.scratch in ("temp", "dedicated"):
             self.error("cwd", f" has both `cwd` and `scratch: {node.scratch}`. Keep one.")
+        node.optional = bool(node.optional_as)
         if self.has("expect"):
             node.output = "json"
         if self.has("branches"):
             self.build_branches()
         else:
             self.check_body()
+        if self.references:
+            self.references += self.implied_references()
         node.references = tuple(self.references)
         return node
+
+    def implied_references(self) -> list[tuple[str, Reference]]:
+        """`${run.previous}` and `${run.sections}` read the outputs of the dependencies."""
+        keys = {
+            key: None for key, one in self.references if one.root == "run" and one.name in OF_DEPS
+        }
+        return [(key, output_of(dep)) for key in keys for dep in self.node.deps]
 
     def find_type(self) -> str:
         bodies = [key for key in TYPE_OF_BODY if self.written.get(key) is not None]
@@ -151,6 +162,7 @@ class _Builder:
             return
         if key in ("deps", "from"):
             self.node.deps = tuple(dict.fromkeys(self.node.deps + parsed))
+            self.node.sources = parsed if key == "from" else self.node.sources
         elif key not in ("type", "branches", "judge"):
             setattr(self.node, spec.field or key, parsed)
             for reference in references_in(parsed):

@@ -13,7 +13,8 @@ from dage_nb.reuse.modules import module_digests
 from dage_nb.reuse.state import receipt_of
 from dage_nb.runtime.context import RunLocal
 from dage_nb.runtime.job import Job
-from dage_nb.runtime.prompt_files import context_files, persona_text, skill_text
+from dage_nb.runtime.personas import persona_text
+from dage_nb.runtime.prompt_files import context_files, skill_text
 from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.result import NO_VALUE
 

@@ -1,19 +1,19 @@
-"""Reads the files that go into a prompt: `context`, `skills` and `persona`."""
+"""Reads the files that go into a prompt: `context` and `skills`."""
 
+import contextlib
+import glob
 import hashlib
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from dage_nb.agents.protocol import Attachment
+from dage_nb.flow.json_answers import find_json
 from dage_nb.runtime.globs import matching_files
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.result import NodeFailure
 from dage_nb.runtime.skills import skill_file
 
-_FRONT_MATTER = re.compile(r"\A---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
-_SETTING = re.compile(r"^(model|thinking|tools):", re.MULTILINE)
 _MEDIA_TYPES = {
     ".png": "image/png",
     ".jpg": "image/jpeg",
@@ -25,26 +25,15 @@ _MEDIA_TYPES = {
 _LARGEST_ATTACHMENT_BYTES = 32 << 20
 
 
-def persona_text(job: Job, name: str | None) -> str:
-    """The part that an agent plays, from a file of that name if there is one."""
-    if not name:
-        return ""
-    folders = (job.run.root / ".pi/agents", Path.home() / ".pi/agent/agents")
-    file = next(filter(Path.is_file, (folder / f"{name}.md" for folder in folders)), None)
-    if file is None:
-        return f"Your role: {name}."
-    text = file.read_text(encoding="utf-8-sig", errors="replace")
-    if front := _FRONT_MATTER.match(text):
-        text = text[front.end() :]
-        if settings := _SETTING.findall(front[1]):
-            job.run.warn(f"{file}: only its text is used, and not its {' or '.join(settings)}.")
-    return text.strip()
+def context_files(
+    job: Job, resolver: Resolver, *, only_text: bool = False, with_lists: bool = True
+) -> list[str]:
+    """Each file of `context` as a prompt shows it. An attachment is shown by its digest.
 
-
-def context_files(job: Job, resolver: Resolver, *, only_text: bool = False) -> list[str]:
-    """Each file of `context` as a prompt shows it. An attachment is shown by its digest."""
+    Without `with_lists`, the files of a list that a reference gave are left out.
+    """
     shown, most = [], job.node.context_limit
-    for name in _context_names(job, resolver):
+    for name in _context_names(job, resolver, with_lists):
         if _attached_as(job, name):
             if not only_text:
                 shown.append(fingerprint_line(name, _attached_bytes(resolver, name)))
@@ -71,8 +60,25 @@ def fingerprint_line(name: str, data: bytes) -> str:
     return f'<file path="{name}" sha256="{hashlib.sha256(data).hexdigest()}"/>'
 
 
-def _context_names(job: Job, resolver: Resolver) -> Iterator[str]:
-    for pattern in resolver.render_all(job.node.context):
+def _context_patterns(job: Job, resolver: Resolver, with_lists: bool) -> Iterator[str]:
+    for template in job.node.context:
+        text = resolver.render(template)
+        if (listed := _list_in(text) if template.references else None) is None:
+            yield text
+        elif with_lists:  # of paths such as app/[id].tsx, which as a glob would not match itself
+            yield from (glob.escape(one) if resolver.path(one).exists() else one for one in listed)
+
+
+def _list_in(text: str) -> list[str] | None:
+    with contextlib.suppress(ValueError):
+        value = find_json(text) if "\n" in text or text.startswith("[") else None
+        if isinstance(value, list) and all(isinstance(item, str) for item in value):
+            return list(dict.fromkeys(filter(None, map(str.strip, value))))
+    return None
+
+
+def _context_names(job: Job, resolver: Resolver, with_lists: bool = True) -> Iterator[str]:
+    for pattern in _context_patterns(job, resolver, with_lists):
         names = matching_files(resolver.root, [str(resolver.path(pattern))])
         if not names and not job.node.kind.is_agent and job.node.kind.calls_model:
             raise NodeFailure(f'no file matches its context "{pattern}"')

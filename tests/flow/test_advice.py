@@ -37,3 +37,22 @@ def test_a_command_that_an_agent_gate_would_only_be_asked_about_is_named(body, i
 def test_a_misspelt_keyword_of_expect_is_named():
     (warning,) = advice(a={"prompt": "Rate.", "expect": {"requierd": ["level"]}})
     assert 'Did you mean "required"' in warning
+
+
+def joined(first, second, **keys):
+    nodes = {"size": {"cmd": "echo 1"}, "a": {"cmd": "a", **first}, "b": {"cmd": "b", **second}}
+    return advice(**nodes, end={"deps": ["a", "b"], "join": "any", "cmd": "c", **keys})
+
+
+def test_a_join_that_can_overtake_a_gate_or_what_it_reads_is_named():
+    (warning,) = joined({}, {"role": "gate"})
+    assert '"b", which is a gate' in warning and "join: checked" in warning
+    (warning,) = joined({}, {}, cmd="echo ${nodes.a.output}")
+    assert '"a", which it reads' in warning
+
+
+def test_a_join_that_can_overtake_nothing_is_not():
+    small, large = ({"when": f"${{nodes.size.output}} {test} 5"} for test in ("<", ">="))
+    assert joined(small, {**large, "role": "gate"}, cmd="echo ${nodes.a.output}") == []
+    assert joined({}, {"role": "gate"}, join="checked") == []
+    assert joined({"role": "gate"}, {"when": "${nodes.a.status} == failed"}) == []

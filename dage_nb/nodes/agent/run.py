@@ -13,7 +13,8 @@ from dage_nb.nodes.model_call import answered, request_for, unanswered
 from dage_nb.runtime.budget import budget_spent, require_budget
 from dage_nb.runtime.capture import Capture, show_resolved
 from dage_nb.runtime.job import Job
-from dage_nb.runtime.prompt_files import persona_text, skill_text
+from dage_nb.runtime.personas import persona_access, persona_instructions
+from dage_nb.runtime.prompt_files import skill_text
 from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.responder import RESPONDER
 from dage_nb.runtime.result import Result
@@ -31,11 +32,10 @@ async def _ask_back_end(job: Job, resolver: Resolver, capture: Capture, prompt: 
     run.emit(prompt_digests(job, resolver, prompt))
     prompt = as_sent(job, prompt)
     request = request_for(resolver, capture, prompt, run.scratch_folder() / "notes.md")(
-        system=f"{persona_text(job, node.persona)}\n\n{skill_text(node.skills, run.root)}".strip(),
+        system=f"{persona_instructions(job)}\n\n{skill_text(node.skills, run.root)}".strip(),
         # A verdict or a signal would have no place in an answer that is all JSON.
         schema=None if node.role == "gate" or node.max_runs > 1 or node.adaptive else node.expect,
-        # A gate may run tests, but only where what it changes is thrown away.
-        read_only=node.role == "context" or (node.role == "gate" and resolver.root == job.root),
+        read_only=_is_read_only(job, resolver),
         bypass_permissions=node.permissions == "bypass",
     )
     try:
@@ -49,6 +49,15 @@ async def _ask_back_end(job: Job, resolver: Resolver, capture: Capture, prompt: 
     except AgentError as error:
         return unanswered(error)
     return answered(job, answer)
+
+
+def _is_read_only(job: Job, resolver: Resolver) -> bool:
+    role, access = job.node.role, persona_access(job)
+    # A gate or a reviewer may run tests, but only where what it changes is thrown away.
+    in_place = resolver.root == job.root
+    return (
+        role == "context" or access == "read" or (in_place and (role == "gate" or access == "run"))
+    )
 
 
 def agent_problem(job: Job) -> str | None:

@@ -1,0 +1,26 @@
+"""The references that stand for whichever of a node's dependencies succeeded."""
+
+from collections.abc import Callable, Sequence
+
+from dage_nb.flow.model import Node
+from dage_nb.flow.references import Reference
+
+OF_DEPS = ("previous", "sections")  # fields of `run`
+
+
+def output_of(name: str) -> Reference:
+    return Reference(f"${{nodes.{name}.output}}", "nodes", name, "output")
+
+
+def of_dependencies(
+    field: str, node: Node, succeeded: Callable[[str], bool], text_of: Callable[[Reference], str]
+) -> str:
+    """The output of the last that succeeded or, for `sections`, of each under its name."""
+    names = [*filter(succeeded, (field == "sections" and node.sources) or node.deps)]
+    if field == "previous" or len(names) == 1:
+        return text_of(output_of(names[-1])) if names else ""
+    return as_sections(names, text_of)
+
+
+def as_sections(names: Sequence[str], text_of: Callable[[Reference], str]) -> str:
+    return "\n\n---\n\n".join(f"### {name}\n\n{text_of(output_of(name))}" for name in names)
