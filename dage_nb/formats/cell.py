@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from dage_nb.flow.document import Document, Keys
 from dage_nb.flow.keys import NODE_KEYS
 from dage_nb.flow.kinds import BODY_KEYS, KINDS
-from dage_nb.flow.problems import FlowError, Place, did_you_mean
+from dage_nb.flow.problems import FlowError, Place, Problem, did_you_mean
 from dage_nb.flow.values import scalar
 from dage_nb.formats.yaml_reader import read_yaml, read_yaml_value
 
@@ -17,6 +17,7 @@ SHORTHANDS = {
     **{name: ("role", name) for name in ("gate", "context", "meta")},
 }
 _HEADER = re.compile(r"(?:[ \t]*+(?:#[^\n]*+)?\n)*+[ \t]*%%dage(?![^\s])([^\n]*)\n?")
+STRAY_HEADER = re.compile(r"^[ \t]*%%dage(?!\S)", re.MULTILINE)  # as merging cells leaves one
 _WORD = re.compile(r"""(?:"(?:[^"\\]|\\.)*+"|'[^']*+'|[^\s"'])++|["']""")
 _QUOTED = re.compile(r""""((?:[^"\\]|\\.)*+)"|'([^']*+)'""")
 _CONDITIONS = ("when", "condition", "until")
@@ -60,6 +61,10 @@ def read_cell(cell: Cell, source: str) -> Document:
         raise FlowError(str(error), place) from None
     document = Document(source)
     document.nodes.put(name.text, keys, place)
+    if merged := STRAY_HEADER.search(cell.body):
+        line = cell.first_line + 1 + cell.body.count("\n", 0, merged.start())
+        message = f'this %%dage is only text in "{name.text}". Split the cell if it is a node.'
+        document.warnings.append(Problem(Place(source, line), message))
     return document
 
 

@@ -141,6 +141,9 @@ class Run(Mapping[str, NodeResult]):
         job = JOBS.of(self._execution.context)[name]
         return NodeResult(**self._state.nodes[name].report(), _job=job)
 
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(self)
+
     def __iter__(self) -> Iterator[str]:
         return iter(list(self._state.nodes))
 

@@ -198,6 +198,25 @@ def test_tab_completes(kernel, typed, endings):
     assert kernel.complete(typed) == [typed + ending for ending in endings]
 
 
+def test_tab_completes_a_runs_nodes_and_the_notebooks_variables(kernel):
+    kernel.run(shell("build-docs"))
+    kernel.run("run = %dage run\nimport zipfile\nzebras = {'north': 1, 2: 3}")
+    assert kernel.complete('run["bu') == ['run["build-docs']
+    assert kernel.complete("%%dage x\n${py.z") == ["%%dage x\n${py.zebras"]
+    assert kernel.complete("%%dage x\n${py.zebras.") == ["%%dage x\n${py.zebras.north"]
+
+
+@pytest.mark.parametrize("asked", ["%dage run?", "run = %dage run??", "1\n%dage run ?"])
+def test_a_question_mark_after_a_verb_shows_its_flags(kernel, asked):
+    assert "--dry-run" in kernel.run(f"run = 'kept'\n{asked}").text
+    assert kernel.value("run") == "kept"
+
+
+def test_a_second_header_in_a_body_gets_a_warning(kernel):
+    warnings = kernel.run("%%dage ask\nWrite it.\n\n%%dage check --gate\npytest").warnings
+    assert 'line 4: this %%dage is only text in "ask". Split the cell' in warnings
+
+
 @pytest.mark.parametrize("body", ["", "\nWrite the code, please.", "\nls"])
 def test_one_percent_sign_on_a_node_is_explained(kernel, body):
     assert "two signs: %%dage" in kernel.refuse(f"%dage build --deps survey{body}")

@@ -76,13 +76,13 @@ class Kernel:
         self.client.wait_for_ready(timeout=_PATIENCE)
         self.run("%load_ext dage_nb")
 
-    def start(self, source, id=None, deleted=(), headless=False):
-        """Sends a cell, as it was typed, and doesn't wait for it."""
+    def start(self, source, id=None, deleted=(), headless=False, **more):
+        """Sends a cell, as it was typed, and doesn't wait for it. `more` is metadata."""
         code = dedent(source).strip() if source.startswith("\n ") else source
         content = {"code": code, "silent": False, "allow_stdin": not headless}
         metadata = {"cellId": id, "deletedCells": list(deleted)} if id else {}
         request = self.client.session.msg(
-            "execute_request", {**content, "stop_on_error": False}, metadata=metadata
+            "execute_request", {**content, "stop_on_error": False}, metadata=metadata | more
         )
         self.client.shell_channel.send(request)
         return Execution(self.client, request["header"]["msg_id"])

@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from dage_nb.flow.problems import FlowError, Place
-from dage_nb.formats.cell import split_cell
+from dage_nb.formats.cell import STRAY_HEADER, split_cell
 from dage_nb.formats.cell_edits import Edit, read_edits, with_file, without_long_strings
 from dage_nb.formats.cell_flow import CellFlow
 from dage_nb.formats.reading import read_file
@@ -13,7 +13,6 @@ from dage_nb.jupyter.cell_history import History
 from dage_nb.jupyter.open_notebook.cells import OpenCell
 
 _WRAPPERS = ("%%time", "%%capture")  # cell magics whose body is an ordinary cell
-_BURIED_HEADER = re.compile(r"^[ \t]*%%dage(?!\S)", re.MULTILINE)
 _EDIT_LINE = r"%dage[ \t]+(?:use[ \t]+[^\s#]|load\b|rm\b|reset\b)"
 _CALL = r"^[^#\n]*run_(?:cell_magic\(\s*.dage|line_magic\(\s*.dage.,\s*f?.(?:use|load|rm|reset))"
 _DECIDED_BY_PYTHON = re.compile(rf"^[ \t]+{_EDIT_LINE}|{_CALL}", re.MULTILINE)
@@ -75,7 +74,7 @@ class Reader:
         known = self._readings.get(cell.id)
         if not known or (known.source, known.label) != (cell.source, label):
             if _has_python(cell.source) and not cell.source.lstrip().startswith("%%"):
-                if _BURIED_HEADER.search(without_long_strings(cell.source)):
+                if STRAY_HEADER.search(without_long_strings(cell.source)):
                     message = "%%dage stands below other code. Split the cell above it."
                     raise FlowError(message, Place(label))
             edits = read_edits(cell.source, label, cell.id)

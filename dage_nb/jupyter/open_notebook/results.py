@@ -1,6 +1,5 @@
 """Each node's latest result in this kernel, and whether the notebook has changed since."""
 
-import ast
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any
 from dage_nb.engine import events as ev
 from dage_nb.flow.document import Document
 from dage_nb.flow.model import Graph, Node
+from dage_nb.flow.names_read import names_read
 from dage_nb.jupyter.open_notebook.alignment import Alignment, Position
 from dage_nb.reuse.fingerprints import Opaque, fingerprint
 
@@ -131,9 +131,6 @@ def _first_difference(
 def _variables_of(node: Node) -> set[str]:
     names = {reference.name for _, reference in node.references if reference.root == "py"}
     for variant in node.variants():
-        if variant.program and variant.program.code:
-            tree = ast.walk(ast.parse(variant.program.source))
-            used = [one for one in tree if isinstance(one, ast.Name)]
-            own = {one.id for one in used if not isinstance(one.ctx, ast.Load)}
-            names |= {one.id for one in used} - own - {*node.upstream, node.item_name}
+        if variant.program:
+            names |= names_read(variant.program) - {*node.upstream, node.item_name}
     return names

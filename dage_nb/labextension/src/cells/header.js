@@ -63,7 +63,7 @@ function typeIn(flags) {
   const given = (flag) =>
     has(flag) ? unquoted(words[words.indexOf(`--${flag}`) + 1] ?? "").toLowerCase() : "";
   const isCommand = (has("gate") || given("role") === "gate") && !has("agent");
-  return given("type") || ["shell", "python"].find(has) || (isCommand ? "shell" : "agent");
+  return given("type") || ["shell", "python", "llm"].find(has) || (isCommand ? "shell" : "agent");
 }
 
 /** @param {string} word */

@@ -1,0 +1,79 @@
+"""Whatever was edited and whichever cells ran, the flow is that of Restart and Run All."""
+
+import os
+import random
+
+from support.kernel import open_kernel
+from support.page import Page, outputs
+from support.project import Project
+
+RUN = "%dage run --json"
+SEED = int(os.environ.get("SEED", "14"))
+ROUNDS = int(os.environ.get("ROUNDS", "40"))
+FORGET = """
+    %unload_ext dage_nb
+    del get_ipython().magics_manager.registry["DageMagics"]
+    %load_ext dage_nb
+"""
+
+
+def any_source(dice):
+    name, value = dice.choice("abcdef"), dice.randrange(1000)
+    weighted = {
+        f"%%dage {name} --python\n{value}, vars.get('x'), vars.get('y')": 12,
+        f"# note\n%%dage {name} --python --soft-deps a\n{value}": name != "a",
+        f"%%dage\nvars: {{{dice.choice('xy')}: {value}}}": 3,
+        f"%%dage\nnodes: {{{name}: {{code: '{value}'}}, z: {{code: '{value}'}}}}": 2,
+        f"%dage use {dice.choice(['main', 'main', 'other'])}": 2,
+        "%dage load part.yaml": 2,
+        f"%dage rm {name}": 1,
+        "%dage reset": 0.5,
+        f"plain = {value}": 1,
+        "": 2,  # also Raw and Markdown
+        f"%%dage {name} --pyton\n{value}": 0.5,
+    }
+    return dice.choices(list(weighted), list(weighted.values()))[0]
+
+
+def edit(page, dice, new_id):
+    others = [id for id in page.cells if id != "go"]
+    id, anywhere = dice.choice(others), dice.randrange(len(page.cells))
+    match dice.choice(["insert", "change", "change", "delete", "move", "copy", "run", "run"]):
+        case "insert" if len(others) < 9:
+            page.insert(anywhere, new_id, any_source(dice))
+        case "copy" if len(others) < 9:
+            page.insert(anywhere, new_id, page.cells[id])
+        case "delete" if len(others) > 4:
+            del page.cells[id]
+        case "move":
+            page.insert(anywhere + 1, id, page.cells[id])
+        case "run":
+            page.attempt(id)
+        case _:
+            page.cells[id] = any_source(dice)
+
+
+def restart_and_run_all(kernel, cells):
+    """In a kernel that has never heard of the extension. None if a cell fails."""
+    kernel.run(FORGET)
+    for id, source in cells.items():
+        cell = kernel.start(source, id=id).finish()
+        if cell.error or id == "go":
+            return None if cell.error else list(outputs(cell).items())
+
+
+def test_the_flow_that_runs_is_that_of_restart_and_run_all(kernel, tmp_path_factory):
+    dice, seen = random.Random(SEED), []
+    page = Page(kernel, **{f"first{n}": any_source(dice) for n in range(7)}, go=RUN)
+    with open_kernel(Project(tmp_path_factory.mktemp("fresh"))) as fresh:
+        for round in range(ROUNDS):
+            part = f"nodes: {{{dice.choice('ap')}: {{code: '{round // 3}'}}}}"
+            kernel.project.write("part.yaml", part), fresh.project.write("part.yaml", part)
+            for step in range(dice.randint(1, 5)):
+                edit(page, dice, f"new{round}-{step}")
+            cell = page.attempt("go")
+            assert not cell.error or cell.error.startswith("FlowError"), cell.error
+            got = None if cell.error else list(outputs(cell).items())
+            assert got == restart_and_run_all(fresh, page.cells), (round, page.cells, cell.error)
+            seen.append(repr(got))
+    assert "None" in seen and len(set(seen)) > ROUNDS / 4  # the edits did vary the flow
