@@ -12,6 +12,7 @@ from distributed import get_worker
 
 from dage_nb.cluster.mailbox import POLL_SECONDS, Mailbox, Report, boxes
 from dage_nb.cluster.pickling import LARGE_BYTES, pack, unpack
+from dage_nb.data.shapes import is_large
 from dage_nb.flow import limits
 from dage_nb.flow.programs import compile_program
 from dage_nb.nodes.python.routing import route_output, unroute_output
@@ -149,7 +150,7 @@ def _with_payload(name: str, result: Result) -> Outcome:
     if abridged:  # the digest lets a cached dependant tell whether it has changed
         size, mark = len(payload) / 1e6, digest(result.output)
         result.output = f"<{type(value).__name__} of {size:.1f} MB on the cluster, {mark}>"
-    return Report(result, held=True, abridged=abridged), payload
+    return Report(result, held=True, abridged=abridged or is_large(value)), payload
 
 
 def _report_of(result: Result) -> Outcome:

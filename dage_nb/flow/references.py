@@ -14,12 +14,14 @@ _FIXED_FIELDS = {
     "run": ("id", "summary", "default_branch", "discoveries"),
     "loop": ("iteration", "feedback"),
 }
+GRID = "grid."  # among local names; with its dot, since an item may be called grid
+_QUOTED_STEP = r"""\[(?:"[^"\n]*+"|'[^'\n]*+')\]"""  # for a name such as ["price ($)"]
 _LIMIT = re.compile(r":([0-9]{1,12})$")
 
 
 class Reference(Struct, frozen=True):
     text: str  # as written
-    root: str  # one of ROOTS, "loop", or "item" under whatever name `as` gave it
+    root: str  # one of ROOTS, "loop", "grid", or "item" under whatever name `as` gave it
     name: str = ""
     field: str = ""  # of a node
     path: tuple[str, ...] = ()
@@ -53,7 +55,7 @@ def literal(text: str) -> Template:
 
 
 def parse_template(text: str, local_names: Collection[str] = ()) -> Template:
-    """`local_names` are "loop" in a loop, and the item's name in a map."""
+    """`local_names` are "loop" in a loop, GRID under a grid, and the item's name in a map."""
     if "${" not in text:
         return literal(text)
     parts: list[str | Reference] = []
@@ -68,7 +70,7 @@ def parse_template(text: str, local_names: Collection[str] = ()) -> Template:
             complaints.append(f"the reference {match[0][:60]} lacks its closing }}.")
         else:
             try:
-                parts.append(_parse_reference(match[0], match["body"].strip()))
+                parts.append(_parse_reference(match[0], match["body"].strip(), local_names))
             except ValueError as error:
                 complaints.append(f"{match[0]} {error}")
     if complaints:
@@ -84,17 +86,21 @@ def escape(text: str, local_names: Collection[str] = ()) -> str:
 @cache
 def _pattern(local_names: tuple[str, ...]) -> re.Pattern[str]:
     starts = [rf"{root}\." for root in ROOTS]
-    starts += [r"loop\." if name == "loop" else rf"{name}(?!\w)" for name in local_names]
-    body = rf"(?P<body> *+(?:{'|'.join(starts)})[^{{}}$\n]*+)"
+    dotted = {"loop": r"loop\.", GRID: r"grid(?=[.\[])"}
+    starts += [dotted.get(name, rf"{name}(?!\w)") for name in local_names]
+    body = rf"(?P<body> *+(?:{'|'.join(starts)})(?:{_QUOTED_STEP}|[^{{}}$\n])*+)"
     return re.compile(rf"(?P<escape>\$)?\$\{{{body}(?P<close>\}})?")
 
 
-def _parse_reference(text: str, body: str) -> Reference:
+def _parse_reference(text: str, body: str, local_names: Collection[str]) -> Reference:
     limit = None
     if match := _LIMIT.search(body):
         body, limit = body[: match.start()], int(match[1])
-    root, *steps = re.sub(r"\[([0-9]+)\]", r".\1", body).split(".")
-    if not root.isidentifier() or "" in steps or ":" in body:
+    quoted = (step[2:-2] for step in re.findall(_QUOTED_STEP, body))
+    body = re.sub(_QUOTED_STEP, ".\n", body)  # no reference holds a line break of its own
+    root, *written = re.sub(r"\[([0-9]+)\]", r".\1", body).split(".")
+    steps = [next(quoted) if step == "\n" else step for step in written]
+    if not root.isidentifier() or "" in written or ":" in body or "\n" in "".join(steps):
         raise ValueError(
             f"is no valid reference. Write ${text} to keep it as text, or copy the value to a "
             "shell variable first."
@@ -104,7 +110,7 @@ def _parse_reference(text: str, body: str) -> Reference:
     if root in _FIXED_FIELDS:
         if len(steps) != 1 or steps[0] not in _FIXED_FIELDS[root]:
             raise ValueError(_unknown_field(".".join(steps), _FIXED_FIELDS[root]))
-    elif root not in ROOTS:
+    elif root not in ROOTS and not (root == "grid" and GRID in local_names and steps):
         return Reference(text, "item", path=tuple(steps), limit=limit)
     return Reference(text, root, steps[0], path=tuple(steps[1:]), limit=limit)
 

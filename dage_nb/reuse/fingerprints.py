@@ -1,16 +1,25 @@
 """Digests that change when a value or a file does. Nothing is pickled."""
 
+import datetime as dt
 import hashlib
 import math
 import os
+from decimal import Decimal
 from functools import lru_cache
 from pathlib import Path
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from typing import Any
+from uuid import UUID
 
+from dage_nb.data.contents import content_digest
+from dage_nb.data.shapes import library_of, shape_of
 from dage_nb.flow.names_read import globals_read
 
 _MOST_VALUES = 200_000
 _SCALARS = (str, int, float, bool, bytes, range, complex, type(None), type(...))
+# The repr of each of these says all that there is to it.
+_CELLS = (dt.date, dt.time, dt.datetime, dt.timedelta, Decimal, UUID)
+_PANDAS_CELLS = ("Timestamp", "Timedelta", "Period", "Interval", "NAType", "NaTType")
 
 
 class Opaque(Exception):
@@ -28,7 +37,10 @@ def file_digest(path: Path) -> str:
 
 
 def fingerprint(value: object) -> str:
-    """Digests plain data, and the user's functions with all that they read. Raises Opaque."""
+    """Digests plain data, tables, arrays, and the user's functions with all that they read.
+
+    Raises Opaque.
+    """
     if type(value) is str:
         return digest(value)
     if type(value) is FunctionType and _reads_nothing(value):
@@ -54,8 +66,20 @@ def fingerprint(value: object) -> str:
         elif isinstance(item, CodeType):
             words.append(_of_code(item))
         else:
-            words.append(_imported_name(item))
+            words.append(_of_data(item) or _imported_name(item))
     return digest("\0".join(words))
+
+
+def _of_data(item: Any) -> str | None:
+    """Digests a table, a series, an array or one of their cells. None for anything else."""
+    cls, library = type(item), library_of(type(item))
+    if shape_of(item):
+        return content_digest(item, fingerprint)
+    if cls in _CELLS or (library == "pandas" and cls.__name__ in _PANDAS_CELLS):
+        return f"{item!r} {getattr(item, 'unit', '')}"
+    if library == "numpy" and getattr(item, "ndim", None) == 0:
+        return "scalar " + content_digest(item.__array__(), fingerprint)
+    return None
 
 
 def _reads_nothing(function: FunctionType) -> bool:

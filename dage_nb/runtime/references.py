@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from dage_nb.data.shapes import is_large, shape_of
+from dage_nb.data.text import plain, shortened_type
 from dage_nb.flow import limits
 from dage_nb.flow.conditions import Condition
 from dage_nb.flow.json_answers import read_json
@@ -48,7 +50,9 @@ class Resolver:
         if reference not in self._texts:
             value = self.value(reference, lenient)
             try:
-                text = as_text(value)[: reference.limit]
+                text = as_text(value)
+                self._warn_of_display(reference, value, text)
+                text = text[: reference.limit]
             except Exception as error:  # a notebook object's own __str__
                 raise NodeFailure(f"{reference.text} has no text form: {error!r}") from None
             if len(text) > limits.REFERENCE_CHARACTERS:
@@ -59,11 +63,24 @@ class Resolver:
     def value(self, reference: Reference, lenient: bool = False) -> object:
         whole = self._whole(reference)
         try:
-            return None if whole is None else _follow(whole, reference.path)
+            value = None if whole is None else _follow(whole, reference.path)
         except LookupError as error:
             if lenient:
                 return None
             raise NodeFailure(f"{reference.text}: {error}") from None
+        is_cell = shape_of(whole) and not shape_of(value)
+        return plain(value) if is_cell else value
+
+    def _warn_of_display(self, reference: Reference, value: object, text: str) -> None:
+        other = self.job.scope.jobs.get(reference.name) if reference.root == "nodes" else None
+        if other and other.result and reference.field in ("output", "output_file"):
+            value, text = other.result.value, other.result.output
+        if value is not NO_VALUE and (kind := shortened_type(value, text)):
+            self.job.run.warn(
+                f"{reference.text} gives only the display of a {kind}, which leaves out some or "
+                "all of its content. Turn it into a table, a list, a dict or text first.",
+                self.job.scope.prefix + self.job.home,
+            )
 
     def folder(self) -> Path:
         """Where the job's process starts."""
@@ -158,6 +175,8 @@ def _follow(whole: object, path: tuple[str, ...]) -> object:
 
 def whole_output(job: Job, result: Result, limit: int | None = None) -> str:
     """Reads all of a node's output, or at least its first `limit` characters."""
+    if is_large(result.value):  # the output only describes it
+        return as_text(result.value)
     if result.output_file is None:
         return result.output
     try:
@@ -204,9 +223,12 @@ def _json_of(job: Job, result: Result, reference: Reference) -> object:
 def _output_file(job: Job, result: Result) -> Path:
     if result.output_file and not result.hidden:
         return result.output_file
+    name = f"outputs/{file_stem(job.name)}.{job.attempts}"
+    if (job.run.folder / name).exists():
+        return job.run.folder / name
     text = whole_output(job, result)
     if job.run.secrets.hide(text) == text:
-        path = run_file(job.run.folder, f"outputs/{file_stem(job.name)}.{job.attempts}")
+        path = run_file(job.run.folder, name)
     else:
         path = job.run.scratch_folder() / "output"
     if not path.exists():  # another node may be reading it

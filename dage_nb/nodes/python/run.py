@@ -10,11 +10,11 @@ from typing import Any
 from dage_nb.flow.names_read import names_mentioned, names_read
 from dage_nb.flow.phrases import one_line
 from dage_nb.flow.programs import RESULT, Program
-from dage_nb.flow.values import as_text
 from dage_nb.nodes.python.imports import IMPORTS
 from dage_nb.nodes.python.owner import Output, Owner
 from dage_nb.nodes.python.routing import route_output, unroute_output
 from dage_nb.nodes.python.threads import Workers
+from dage_nb.reuse.value_outputs import output_of
 from dage_nb.runtime.capture import Capture, set_output
 from dage_nb.runtime.context import RunContext, RunLocal
 from dage_nb.runtime.job import Job
@@ -139,7 +139,7 @@ async def _await(program: Program, variables: dict[str, Any], owner: Owner) -> R
 
 def succeeded(value: object) -> Result:
     try:
-        text = str(value) if isinstance(value, bool) else as_text(value)
+        text = str(value) if isinstance(value, bool) else output_of(value)
     except Exception:  # the value itself can still be passed on
         text = f"<{type(value).__name__} with no text form>"
     return Result(output=text, value=value)

@@ -1,0 +1,113 @@
+"""Data as whole text: CSV for a table, and JSON for a series, an array or a row."""
+
+import csv
+import json
+import math
+import re
+from collections.abc import Mapping
+from datetime import timedelta
+from types import SimpleNamespace
+from typing import Any
+
+import msgspec
+
+from dage_nb.data.cells import (
+    column_text,
+    columns_of,
+    distinct,
+    free_name,
+    is_missing,
+    labels_of,
+    rows_of,
+    values_of,
+)
+from dage_nb.data.shapes import library_of, shape_of
+
+_DISPLAY = re.compile(r"\.\.\.|…| at 0x[0-9A-Fa-f]{4}")
+
+
+def data_text(data: Any) -> str:
+    """The text of a table, a series or an array."""
+    shape = shape_of(data)
+    if shape and shape.form == "table":
+        return _csv_text(data)
+    return json.dumps(plain(data), ensure_ascii=False)
+
+
+def plain(value: Any) -> Any:
+    """Data, or one of its cells, as what JSON can hold. Here a table is a list of its rows."""
+    if value is None or type(value) in (str, int, bool):
+        return value
+    if is_missing(value):
+        return None
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else str(value)
+    if shape := shape_of(value):
+        if shape.form == "table":
+            return plain(rows_of(value))
+        if shape.form == "array" and not value.ndim:
+            return plain(value[()])
+        return plain(_labelled(value))
+    if isinstance(value, Mapping):
+        keys = map(column_text, distinct(value) if set(map(type, value)) - {str} else value)
+        return dict(zip(keys, map(plain, value.values()), strict=True))
+    if isinstance(value, list | tuple):
+        return list(map(plain, value))
+    if isinstance(value, set | frozenset):
+        return list(map(plain, sorted(value, key=repr)))
+    return _plain_scalar(value)
+
+
+def _labelled(series: Any) -> object:
+    """A list; a mapping, if the values have labels; or rows, if those labels repeat."""
+    values, levels = values_of(series), dict(labels_of(series))
+    if not levels:
+        return values
+    labels = [column_text(label) for label in zip(*levels.values(), strict=True)]
+    if len(set(labels)) == len(labels):
+        return dict(zip(labels, values, strict=True))
+    levels[free_name("value" if series.name is None else series.name, levels, "_value")] = values
+    return [dict(zip(levels, row, strict=True)) for row in zip(*levels.values(), strict=True)]
+
+
+def _plain_scalar(value: Any) -> Any:
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    if isinstance(value, timedelta | bytes):
+        return msgspec.to_builtins(value)  # an ISO duration, or base64
+    if library_of(type(value)) == "numpy" and hasattr(value, "item"):
+        if value.dtype.kind == "m" and not isinstance(value.item(), timedelta):
+            value = value.astype("m8[us]")
+        if value.dtype.kind != "M" and type(item := value.item()) is not type(value):
+            return plain(item)
+    return str(value)
+
+
+def _csv_text(table: Any) -> str:
+    columns = columns_of(table)
+    lines: list[str] = []
+    # With the usual line ending, the writer quotes a cell that holds either of its characters.
+    writer = csv.writer(SimpleNamespace(write=lines.append))
+    writer.writerow(map(column_text, columns))
+    writer.writerows(zip(*(map(_csv_cell, cells) for cells in columns.values()), strict=True))
+    return "\n".join(line[:-2] for line in lines)
+
+
+def _csv_cell(cell: object) -> object:
+    value = plain(cell)
+    return json.dumps(value, ensure_ascii=False) if type(value) in (bool, list, dict) else value
+
+
+def shortened_type(value: object, text: str) -> str | None:
+    """The type of an object within the value whose part of `text` is only its display."""
+    stack, seen = [value] if not isinstance(value, str) and _DISPLAY.search(text) else [], set()
+    while stack:
+        item = stack.pop()
+        if isinstance(item, list | tuple | dict):
+            if id(item) not in seen:
+                seen.add(id(item))
+                stack += item.values() if isinstance(item, dict) else item
+        elif not (isinstance(item, str) or shape_of(item) or hasattr(item, "tolist")):
+            if (shown := str(item)) == repr(item) and _DISPLAY.search(shown):
+                return type(item).__name__
+    return None
