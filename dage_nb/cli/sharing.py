@@ -6,6 +6,7 @@ from pathlib import Path
 
 from dage_nb.cli.arguments import options_from, workspace_from
 from dage_nb.cli.progress import plain
+from dage_nb.flow.phrases import counted
 
 
 def share(arguments: Namespace) -> int:
@@ -29,8 +30,9 @@ def replay(arguments: Namespace) -> int:
     run = run_in_terminal(plan, as_json=arguments.json)
     if run.status == "cancelled":
         return exit_status(run)
+    warned = f" ({counted(len(run.warnings), 'warning')} above)" if run.warnings else ""
     try:
-        print(check_replay(plan, run), file=sys.stderr)
+        print(check_replay(plan, run) + warned, file=sys.stderr)
     except ReplayDiffers as error:
         print(plain(str(error)), file=sys.stderr)
         return 1

@@ -12,7 +12,7 @@ from dage_nb.flow.keys import FLOW_KEYS, NODE_KEYS, Trait
 from dage_nb.flow.model import Graph, Loader, Node, Settings
 from dage_nb.flow.nodes import build_node
 from dage_nb.flow.parsers import name_problem
-from dage_nb.flow.problems import Findings, FlowError, Place
+from dage_nb.flow.problems import Findings, FlowError, Place, did_you_mean
 from dage_nb.flow.references import Template
 
 _OF_THE_RUN = [name for name, key in FLOW_KEYS.items() if Trait.OF_THE_RUN in key.traits]
@@ -119,6 +119,9 @@ class _Validation:
         for name in unset_variables(subflow, node.arguments):
             message = f'node "{node.name}" gives its sub-flow no "{name}". Add it to `with`.'
             findings.error(place, message)
+        for name, hint in _unused_arguments(subflow, node.arguments):
+            message = f'node "{node.name}" gives its sub-flow "{name}", which that never uses.'
+            findings.warn(node.keys.place_of("with"), message + hint)
         for setting in filter(subflow.document.settings.get, _OF_THE_RUN):
             message = f"`{setting}` is ignored in a sub-flow: the outermost flow's applies."
             findings.warn(subflow.document.settings.place_of(setting), message)
@@ -148,6 +151,16 @@ def unset_variables(graph: Graph, given: Collection[str]) -> dict[str, Place]:
             if reference.root == "vars" and not provided and graph.settings.vars[name] is None:
                 unset.setdefault(name, node.keys.place_of(key))
     return unset
+
+
+def _unused_arguments(graph: Graph, given: Collection[str]) -> list[tuple[str, str]]:
+    """Each with a hint. After a typo, the sub-flow would quietly run on its default."""
+    nodes = graph.nodes.values()
+    if not given or any(one.program for node in nodes for one in node.variants()):
+        return []  # Python can read any of them
+    used = (ref.name for node in nodes for _, ref in node.references if ref.root == "vars")
+    known = {*graph.settings.vars, *used}
+    return [(name, did_you_mean(name, known)) for name in given if name not in known]
 
 
 def _build_nodes(document: Document, settings: Settings, findings: Findings) -> dict[str, Node]:

@@ -47,7 +47,7 @@ def split_cell(source: str) -> Cell | None:
 
 def read_cell(cell: Cell, source: str) -> Document:
     """`source` names the cell in messages, as in "cell 3". Raises FlowError."""
-    place = Place(source)
+    place, document = Place(source), Document(source)
     try:
         words = _split(cell.line)
         if not words:
@@ -56,10 +56,9 @@ def read_cell(cell: Cell, source: str) -> Document:
         if name.raw.startswith("-"):
             raise ValueError(f"the node has no name. Put it first: %%dage NAME {cell.line.strip()}")
         keys = _read_flags(flags, place)
-        _add_body(keys, cell, source)
+        _add_body(keys, cell, source, document.warnings)
     except ValueError as error:
         raise FlowError(str(error), place) from None
-    document = Document(source)
     document.nodes.put(name.text, keys, place)
     if merged := STRAY_HEADER.search(cell.body):
         line = cell.first_line + 1 + cell.body.count("\n", 0, merged.start())
@@ -181,7 +180,7 @@ def _items(word: _Word) -> list[str]:
     return re.findall(r"(?:\{[^{}]*\}|[^,])+", word.text)
 
 
-def _add_body(keys: Keys, cell: Cell, source: str) -> None:
+def _add_body(keys: Keys, cell: Cell, source: str, warnings: list[Problem]) -> None:
     body = re.sub(r"\A(?:[ \t]*\n)+", "", cell.body).rstrip()
     if "use" in keys or "def" in keys:
         keys.setdefault("type", "flow")
@@ -194,7 +193,7 @@ def _add_body(keys: Keys, cell: Cell, source: str) -> None:
     if kind is None or keys.keys() & {"use", "def", "prompt", "cmd", "code"}:
         raise ValueError("the cell has a body, and a flag that gives one too. Keep one.")
     if KINDS[kind].runs_subflow:
-        keys["def"] = read_yaml_value(cell.body, source, cell.first_line + 1)
+        keys["def"] = read_yaml_value(cell.body, source, cell.first_line + 1, warnings)
     else:
         keys[BODY_KEYS[kind]] = body
 

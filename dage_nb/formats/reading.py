@@ -11,7 +11,7 @@ from dage_nb.flow import limits
 from dage_nb.flow.answers import fences, without_reasoning
 from dage_nb.flow.document import Document
 from dage_nb.flow.json_answers import find_json
-from dage_nb.flow.problems import FlowError, Place, did_you_mean
+from dage_nb.flow.problems import FlowError, Place, Problem, did_you_mean
 from dage_nb.formats.json_reader import read_json_value
 from dage_nb.formats.yaml_reader import read_yaml, read_yaml_value
 
@@ -38,7 +38,9 @@ def read_file(path: str | os.PathLike[str], *, loading: tuple[str, ...] = ()) ->
     else:
         document = read_yaml(data, source)
         if not document.nodes and _is_taskflow(document.settings):
+            warnings = document.warnings
             document = _from_value(read_yaml_value(data, source), source, Path(real).parent)
+            document.warnings += warnings
     document.path = real
     return document
 
@@ -69,17 +71,20 @@ def read_used(name: str, user: Document) -> Document:
 
 def read_generated(value: object, source: str) -> Document:
     """A flow as an agent or a program gives it: a mapping, or text with perhaps a fence."""
+    warnings: list[Problem] = []
     if isinstance(value, str):
-        value = _value_in(value, source)
-    return _from_value(value, source, Path.cwd(), is_plan=True)
+        value = _value_in(value, source, warnings)
+    document = _from_value(value, source, Path.cwd(), is_plan=True)
+    document.warnings += warnings
+    return document
 
 
-def _value_in(answer: str, source: str) -> object:
+def _value_in(answer: str, source: str, warnings: list[Problem]) -> object:
     answer = without_reasoning(answer)
     blocks = [fence.content for fence in fences(answer)]
     for text in (*reversed(blocks), answer):
         if _YAML_FLOW.search(text):
-            return read_yaml_value(text, source)
+            return read_yaml_value(text, source, warnings=warnings)
     with contextlib.suppress(ValueError):
         return find_json(answer)
     return read_yaml_value((blocks or [answer])[-1], source)

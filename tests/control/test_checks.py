@@ -106,3 +106,12 @@ def test_a_gate_that_had_nothing_to_check_says_so(project, keys):
     flow.add("check", role="gate", **keys)
     (warning,) = flow.run().warnings
     assert '"check"' in warning
+
+
+def test_an_input_that_matches_nothing_is_named_each_time(project):
+    project.write("src/a.py", "")
+    flow = one(cache=True, role="context", inputs=["src", "tsets"])
+    for reused in (False, True):
+        run = project.run(flow)
+        (warning,) = run.warnings
+        assert run["n"].reused is reused and '"tsets"' in warning

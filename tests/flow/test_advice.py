@@ -56,3 +56,15 @@ def test_a_join_that_can_overtake_nothing_is_not():
     assert joined(small, {**large, "role": "gate"}, cmd="echo ${nodes.a.output}") == []
     assert joined({}, {"role": "gate"}, join="checked") == []
     assert joined({"role": "gate"}, {"when": "${nodes.a.status} == failed"}) == []
+
+
+def test_a_misspelt_argument_of_a_sub_flow_is_named():
+    inner = {"vars": {"target": "staging"}, "nodes": {"a": {"cmd": "deploy ${vars.target}"}}}
+    (warning,) = advice(sub={"def": inner, "with": {"traget": "test"}})
+    assert 'Did you mean "target"' in warning
+
+
+def test_a_comment_that_cuts_a_prompt_is_named_in_a_sub_flows_cell_too():
+    cell = Cell("sub --type flow", "nodes:\n  a:\n    prompt: Fix issue #12")
+    (warning,) = read_cell(cell, "cell 1").warnings
+    assert warning.place.line == 4 and "#12" in warning.message
