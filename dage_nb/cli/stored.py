@@ -13,11 +13,12 @@ from dage_nb.engine.state import RunState
 from dage_nb.flow.phrases import counted
 from dage_nb.flow.problems import FlowError, did_you_mean
 from dage_nb.store.journal import read_events
-from dage_nb.store.pruning import prune_runs
-from dage_nb.store.runs import find_run, log_files, run_folders
+from dage_nb.store.pruning import prune_runs, still_needed
+from dage_nb.store.runs import find_run, has_unfinished_landing, log_files, run_folders
 
 
 def status(arguments: Namespace) -> int:
+    _recover(workspace_from(arguments))
     state = RunState(read_events(find_run(workspace_from(arguments), arguments.run)))
     if arguments.json:
         print(json.dumps(state.report()))
@@ -28,6 +29,7 @@ def status(arguments: Namespace) -> int:
 
 
 def runs(arguments: Namespace) -> int:
+    _recover(workspace_from(arguments))
     folders = run_folders(workspace_from(arguments))
     print("\n".join(f"{folder.name}  {run_label(folder)}" for folder in folders) or "No runs.")
     return 0
@@ -65,16 +67,37 @@ def logs(arguments: Namespace) -> int:
 
 
 def clean(arguments: Namespace) -> int:
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
-
+    from dage_nb.workspace.git import GitError
     from dage_nb.workspace.workspace import Workspace
 
     root = workspace_from(arguments)
-    removed = prune_runs(root, arguments.keep)
-    worktrees: list[str] = []
-    if (root / ".dage").is_dir():
-        with ThreadPoolExecutor() as thread:  # a kernel's own thread has a loop already
-            worktrees = thread.submit(asyncio.run, Workspace(root).prune()).result()
+    workspace = Workspace(root, warn=_warn)
+    size, worktrees = workspace.store.size(), []
+    try:
+        _recover(root)
+        if (root / ".dage").is_dir():
+            worktrees = workspace.prune()  # first, as a run knows whether a worktree's work landed
+        removed = prune_runs(root, arguments.keep)
+        workspace.free(lambda: still_needed(root))
+    except (GitError, OSError) as error:
+        raise FlowError(f"{root / '.dage'} can't be cleaned: {error}") from None
     print(f"Removed {counted(len(removed), 'run')} and {counted(len(worktrees), 'worktree')}.")
+    if (freed := size - workspace.store.size()) >= 1e6:
+        print(f"Freed {freed / 1e6:,.0f} MB of stored files.")
     return 0
+
+
+def _recover(root: Path) -> None:
+    """Finishes or takes back a merge that a kill interrupted."""
+    if has_unfinished_landing(root):
+        from dage_nb.workspace.git import GitError
+        from dage_nb.workspace.workspace import Workspace
+
+        try:
+            Workspace(root, warn=_warn).recover_now()
+        except GitError as error:
+            _warn(str(error))
+
+
+def _warn(message: str) -> None:
+    print(plain(f"warning: {message}"), file=sys.stderr)

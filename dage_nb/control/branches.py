@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from dage_nb.control.children import failure_of, gathered, handed_up
-from dage_nb.control.placement.placement import land, set_aside, watched_globs
+from dage_nb.control.placement.merges import land, resume_landing, set_aside, written_in
+from dage_nb.control.placement.placement import watched_globs
 from dage_nb.flow.model import Node
 from dage_nb.flow.references import Template
 from dage_nb.flow.verdicts import read_winner
@@ -27,6 +28,8 @@ async def run_branches(job: Job) -> Result:
     if node.pick == "all":
         await job.run_children(branches, node.concurrency)
         return gathered(job, branches, "branches")
+    if resumed := await resume_landing(job):
+        return resumed
     async with contextlib.AsyncExitStack() as stack:
         trees = await _give_worktrees(job, branches, stack)
         try:
@@ -66,8 +69,8 @@ async def _give_worktrees(
     for branch in writers:
         isolated = job.workspace.isolated(branch.name, include=watched_globs(branch))
         trees[branch] = await stack.enter_async_context(isolated)
-        branch.sandbox = job.run.workspace_at(trees[branch].path)
-        stack.push_async_callback(branch.sandbox.prune)
+        branch.sandbox = job.workspace.inside(trees[branch])
+        stack.push_async_callback(branch.sandbox.call, branch.sandbox.prune)
     return trees
 
 
@@ -104,7 +107,7 @@ async def _judge(job: Job, finished: Sequence[Job], trees: dict[Job, "Worktree"]
     entries = []
     for number, branch in enumerate(finished, 1):
         text = branch.outcome.output[:_SHOWN_CHARACTERS]
-        if branch in trees and (patch := (await trees[branch].change()).patch):
+        if branch in trees and (patch := (await written_in(branch, trees[branch])).patch.text):
             text += f"\n\nIts changes:\n{patch[:_SHOWN_CHARACTERS].decode(errors='replace')}"
         entries.append(f'<variant number="{number}">\n{text}\n</variant>\n\n')
     closing = "\n\nEnd with the line `WINNER: <the variant's number>`."

@@ -58,12 +58,9 @@ class RunContext:
 
     @cached_property
     def workspace(self) -> "Workspace":
-        return self.workspace_at(self.root)
-
-    def workspace_at(self, root: Path) -> "Workspace":
         from dage_nb.workspace.workspace import Workspace
 
-        return Workspace(root, links=self.settings.worktree_links)
+        return Workspace(self.root, links=self.settings.worktree_links, warn=self.warn)
 
     def scratch_folder(self) -> Path:
         """A new private folder, for what may hold secrets. It is deleted with the run's end."""

@@ -21,8 +21,8 @@ from dage_nb.runtime.result import NodeFailure, Result
 from dage_nb.store.patches import applies, by_file
 from dage_nb.store.portable_paths import PortablePaths, in_bytes
 from dage_nb.store.recording import Attempt, Recording
-from dage_nb.workspace.changes import apply_patch
 from dage_nb.workspace.git import GitError
+from dage_nb.workspace.patches import apply_patch
 
 _POLL_SECONDS = 0.02
 _IDLE_POLLS = 5

@@ -149,11 +149,13 @@ class StartingFiles:
 
     async def _export(self, tree: str, folder: Path, censor: Censor) -> None:
         folder.mkdir(exist_ok=True)
+        lacking: list[str] = []
         try:
-            names = await self._workspace.export(tree, folder)
+            names = await self._workspace.export(tree, folder, lacking.append)
         except GitError as error:
             message = f"the run's starting files can't be read any more ({error})."
             raise FlowError(f"{message} Run the flow again, and share that run.") from None
+        censor.left_out |= dict.fromkeys(lacking, "it is too large")
         censor.files(folder, names)
 
     def _diff(self, name: str, before: _Content, after: _Content) -> bytes:

@@ -1,1 +1,1 @@
-"""The user's folder: snapshots, worktrees, merges and commits."""
+"""The user's folder: change sets and their store, landings, worktrees and commits."""

@@ -1,59 +1,96 @@
-"""What changed between two trees, and making that change again."""
+"""A change set: for each path, the file's exact bytes and mode before and after."""
 
-import os
-import re
-from dataclasses import dataclass
-from pathlib import Path
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
 
-from dage_nb.workspace.git import GitError, names_in, output_of, run_git
-from dage_nb.workspace.locks import to_its_end
-from dage_nb.workspace.repository import Repository
+import msgspec
+
+from dage_nb.workspace.git import GitError
+from dage_nb.workspace.states import FileState
+from dage_nb.workspace.store import Store, list_id
+
+FORMAT, VERSION = "dage-change", 1
+
+
+class Edit(NamedTuple):
+    """What happened to one path. None stands for no file."""
+
+    before: FileState | None
+    after: FileState | None
+
+    @property
+    def changed_bits(self) -> int:
+        """The permissions that it turned on or off."""
+        before, after = self
+        is_same_kind = before and after and before.is_link == after.is_link
+        return before.mode ^ after.mode if before and after and is_same_kind else 0
+
+    def has_mode(self, now: FileState) -> bool:
+        """Whether the permissions that it changed are as it left them."""
+        return not self.after or not (now.mode ^ self.after.mode) & self.changed_bits
 
 
 @dataclass(frozen=True)
-class Change:
-    """Paths are relative to the workspace. Only `files` also covers what lies outside it."""
+class ChangeSet:
+    """Paths are relative to the workspace, and begin with `../` elsewhere in its repository."""
 
-    files: tuple[str, ...] = ()
-    patch: bytes = b""  # enough, alone, to make the change again
-    stat: str = ""
+    edits: Mapping[str, Edit] = field(default_factory=dict)
 
+    @classmethod
+    def between(cls, old: Mapping[str, FileState], new: Mapping[str, FileState]) -> "ChangeSet":
+        known = old.get
+        edits = {path: Edit(known(path), now) for path, now in new.items() if known(path) != now}
+        return cls(edits | {path: Edit(old[path], None) for path in old.keys() - new.keys()})
 
-def change_between(repository: Repository, old: str, new: str) -> Change:
-    if old == new:
-        return Change()
-    files = sorted(repository.from_root(one.path) for one in repository.differences(old, new))
-    diff = ("diff-tree", "-r", "--no-renames", f"--relative={repository.prefix}")
-    patch = repository.git(*diff, "--patch", "--binary", "--full-index", old, new)
-    stat = repository.git(*diff, "--stat=120", old, new).decode(errors="replace")
-    return Change(tuple(files), patch, stat)
+    def __bool__(self) -> bool:
+        return bool(self.edits)
 
+    @cached_property
+    def files(self) -> tuple[str, ...]:
+        return tuple(sorted(self.edits))
 
-def paths_in(patch: bytes, folder: Path) -> list[str]:
-    rows = names_in(_apply(folder, patch, "--numstat", "-z"))
-    return [row.split("\t", 2)[2] for row in rows]
+    @cached_property
+    def id(self) -> str:
+        return list_id(_encoded(self))
 
+    def reversed(self) -> "ChangeSet":
+        return ChangeSet({path: Edit(new, old) for path, (old, new) in self.edits.items()})
 
-async def apply_patch(folder: Path, patch: bytes) -> None:
-    """The patch is untrusted. All of it is applied within the folder or, with GitError, none."""
-    if patch:
-        await to_its_end(_apply_untrusted, folder, patch)
+    def then(self, later: "ChangeSet") -> "ChangeSet":
+        """Both as one change, from where this one began to where the later one ended."""
+        edits = dict(self.edits)
+        for path, edit in later.edits.items():
+            edits[path] = Edit(edits.get(path, edit).before, edit.after)
+        return ChangeSet({path: edit for path, edit in edits.items() if edit.before != edit.after})
 
-
-def _apply_untrusted(folder: Path, patch: bytes) -> None:
-    # git itself refuses `..`, absolute paths, .git, and whatever lies beyond a symbolic link.
-    if re.search(rb"^(?:rename|copy) (?:from|old) ", patch, re.MULTILINE):
-        raise GitError("the patch renames or copies a file, which no recorded patch does")
-    paths = set(paths_in(patch, folder))
-    for path in paths:
-        # git would meet this only once it had written other files.
-        if any((folder / up).is_file() and str(up) not in paths for up in Path(path).parents):
-            raise GitError(f"the patch writes {path}, but a file is where its folder would be")
-        if ".dage" in path.casefold().split("/"):
-            raise GitError(f"the patch writes to {path}, within dage-nb's own folder")
-    _apply(folder, patch, "--whitespace=nowarn")
+    def only(self, paths: Iterable[str]) -> "ChangeSet":
+        return ChangeSet({path: self.edits[path] for path in paths if path in self.edits})
 
 
-def _apply(folder: Path, patch: bytes, *flags: str) -> bytes:
-    """With no repository, so that paths count from the folder wherever that is."""
-    return output_of(run_git(folder, "apply", *flags, stdin=patch, env={"GIT_DIR": os.devnull}))
+def save_change(store: Store, change: ChangeSet) -> str:
+    store.open()
+    return store.add_list(_encoded(change))
+
+
+def load_change(store: Store, change_id: str) -> ChangeSet:
+    """Raises NotStored."""
+    edits = decode_list(store.read_list(change_id), FORMAT, VERSION)["edits"]
+    return ChangeSet({path: msgspec.convert(edit, Edit) for path, edit in edits.items()})
+
+
+def decode_list(data: bytes, kind: str, version: int) -> dict[str, Any]:
+    """Reads one of the store's JSON files, and refuses another format or a later version."""
+    found: dict[str, Any] = json.loads(data)
+    if found["format"] != kind or found["version"] > version:
+        message = f".dage/ holds {found['format']} version {found['version']}, and this dage-nb"
+        raise GitError(f"{message} reads {kind} up to version {version}. Upgrade it.")
+    return found
+
+
+def _encoded(change: ChangeSet) -> bytes:
+    # Unlike msgspec, `json` can hold a name that isn't UTF-8.
+    edits = {path: msgspec.to_builtins(change.edits[path]) for path in change.files}
+    return json.dumps({"format": FORMAT, "version": VERSION, "edits": edits}).encode()

@@ -1,17 +1,22 @@
-"""Commits given patches on top of HEAD, and nothing of the user's along with them."""
+"""Commits given changes, and nothing of the user's along with them: on HEAD, or on a new branch."""
 
 import re
 import shutil
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from dage_nb.workspace.changes import paths_in
-from dage_nb.workspace.git import GitError
-from dage_nb.workspace.repository import ABSENT, Repository
-from dage_nb.workspace.snapshots import snapshot
+from dage_nb.workspace.changes import ChangeSet, Edit
+from dage_nb.workspace.drafts import Draft, drafting
+from dage_nb.workspace.git import GitError, output_of
+from dage_nb.workspace.patches import paths_in
+from dage_nb.workspace.repository import Repository
+from dage_nb.workspace.snapshots import Snapshot, take_snapshot
+from dage_nb.workspace.states import LARGEST_STORED_BYTES, printable
+from dage_nb.workspace.store import Store
 
 _UNDER_WAY = ("MERGE_HEAD", "rebase-merge", "rebase-apply", "CHERRY_PICK_HEAD", "REVERT_HEAD")
+
+Work = ChangeSet | bytes  # the first release kept only a patch
 
 
 class Commit(NamedTuple):
@@ -19,61 +24,179 @@ class Commit(NamedTuple):
     left_out: tuple[str, ...]  # files whose change can't be told apart from another's
 
 
-def commit_patches(repository: Repository, patches: Sequence[bytes], subject: str) -> Commit:
-    if any((repository.git_dir / name).exists() for name in _UNDER_WAY):
+def commit_changes(user: Repository, store: Store, works: Sequence[Work], subject: str) -> Commit:
+    if any((user.git_dir / name).exists() for name in _UNDER_WAY):
         raise GitError(
             "a merge, rebase or cherry-pick of yours is under way, so nothing is committed"
         )
-    head = repository.head()
-    old = repository.tree_of(head)
-    with repository.scratch_index() as index:
-        repository.git("read-tree", old, index=index)
-        tangled = {path for patch in patches for path in _apply(repository, index, patch)}
-        new = repository.line("write-tree", index=index)
-    differences = repository.differences(old, new)
-    # A file in a submodule is for that repository to commit.
-    submodules = tuple(f"{one.path}/" for one in differences if one.old.startswith("160000"))
-    tangled |= {one.path for one in differences if f"{one.path}/".startswith(submodules)}
-    # A declared output counts as a change though it is ignored, and may be a secret.
-    unwanted = tangled | repository.ignored(
-        [d.path for d in differences if d.old.startswith(ABSENT)]
-    )
-    new = repository.without(new, [one for one in differences if one.path in unwanted])
-    if tangled:  # one that is as in HEAD had been committed already
-        tangled &= {one.path for one in repository.differences(new, snapshot(repository))}
-    left_out = tuple(sorted(map(repository.from_root, tangled)))
-    if new == old:
-        return Commit(None, left_out)
-    commit = repository.commit(new, head, subject, as_user=True)
-    _advance_index(repository, old, new)
-    repository.git("update-ref", "-m", f"commit: {subject}", "HEAD", commit, head or "")
+    head = user.head()
+    with drafting(user, store, head) as draft:
+        old, tangled = draft.entries, set[str]()
+        for work in _joined(works):
+            if isinstance(work, bytes):
+                tangled.update(_apply_patch(draft, work))
+            else:
+                tangled.update(_apply(draft, _committable(user, work, old)))
+        changed = _differences(old, draft.entries)
+        # A file in a submodule is for that repository to commit.
+        submodules = tuple(f"{path}/" for path, entry in old.items() if entry.startswith("160000"))
+        tangled |= {path for path in changed if f"{path}/".startswith(submodules)}
+        # A declared output counts as a change though it is ignored, and may be a secret.
+        unwanted = tangled | user.ignored([path for path in changed if path not in old])
+        draft.update({path: old.get(path) for path in unwanted})
+        uncommitted = _unlike_the_disk(draft, store, tangled)
+        left_out = tuple(sorted(printable(user.from_root(path)) for path in uncommitted))
+        if draft.entries == old:
+            return Commit(None, left_out)
+        commit = draft.repository.commit(draft.tree(), head, subject, as_user=True)
+        staged = _advanced_index(draft, old)
+        draft.publish([commit, *(entry.split()[1] for entry in staged.values() if entry)])
+    user.set_entries(staged, None)
+    user.git("update-ref", "-m", f"commit: {subject}", "HEAD", commit, head or "")
     return Commit(commit, left_out)
 
 
-def _apply(repository: Repository, index: Path, patch: bytes) -> list[str]:
-    """Applies what it can, and returns the paths that it couldn't."""
-    if _try(repository, index, patch):
+def commit_aside(
+    user: Repository, store: Store, head: str | None, change: ChangeSet, node: str
+) -> str:
+    """A commit of just the change. One below it holds those files as the node found them."""
+    edits = {user.from_top(path): edit for path, edit in change.edits.items()}
+    with drafting(user, store, head) as draft:
+        commit, old = head, draft.entries
+        found = {path: Edit(None, edit.before) for path, edit in edits.items()}
+        for subject, step in (
+            (f"dage: the files as {node} found them", found),
+            (f"dage: {node}", edits),
+        ):
+            ids = draft.cleaned({path: edit.after for path, edit in step.items()})
+            draft.update(
+                {path: None for path, edit in step.items() if not edit.after}
+                | {p: f"{draft.mode_after(step[p], draft.entries.get(p))} {ids[p]}" for p in ids}
+            )
+            if step is edits or draft.entries != old:
+                commit = draft.repository.commit(draft.tree(), commit, subject)
+        assert commit
+        draft.publish([commit])
+    return commit
+
+
+def new_branch(user: Repository, commit: str, names: Iterable[str]) -> str:
+    """Points the first of the names that is free at the commit."""
+    for name in names:
+        done = user.attempt("update-ref", f"refs/heads/{name}", commit, "")  # only if new
+        if not done.returncode or b"exists" not in done.stderr:
+            output_of(done)
+            break
+    return name
+
+
+def _joined(works: Sequence[Work]) -> Iterator[Work]:
+    """Joins changes that each began with the files as the one before left them."""
+    joined = ChangeSet()
+    for work in works:
+        if isinstance(work, ChangeSet) and all(
+            joined.edits[path].after == work.edits[path].before
+            for path in work.edits
+            if path in joined.edits
+        ):
+            joined = joined.then(work)
+            continue
+        yield joined
+        joined = work if isinstance(work, ChangeSet) else ChangeSet()
+        if isinstance(work, bytes):
+            yield work
+    yield joined
+
+
+def _committable(user: Repository, change: ChangeSet, head: Mapping[str, str]) -> dict[str, Edit]:
+    """Leaves out files outside the workspace, and new huge ones that a command left in place."""
+    edits = {user.from_top(p): e for p, e in change.edits.items() if not p.startswith("../")}
+    new = [path for path in edits if path not in head]
+    huge = {
+        path
+        for path in new
+        if (after := edits[path].after)
+        and not after.is_stored
+        and after.size > LARGEST_STORED_BYTES
+    }
+    return {path: edits[path] for path in edits.keys() - huge - user.ignored(new)}
+
+
+def _apply(draft: Draft, edits: Mapping[str, Edit]) -> list[str]:
+    """Merges what it can into the draft, and returns the paths that it couldn't."""
+    if not edits:
         return []
-    pieces = filter(None, re.split(rb"^(?=diff --git )", patch, flags=re.MULTILINE))
-    failed = [piece for piece in pieces if not _try(repository, index, piece)]
+    before = draft.cleaned({path: edit.before for path, edit in edits.items()})
+    after = draft.cleaned({path: edit.after for path, edit in edits.items()})
+    entries: dict[str, str | None] = {}
+    for path, edit in edits.items():
+        if (edit.before and path not in before) or (edit.after and path not in after):
+            continue
+        entry = draft.entries.get(path)
+        blob = _merged(draft, path, before.get(path), entry and entry.split()[1], after.get(path))
+        if blob != "":
+            entries[path] = blob and (
+                f"{draft.mode_after(edit, entry)} {blob}" if edit.after else entry
+            )
+    draft.update(dict(sorted(entries.items(), key=lambda item: item[1] is not None)))
+    return [path for path in edits if path not in entries]
+
+
+def _merged(
+    draft: Draft, path: str, base: str | None, ours: str | None, theirs: str | None
+) -> str | None:
+    """A blob's id, None for no file, or an empty text for a conflict."""
+    if ours in (base, theirs) or base == theirs:
+        return theirs if ours == base else ours
+    return (base and ours and theirs and draft.merged(path, base, ours, theirs)) or ""
+
+
+def _apply_patch(draft: Draft, patch: bytes) -> list[str]:
+    """Applies what it can, and returns the paths that it couldn't."""
+    repository, failed = draft.repository, []
+    if not _try(draft, patch):
+        pieces = filter(None, re.split(rb"^(?=diff --git )", patch, flags=re.MULTILINE))
+        failed = [piece for piece in pieces if not _try(draft, piece)]
+    draft.reread()
     return [repository.prefix + path for one in failed for path in paths_in(one, repository.top)]
 
 
-def _try(repository: Repository, index: Path, patch: bytes) -> bool:
+def _try(draft: Draft, patch: bytes) -> bool:
+    repository = draft.repository
     flags = ("--cached", "--3way", "--whitespace=nowarn", f"--directory={repository.prefix}")
-    with repository.scratch_index(index) as trial:  # a conflict would stay in the index
+    with repository.scratch_index(draft.index) as trial:  # a conflict would stay in the index
         if repository.attempt("apply", *flags, stdin=patch, index=trial).returncode:
             return False
-        shutil.copy2(trial, index)
+        shutil.copy2(trial, draft.index)
     return True
 
 
-def _advance_index(repository: Repository, old: str, new: str) -> None:
-    """Or the commit would show as staged for reverting. What the user staged stays staged."""
-    with repository.scratch_index(repository.git_dir / "index") as index:
-        theirs = repository.line("write-tree", index=index)
-    merged, conflicts = repository.merge(old, theirs, new)
-    moved = repository.differences(theirs, merged)
-    repository.set_entries(
-        [(one.path, one.new) for one in moved if one.path not in conflicts], None
-    )
+def _differences(old: Mapping[str, str], new: Mapping[str, str]) -> set[str]:
+    return {path for path, _ in old.items() ^ new.items()}
+
+
+def _unlike_the_disk(draft: Draft, store: Store, paths: set[str]) -> list[str]:
+    """Those of the paths whose files aren't as in the draft. The others were committed before."""
+    if not paths:
+        return []
+    states = take_snapshot(store, draft.repository.top, paths, Snapshot()).states
+    ids = draft.cleaned({path: states.get(path) for path in paths})
+    drafted = {path: draft.entries[path].split()[1] for path in paths if path in draft.entries}
+    return [path for path in paths if ids.get(path) != drafted.get(path)]
+
+
+def _advanced_index(draft: Draft, old: Mapping[str, str]) -> dict[str, str | None]:
+    """The entries that keep the commit from showing as staged for reverting.
+
+    What the user staged stays staged.
+    """
+    staged, moved = draft.repository.entries(None), dict[str, str | None]()
+    for path in sorted(_differences(old, draft.entries), key=draft.entries.__contains__):
+        base, ours, theirs = old.get(path), staged.get(path), draft.entries.get(path)
+        if ours == base:
+            moved[path] = theirs
+        elif base and ours and theirs:
+            modes, ids = zip(base.split(), ours.split(), theirs.split(), strict=True)
+            if blob := _merged(draft, path, *ids):
+                moved[path] = f"{modes[2] if modes[0] == modes[1] else modes[1]} {blob}"
+    return moved

@@ -5,8 +5,9 @@ import re
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
-OLDEST_GIT = (2, 38)  # for `merge-tree --write-tree`
+OLDEST_GIT = (2, 34)
 
 _REDIRECTING = re.compile(
     r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|PREFIX|NAMESPACE|OBJECT_DIRECTORY|\w+_PATHSPECS)"
@@ -31,28 +32,33 @@ class GitError(Exception):
 
 
 class MergeConflict(GitError):
-    def __init__(self, files: Sequence[str], branch: str | None = None) -> None:
+    def __init__(self, files: Sequence[str]) -> None:
         super().__init__(f"conflicting changes in {', '.join(files)}")
-        self.files, self.branch = tuple(files), branch
+        self.files = tuple(files)
+
+
+def environment(own: Mapping[str, str]) -> dict[str, str]:
+    inherited = {k: v for k, v in os.environ.items() if not _REDIRECTING.fullmatch(k)}
+    ours = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
+    return {**inherited, **ours, **own}
 
 
 def run_git(
     folder: Path,
     *arguments: str | Path,
     env: Mapping[str, str] | None = None,
-    stdin: bytes = b"",
+    stdin: bytes | BinaryIO = b"",
     as_user: bool = False,
     timeout: float | None = None,
 ) -> subprocess.CompletedProcess[bytes]:
     """`as_user` keeps their hooks. Raises GitError only if git can't be run to its end."""
-    inherited = {k: v for k, v in os.environ.items() if not _REDIRECTING.fullmatch(k)}
-    ours = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
     try:
         return subprocess.run(
             ["git", *(() if as_user else _SETTINGS), *arguments],
             cwd=folder,
-            env={**inherited, **ours, **(env or {})},
-            input=stdin,
+            env=environment(env or {}),
+            input=stdin if isinstance(stdin, bytes) else None,
+            stdin=None if isinstance(stdin, bytes) else stdin,
             capture_output=True,
             timeout=timeout,
             start_new_session=True,  # Ctrl-C must not stop it halfway through the user's files
@@ -63,18 +69,18 @@ def run_git(
 
 def output_of(done: subprocess.CompletedProcess[bytes]) -> bytes:
     if done.returncode:
-        verb = next(word for word in done.args[1:] if word not in _SETTINGS)
+        verb = next(word for word in done.args[1:] if word != "-c" and "=" not in word)
         raise GitError(f"git {verb}: {' '.join(os.fsdecode(done.stderr).split())[:400]}")
     return done.stdout
 
 
 def names_in(listing: bytes) -> list[str]:
     """Those that git printed under -z."""
-    return [os.fsdecode(name) for name in listing.split(b"\0") if name]
+    return list(filter(None, os.fsdecode(listing).split("\0")))
 
 
 def listing_of(names: Sequence[str]) -> bytes:
-    return b"".join(os.fsencode(name) + b"\0" for name in names)
+    return os.fsencode("\0".join((*names, "")))
 
 
 def git_problem() -> str | None:
@@ -84,5 +90,5 @@ def git_problem() -> str | None:
     except GitError:
         return f"git is not on PATH. Install git {wanted} or later."
     if tuple(map(int, re.findall(r"[0-9]+", said)[:2])) < OLDEST_GIT:
-        return f"{said} is too old to merge worktrees. Install git {wanted} or later."
+        return f"{said} is too old to track what nodes change. Install git {wanted} or later."
     return None

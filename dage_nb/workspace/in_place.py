@@ -1,71 +1,77 @@
 """Follows what changes in the workspace itself while a node works there."""
 
+import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from dage_nb.workspace.changes import Change, change_between
-from dage_nb.workspace.locks import git_lock, to_its_end
-from dage_nb.workspace.repository import ABSENT, Difference, Repository
-from dage_nb.workspace.snapshots import bring_in, included, left_out_of, snapshot, staged
+from dage_nb.workspace.changes import ChangeSet, Edit
+from dage_nb.workspace.checkout import Checkout
+from dage_nb.workspace.git import GitError
+from dage_nb.workspace.listing import ignored_paths, included
+from dage_nb.workspace.repository import Repository
+from dage_nb.workspace.states import FileState
 
 
 class InPlace:
-    """Blocks while it takes the first snapshot. With no repository, nothing is `tracked`."""
+    """Its methods block, and so does making one, which takes the first snapshot."""
 
-    def __init__(self, root: Path, repository: Repository | None, include: Sequence[str]) -> None:
-        self.path, self.tracked = root, repository is not None
-        self._repository, self._include = repository, include
+    def __init__(self, checkout: Checkout, rules: Repository, include: Sequence[str]) -> None:
+        self._checkout, self._rules, self._include = checkout, rules, include
         self.moved_head = False  # whether the node committed or switched branch, after `change`
-        if repository:
-            self._head = _head_of(repository)
-            with git_lock(root), staged(repository, include) as index:
-                self._before = repository.line("write-tree", index=index)
-                self._unseen = left_out_of(repository, index)
+        self._head = _head_of(rules)
+        with checkout.locked():
+            self._before = checkout.snapshot(rules, include).states
+            self._unseen = ignored_paths(rules)
 
-    async def change(self) -> Change | None:
-        return await to_its_end(self._change, self._repository) if self._repository else None
+    def change(self, task: str = "", *, by_agent: bool = False) -> ChangeSet:
+        """What has changed so far. `task` is the node's text, which may name a notebook."""
+        checkout, rules = self._checkout, self._rules
+        if not rules.private and not (rules.git_dir / "HEAD").exists():  # the node deleted it
+            rules = checkout.rules()
+        self.moved_head = _head_of(rules) != self._head
+        with checkout.locked():
+            after = checkout.snapshot(rules, self._include, also=self._before).states
+        change = ChangeSet.between(self._before, after)
+        named = set(included(checkout.root, self._include))
 
-    async def undo(self) -> None:
-        """Takes back what `change` found, and no later edit. Raises MergeConflict."""
-        if repository := self._repository:
-            await to_its_end(self._undo, repository)
+        def is_its_own(path: str, edit: Edit) -> bool:
+            if not edit.before and self._was_ignored(path) and path not in named:
+                return False  # it only seems new, since an ignore rule has gone
+            return (
+                path in named
+                or Path(path).name in task
+                or not self._is_autosave(path, edit, by_agent)
+            )
 
-    def _change(self, repository: Repository) -> Change | None:
-        if not (repository.git_dir / "HEAD").exists():  # the node deleted it
-            return None
-        self.moved_head = _head_of(repository) != self._head
-        with git_lock(self.path):
-            after = snapshot(repository, self._include)
-        differences = repository.differences(self._before, after) if after != self._before else []
-        named = set(included(repository, self._include))
-        others = [d for d in differences if d.path not in named and self._is_foreign(repository, d)]
-        self._after = repository.without(after, others)
-        return change_between(repository, self._before, self._after)
+        return change.only(path for path, edit in change.edits.items() if is_its_own(path, edit))
 
-    def _is_foreign(self, repository: Repository, one: Difference) -> bool:
-        """Whether it is not the node's doing, or only seems a change since an ignore rule moved."""
-        path = repository.top / one.path
-        if not one.path.startswith(repository.prefix) or _is_autosaved(path):
+    def _was_ignored(self, path: str) -> bool:
+        return not self._unseen.isdisjoint(map(str, (Path(path), *Path(path).parents)))
+
+    def _is_autosave(self, name: str, edit: Edit, by_agent: bool) -> bool:
+        """Whether Jupyter wrote it, which checkpoints a notebook on opening and then autosaves."""
+        path = self._checkout.root / name
+        if path.suffix != ".ipynb" or not path.is_file():
+            return False
+        if re.search(rb"%dage|dage_nb", path.read_bytes()):
             return True
-        if one.old.startswith(ABSENT):
-            return not self._unseen.isdisjoint(map(str, (Path(one.path), *Path(one.path).parents)))
-        return one.new.startswith(ABSENT) and path.is_file()
+        if not (path.parent / ".ipynb_checkpoints" / f"{path.stem}-checkpoint.ipynb").exists():
+            return False
+        # The checkpoint stays once the notebook is closed, and agents edit notebooks too.
+        return not by_agent or self._sources(edit.before) == self._sources(edit.after)
 
-    def _undo(self, repository: Repository) -> None:
-        with git_lock(self.path):
-            bring_in(repository, self._after, self._before, self._include)
+    def _sources(self, notebook: FileState | None) -> list[str] | None:
+        try:
+            cells = (
+                json.loads(self._checkout.store.read(notebook.content))["cells"] if notebook else ()
+            )
+            return ["".join(cell["source"]) for cell in cells]
+        except (GitError, ValueError, LookupError, TypeError):
+            return None
 
 
 def _head_of(repository: Repository) -> bytes:
     if repository.private:
         return b""
     return repository.attempt("rev-parse", "HEAD", "--symbolic-full-name", "HEAD").stdout
-
-
-def _is_autosaved(path: Path) -> bool:
-    """Jupyter saves each open notebook every two minutes, and checkpoints one as it opens it."""
-    if path.suffix != ".ipynb" or not path.is_file():
-        return False
-    checkpoint = path.parent / ".ipynb_checkpoints" / f"{path.stem}-checkpoint.ipynb"
-    return checkpoint.exists() or bool(re.search(rb"%dage|dage_nb", path.read_bytes()))

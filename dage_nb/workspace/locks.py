@@ -16,7 +16,7 @@ def state_folder(root: Path) -> Path:
     """`.dage/`, made again if something has deleted it."""
     state = root / ".dage"
     if not (state / ".gitignore").exists():
-        state.mkdir(exist_ok=True)
+        state.mkdir(mode=0o700, exist_ok=True)
         (state / ".gitignore").write_text("*\n")
     return state
 

@@ -1,31 +1,22 @@
-"""Trees, commits and merges, made without touching a working tree or the user's index."""
+"""The user's git repository: finding it, asking it, and making commits with no working tree."""
 
 import contextlib
 import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from dage_nb.workspace.git import GitError, git_problem, listing_of, names_in, output_of, run_git
+from dage_nb.workspace.git import listing_of, names_in, output_of, run_git
 
 _OUR_IDENTITY = {
     f"GIT_{who}_{what}": value
     for who in ("AUTHOR", "COMMITTER")
     for what, value in (("NAME", "dage-nb"), ("EMAIL", "dage-nb@localhost"))
 }
-ABSENT = "000000"
-
-
-class Difference(NamedTuple):
-    """One path, from the top of the repository. Each side is "MODE ID"."""
-
-    path: str
-    old: str
-    new: str
 
 
 @dataclass(frozen=True)
@@ -33,7 +24,8 @@ class Repository:
     top: Path  # of the working tree
     git_dir: Path
     prefix: str = ""  # from there to the workspace, with a closing slash
-    private: bool = False  # ours, for a workspace that is in no repository
+    private: bool = False  # our store, standing in for a workspace that is in no repository
+    objects: Path | None = None  # where new objects go, if not among the user's
 
     @classmethod
     def find(cls, folder: Path) -> "Repository | None":
@@ -55,12 +47,17 @@ class Repository:
         return self.top / self.prefix
 
     def attempt(
-        self, *arguments: str | Path, index: Path | None = None, **options: Any
+        self,
+        *arguments: str | Path,
+        index: Path | None = None,
+        folder: Path | None = None,
+        **options: Any,
     ) -> subprocess.CompletedProcess[bytes]:
         # Named outright: if its .git were deleted, git would find the user's repository above.
         env = {"GIT_DIR": str(self.git_dir), "GIT_WORK_TREE": str(self.top)}
         env |= {"GIT_INDEX_FILE": str(index)} if index else {}
-        return run_git(self.top, *arguments, env=env | options.pop("env", {}), **options)
+        env |= {"GIT_OBJECT_DIRECTORY": str(self.objects)} if self.objects else {}
+        return run_git(folder or self.top, *arguments, env=env | options.pop("env", {}), **options)
 
     def git(self, *arguments: str | Path, **options: Any) -> bytes:
         return output_of(self.attempt(*arguments, **options))
@@ -90,47 +87,27 @@ class Repository:
                 shutil.copy2(start, index)  # git trusts its entries by the file's own time
             yield index
 
-    def differences(self, old: str, new: str) -> list[Difference]:
-        words = names_in(self.git("diff-tree", "-r", "-z", "--no-renames", old, new))
-        found = []
-        for header, path in zip(words[::2], words[1::2], strict=True):
-            old_mode, new_mode, old_id, new_id, _ = header[1:].split()
-            found.append(Difference(path, f"{old_mode} {old_id}", f"{new_mode} {new_id}"))
-        return found
+    def entries(self, index: Path | None) -> dict[str, str]:
+        """The "MODE ID" of each path in an index, but for those with a conflict."""
+        rows = (row.split("\t", 1) for row in names_in(self.git("ls-files", "-sz", index=index)))
+        return {path: entry[:-2] for entry, path in rows if entry.endswith(" 0")}
 
-    def set_entries(self, entries: Sequence[tuple[str, str]], index: Path | None) -> None:
-        """Each is a path and its "MODE ID"."""
-        lines = b"".join(os.fsencode(f"{entry}\t{path}\0") for path, entry in entries)
-        self.git("update-index", "-z", "--index-info", stdin=lines, index=index)
-
-    def without(self, tree: str, unwanted: Sequence[Difference]) -> str:
-        """The tree, with these differences taken back."""
-        if not unwanted:
-            return tree
-        with self.scratch_index() as index:
-            self.git("read-tree", tree, index=index)
-            self.set_entries([(one.path, one.old) for one in unwanted], index)
-            return self.line("write-tree", index=index)
-
-    def merge(self, base: str, ours: str, theirs: str) -> tuple[str, list[str]]:
-        """The merged tree, and the paths that conflict in it."""
-        if base in (ours, theirs):
-            return (theirs if base == ours else ours), []
-        parent = self.commit(base, None, "base")
-        sides = [self.commit(tree, parent, "side") for tree in (ours, theirs)]
-        done = self.attempt(
-            "merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", *sides
-        )
-        if done.returncode not in (0, 1) and (problem := git_problem()):
-            raise GitError(problem)
-        tree, *conflicts = names_in(done.stdout or output_of(done))
-        return tree, conflicts or ["a renamed folder"] * done.returncode
+    def set_entries(self, entries: Mapping[str, str | None], index: Path | None) -> None:
+        """Gives each path its "MODE ID", or removes it."""
+        if entries:
+            gone = "0 " + "0" * len(self.line("hash-object", "--stdin"))
+            rows = [f"{entry or gone}\t{path}" for path, entry in entries.items()]
+            self.git("update-index", "-z", "--index-info", stdin=listing_of(rows), index=index)
 
     def ignored(self, paths: Sequence[str]) -> set[str]:
         """Those of the paths that an ignore rule matches."""
         flags = ("--no-index", "-z", "--stdin")
-        done = self.attempt("check-ignore", *flags, stdin=listing_of(paths)) if paths else None
-        return set(names_in(done.stdout)) if done else set()
+        asked = listing_of([f"./{path}" for path in paths])  # or a leading colon would be magic
+        done = self.attempt("check-ignore", *flags, stdin=asked) if paths else None
+        return {name.removeprefix("./") for name in names_in(done.stdout)} if done else set()
 
     def from_root(self, path: str) -> str:
         return os.path.relpath(path, self.prefix) if self.prefix else path
+
+    def from_top(self, path: str) -> str:
+        return os.path.normpath(self.prefix + path) if self.prefix else path

@@ -1,188 +1,164 @@
-"""A working tree as it stands, as a git tree."""
+"""A folder's files at one moment. Only those whose stamp has moved are read again."""
 
 import contextlib
+import json
 import os
-import re
-import shutil
-from collections.abc import Iterator, Sequence
+import stat
+import zlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from dage_nb.workspace.git import GitError, MergeConflict, listing_of, names_in, output_of, run_git
-from dage_nb.workspace.repository import ABSENT, Repository
+import msgspec
 
-LARGEST_UNTRACKED_BYTES = 50 << 20  # more is data, which would swell the user's repository
-MOST_PRIVATE_FILES = 20_000
-MOST_PRIVATE_BYTES = 500 << 20
-_PRIVATE_SECONDS = 10
+from dage_nb.workspace import bulk
+from dage_nb.workspace.changes import decode_list
+from dage_nb.workspace.git import listing_of, names_in
+from dage_nb.workspace.listing import nested_files
+from dage_nb.workspace.states import LARGEST_STORED_BYTES, FileState, holds
+from dage_nb.workspace.store import Store
 
-_NEVER = (".dage", ".ipynb_checkpoints", "__pycache__")
-_ENVIRONMENTS = (".venv", "venv", "node_modules")
-_UNTRACKED = ("ls-files", "-z", "--others", "--exclude-standard", *(f"-x{name}" for name in _NEVER))
-_UNWATCHED = re.compile(rb"\0(?:. (160000)|[a-zS] [0-9]+) \w+ [0-9]\t([^\0]+)")
-_REFUSAL = re.compile(rb"not uptodate|would be (overwritten|removed)|would lose")
+FORMAT, VERSION = "dage-snapshot", 1
+STORE_BYTES = 500 << 20  # past this, large files are tracked by size and time
+LARGE_BYTES = 1 << 20
+_FILES_IN_A_PART = 512
+_READS = 3  # of a file that is being written
 
-
-def private_repository(root: Path, state: Path) -> Repository:
-    """Tracks a folder that is in no repository, and leaves nothing in it but `.dage/`."""
-    repository = Repository(root, state / "snapshots", private=True)
-    exclude = repository.git_dir / "info" / "exclude"
-    if not exclude.exists():
-        run_git(state, "init", "--quiet", "--bare", "--template=", repository.git_dir)
-        repository.git("config", "core.autocrlf", "false")
-        exclude.parent.mkdir(exist_ok=True)
-        exclude.write_text("\n".join((*_ENVIRONMENTS, ".env", ".env.*", ".*_cache", "")))
-    return repository
+_Part = tuple[bytes, list[FileState]]
+_Stamped = tuple[int, str, bytes, list[FileState], list[int]]
 
 
-@contextlib.contextmanager
-def staged(
-    repository: Repository,
-    include: Sequence[str] = (),
-    *,
-    start: Path | None = None,
-    links: Sequence[str] = (),
-) -> Iterator[Path]:
-    """A scratch index that holds the working tree. `include` globs count though ignored."""
-    own = repository.git_dir / "index"
-    with repository.scratch_index(start or own) as index:
-        if not start and not repository.private:
-            _watch_everything(repository, index)
-        new = _untracked(repository, index, links if start else ())
-        modified = names_in(repository.git("ls-files", "-z", "--modified", index=index))
-        _add(repository, index, [*new, *modified])
-        if repository.private and index.exists():  # so that next time less is read
-            os.replace(shutil.copy2(index, own.with_suffix(".new")), own)
-        _add(repository, index, included(repository, include))
-        yield index
+@dataclass
+class Snapshot:
+    states: dict[str, FileState] = field(default_factory=dict)
+    stamps: dict[str, int] = field(default_factory=dict)  # see bulk.py
+
+    def unstored(self) -> list[str]:
+        return sorted(name for name, state in self.states.items() if not state.is_stored)
 
 
-def snapshot(
-    repository: Repository,
-    include: Sequence[str] = (),
-    *,
-    start: Path | None = None,
-    links: Sequence[str] = (),
-) -> str:
-    with staged(repository, include, start=start, links=links) as index:
-        return repository.line("write-tree", index=index)
-
-
-def left_out_of(repository: Repository, index: Path) -> set[str]:
-    """The files and whole folders on disk that a `staged` index lacks."""
-    ignored = repository.git(*_UNTRACKED, "--ignored", "--directory", index=index)
-    too_large = repository.git(*_UNTRACKED, index=index)
-    # That lists a folder of nothing but ignored files too, though a new one there would count.
-    return repository.ignored([name.rstrip("/") for name in names_in(ignored)]) | {
-        *names_in(too_large)
-    }
-
-
-def bring_in(repository: Repository, base: str, target: str, include: Sequence[str]) -> None:
-    """Makes the change from `base` to `target` in the working tree as it is now.
-
-    All of it or, with MergeConflict, none.
-    """
-    with staged(repository, include) as index:
-        now = repository.line("write-tree", index=index)
-        merged, conflicts = repository.merge(base, now, target)
-        conflicts = conflicts or _in_the_way(repository, now, merged)
-        if conflicts:
-            raise MergeConflict([repository.from_root(path) for path in conflicts])
-        # This refuses, before it writes anything, if a file has changed since it was staged.
-        done = repository.attempt("read-tree", "-m", "-u", now, merged, index=index)
-        if done.returncode and not _REFUSAL.search(done.stderr):  # such as a full disk, midway
-            _add(repository, index, [one.path for one in repository.differences(now, merged)])
-            partial = repository.line("write-tree", index=index)
-            repository.attempt("read-tree", "-m", "-u", partial, now, index=index)
-        output_of(done)
-
-
-def _watch_everything(repository: Repository, index: Path) -> None:
-    """Makes submodules plain folders, and has git look at files that it was told to overlook."""
-    listing = repository.git("ls-files", "-z", "--stage", "-v", index=index)
-    found = [(bool(link), os.fsdecode(name)) for link, name in _UNWATCHED.findall(b"\0" + listing)]
-    overlooked = [name for link, name in found if not link and (repository.top / name).exists()]
-    for flag, names in (
-        ("--force-remove", [name for link, name in found if link]),
-        ("--no-assume-unchanged", overlooked),
-        ("--no-skip-worktree", overlooked),
-    ):
-        if names:
-            stdin = listing_of(names)
-            repository.git("update-index", flag, "-z", "--stdin", stdin=stdin, index=index)
-
-
-def _in_the_way(repository: Repository, now: str, merged: str) -> list[str]:
-    """Files that no snapshot holds, such as ignored ones, and that git would overwrite."""
-    differences = repository.differences(now, merged)
-    going = {repository.top / one.path for one in differences if one.new.startswith(ABSENT)}
-    blocked = []
-    for one in differences:
-        if one.old.startswith(ABSENT):
-            path = repository.top / one.path
-            there = next(part for part in (path, *path.parents) if os.path.lexists(part))
-            if there.is_symlink() or not there.is_dir():
-                lost = {there}
-            else:
-                lost = {p for p in path.rglob("*") if not p.is_dir()} if there == path else set()
-            if lost - going:
-                blocked.append(one.path)
-    return blocked
-
-
-def _untracked(repository: Repository, index: Path, links: Sequence[str]) -> list[str]:
-    timeout = _PRIVATE_SECONDS if repository.private else None
-    pending = names_in(repository.git(*_UNTRACKED, index=index, timeout=timeout))
-    linked = {os.path.normpath(repository.prefix + link) for link in links}
-    files: dict[str, int] = {}
+def take_snapshot(
+    store: Store, root: Path, names: Iterable[str], known: Snapshot, *, any_size: bool = False
+) -> Snapshot:
+    """Stores those of the named files that aren't as `known` has them, and as the limits allow."""
+    taken, pending, reads = Snapshot(), list(dict.fromkeys(names)), 0
     while pending:
-        name = pending.pop()
-        if name.endswith("/"):  # a repository of its own, such as a cloned theme
-            listing = run_git(repository.top / name, *_UNTRACKED, "--cached").stdout
-            pending += [name + inner for inner in names_in(listing) if inner != "./"]
-        elif (
-            os.path.exists(f"{repository.top}/{name}/.git")
-            and not (repository.top / name).is_symlink()
-        ):
-            pending.append(f"{name}/")  # a submodule of that one
-        elif name not in linked and (size := _size(repository.top / name)) is not None:
-            files[name] = size
-        if repository.private and len(files) > MOST_PRIVATE_FILES:
-            raise GitError(f"the folder has over {MOST_PRIVATE_FILES:,} files")
-    if repository.private and sum(files.values()) > MOST_PRIVATE_BYTES:
-        raise GitError(f"the folder holds over {MOST_PRIVATE_BYTES >> 20} MB")
-    return list(files)
+        stamps = [known.stamps.get(name, 0) for name in pending]
+        moved = bulk.run(len(pending), bulk.look, str(root), pending, stamps, store.now())
+        same = [name for name in pending if name not in moved] if moved else pending
+        taken.states.update(zip(same, map(known.states.__getitem__, same), strict=True))
+        taken.stamps.update(zip(same, map(known.stamps.__getitem__, same), strict=True))
+        files, pending = {}, []
+        for name, status in moved.items():
+            if status and stat.S_ISDIR(status[0]):
+                pending += nested_files(root, name)
+            elif status and (stat.S_ISREG(status[0]) or stat.S_ISLNK(status[0])):
+                files[name] = status
+        reads += 1
+        unread = _add(store, root, files, known, taken, any_size)
+        for name in unread if reads < _READS else ():
+            del taken.states[name], taken.stamps[name]
+            pending.append(name)
+    return taken
 
 
-def _size(path: Path) -> int | None:
-    """None for what is left out of snapshots."""
-    try:
-        size = path.lstat().st_size
-    except OSError:  # deleted meanwhile
-        return None
-    is_readable = path.is_symlink() or (path.is_file() and os.access(path, os.R_OK))
-    in_our_worktree = ".dage/worktrees/" in str(path)  # what an agent made there must not be lost
-    return size if is_readable and (size <= LARGEST_UNTRACKED_BYTES or in_our_worktree) else None
+def _add(
+    store: Store,
+    root: Path,
+    files: Mapping[str, bulk.Status],
+    known: Snapshot,
+    taken: Snapshot,
+    any_size: bool,
+) -> list[str]:
+    """Adds the files to `taken`, and returns those that could not be read."""
+    new = {}
+    for name, status in files.items():
+        mode, size, _, taken.stamps[name] = status
+        old = known.states.get(name)
+        # A file that was only touched keeps its sort of id, or it would seem to have changed.
+        if old and (size > LARGE_BYTES or not old.is_stored) and holds(root / name, old):
+            taken.states[name] = FileState(old.content, mode, size)
+        else:
+            new[name] = status
+    wanted = new if any_size else _within_limits(store, new)
+    ids = store.add_files(root, wanted)
+    for name, (mode, size, mtime, _) in new.items():
+        content = ids.get(name)
+        state = FileState(content, mode, size) if content else FileState.by_time(mode, size, mtime)
+        taken.states[name] = state
+    return [name for name in wanted if name not in ids]
 
 
-def included(repository: Repository, patterns: Sequence[str]) -> list[str]:
-    if not patterns:
-        return []
-    from wcmatch import glob
+def _within_limits(store: Store, files: dict[str, bulk.Status]) -> dict[str, bulk.Status]:
+    """The smallest files first. Small ones are taken even when the store is full."""
+    sizes = [size for _, size, _, _ in files.values()]
+    if max(sizes, default=0) <= LARGE_BYTES and sum(sizes) <= STORE_BYTES:
+        return files
+    used, added, fitting = store.size(), 0, {}
+    for name, status in sorted(files.items(), key=lambda item: item[1][1]):
+        added += (size := status[1])
+        if size > LARGEST_STORED_BYTES or added + used * (size > LARGE_BYTES) > STORE_BYTES:
+            break
+        fitting[name] = status
+    return fitting
 
-    flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.NODIR
-    skipped = [f"**/{name}/**" for name in (*_NEVER, *_ENVIRONMENTS, ".git")] + ["**/.git"]
-    found = glob.glob(patterns, flags=flags, root_dir=repository.root, exclude=skipped)
-    inside = (name for name in found if not name.startswith(("/", "../")))
-    return [
-        repository.prefix + name for name in inside if not (repository.root / name).is_symlink()
+
+def save_snapshot(store: Store, states: Mapping[str, FileState]) -> str:
+    """Stores the list in parts, so that two snapshots share all parts in which nothing changed."""
+    count = 1 << (len(states) // _FILES_IN_A_PART).bit_length()
+    groups: list[list[str]] = [[] for _ in range(count)]
+    for name in sorted(states):
+        groups[zlib.crc32(name.encode(errors="replace")) % count].append(name)
+    parts = [
+        store.add_list(msgspec.msgpack.encode((listing_of(names), [states[n] for n in names])))
+        for names in groups
     ]
+    index = {"format": FORMAT, "version": VERSION, "parts": parts}
+    return store.add_list(json.dumps(index).encode())
 
 
-def _add(repository: Repository, index: Path, names: Sequence[str]) -> None:
-    folders = {repository.top / os.path.dirname(name) for name in names}
-    behind_links = {folder for folder in folders if folder.resolve() != folder}
-    names = [name for name in names if repository.top / os.path.dirname(name) not in behind_links]
-    if names:
-        flags = ("--add", "--remove", "--replace", "-z", "--stdin")
-        repository.git("update-index", *flags, stdin=listing_of(names), index=index)
+def parts_of(store: Store, snapshot: str) -> list[str]:
+    return list(decode_list(store.read_list(snapshot), FORMAT, VERSION)["parts"])
+
+
+def load_part(store: Store, part: str) -> dict[str, FileState]:
+    names, states = msgspec.msgpack.decode(store.read_list(part), type=_Part)
+    return dict(zip(names_in(names), states, strict=True))
+
+
+def load_snapshot(store: Store, snapshot: str) -> dict[str, FileState]:
+    """Raises NotStored."""
+    parts = (load_part(store, part) for part in parts_of(store, snapshot))
+    return {name: state for part in parts for name, state in part.items()}
+
+
+def write_stamped(store: Store, path: Path, snapshot: Snapshot, generation: str = "") -> None:
+    """Keeps the snapshot with its stamps, so that a later process need not read the files."""
+    names = list(snapshot.states)
+    stamps = list(map(snapshot.stamps.__getitem__, names))
+    fields = (VERSION, generation, listing_of(names), list(snapshot.states.values()), stamps)
+    store.write(path, msgspec.msgpack.encode(fields))
+
+
+def read_stamped(path: Path, generation: str = "") -> Snapshot | None:
+    with contextlib.suppress(OSError, msgspec.DecodeError):
+        version, then, listing, states, stamps = msgspec.msgpack.decode(
+            path.read_bytes(), type=_Stamped
+        )
+        if (version, then) == (VERSION, generation):
+            names = names_in(listing)
+            return Snapshot(
+                dict(zip(names, states, strict=True)), dict(zip(names, stamps, strict=True))
+            )
+    return None
+
+
+def copy_unstored(source: Path, target: Path, state: FileState) -> bool:
+    """Copies a file that is tracked by size and time, unless it is no longer in that state."""
+    import shutil
+
+    if not holds(source, state) or not os.access(source, os.R_OK):
+        return False
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy2(source, target, follow_symlinks=False)
+    return True

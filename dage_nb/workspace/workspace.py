@@ -1,145 +1,210 @@
-"""The folder that a flow works in. This is all that the rest of the package uses of git."""
+"""The folder that a flow works in, as the run's event loop uses it."""
 
 import contextlib
 import os
-import shutil
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
+from typing import ParamSpec, TypeVar
 
-from dage_nb.workspace.commits import Commit, commit_patches
-from dage_nb.workspace.git import GitError, names_in
+from dage_nb.workspace.changes import ChangeSet
+from dage_nb.workspace.checkout import Checkout
+from dage_nb.workspace.collecting import collect, is_worth_collecting
+from dage_nb.workspace.commits import Commit, Work, commit_changes
+from dage_nb.workspace.first_release import export_tree
+from dage_nb.workspace.git import GitError
 from dage_nb.workspace.in_place import InPlace
-from dage_nb.workspace.locks import gate_lock, git_lock, state_folder, to_its_end
+from dage_nb.workspace.landing import land
+from dage_nb.workspace.locks import gate_lock, to_its_end
+from dage_nb.workspace.merging import merge
 from dage_nb.workspace.repository import Repository
-from dage_nb.workspace.snapshots import private_repository, snapshot
+from dage_nb.workspace.snapshots import copy_unstored, load_snapshot, save_snapshot
+from dage_nb.workspace.states import LARGEST_STORED_BYTES
+from dage_nb.workspace.store import Store
 from dage_nb.workspace.worktrees import Worktree
 
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 _PUSH_SECONDS = 120
+_IN_STORE = "store:"  # the first release's snapshots begin with "git:" or "private:"
 
 
 class Workspace:
-    """`links` are ignored paths, such as node_modules, that each worktree gets a link to."""
+    """`links` are globs of ignored paths, such as node_modules, that each worktree links to."""
 
-    def __init__(self, root: Path, *, links: Sequence[str] = ()) -> None:
-        self.root, self._links = Path(os.path.realpath(root)), links
+    def __init__(
+        self, root: Path, *, links: Sequence[str] = (), warn: Callable[[str], object] | None = None
+    ) -> None:
+        self.root, self._links, self._warn = Path(os.path.realpath(root)), links, warn
+        self.store = Store(self.root)
+        self._checkout = Checkout(self.root, self.store)
         self._too_large = False  # to track without a repository
+
+    def inside(self, tree: Worktree) -> "Workspace":
+        """The worktree as a workspace of its own, whose changes go to this one's store."""
+        inner = Workspace(tree.path, links=self._links, warn=self._warn)
+        inner.store, inner._checkout = self.store, Checkout(inner.root, self.store, tree.start)
+        return inner
+
+    async def call(self, function: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
+        """Runs blocking work, such as a worktree's method, to its end, and passes on warnings."""
+        try:
+            return await to_its_end(function, *args, **kwargs)
+        finally:
+            self._pass_on_notices()
 
     async def in_repository(self) -> bool:
         """Decided anew each time, since a flow may begin with `git init`."""
-        return await to_its_end(self._find) is not None
+        return await self.call(self._checkout.find) is not None
+
+    async def can_be_tracked(self) -> bool:
+        """False outside git, if the folder has too many files or git is missing."""
+        return await self.snapshot() is not None
 
     async def default_branch(self) -> str:
-        return await to_its_end(self._default_branch)
+        return await self.call(self._default_branch)
 
     def gate(self) -> AbstractAsyncContextManager[None]:
         """While any is held, in any process, no merge lands."""
         return gate_lock(self.root, merging=False)
+
+    def merging(self) -> AbstractAsyncContextManager[None]:
+        """Waits until no gate is held, and holds new ones back."""
+        return gate_lock(self.root, merging=True)
 
     @contextlib.asynccontextmanager
     async def isolated(
         self, node: str, *, name: str | None = None, include: Sequence[str] = ()
     ) -> AsyncIterator[Worktree]:
         """Work that is neither landed nor kept is discarded. `include` counts though ignored."""
-        tree = Worktree.claim(await to_its_end(self._repository), name or node)
+        claimed: list[Worktree] = []
+
+        def prepare() -> None:
+            claimed.append(Worktree.claim(self._checkout, name or node))
+            claimed[0].ready(node, include, self._links)
+
         try:
-            await to_its_end(tree.ready, node, include, self._links)
-            yield tree
+            await self.call(prepare)
+            yield claimed[0]
         finally:
-            await to_its_end(tree.release)
+            for tree in claimed:
+                await self.call(tree.release)
 
-    @contextlib.asynccontextmanager
-    async def in_place(self, *, include: Sequence[str] = ()) -> AsyncIterator[InPlace]:
-        yield await to_its_end(self._in_place, include)
-
-    async def commit(self, patches: Sequence[bytes], subject: str) -> Commit:
-        def commit() -> Commit:
-            with git_lock(self.root):
-                return commit_patches(self._repository(), patches, subject)
-
-        return await to_its_end(commit)
-
-    async def push(self) -> None:
-        await to_its_end(
-            lambda: self._repository().git("push", as_user=True, timeout=_PUSH_SECONDS)
+    async def in_place(self, include: Sequence[str] = ()) -> InPlace | None:
+        """Begins to follow the files. None if they can't be tracked."""
+        return await self.call(
+            self._tracking, lambda rules: InPlace(self._checkout, rules, include)
         )
 
-    async def snapshot(self) -> str | None:
-        """The files as they stand, as an id for `export`. None if they can't be tracked.
+    async def preview(self, *changes: ChangeSet) -> ChangeSet:
+        """What `land` would do to the files, which stay as they are."""
+        return await self.call(self._locked, lambda: merge(self.store, self.root, changes))
 
-        In the user's repository it lasts until `git gc` drops it, two weeks by default.
+    async def land(self, *changes: ChangeSet, proof: Path | None = None) -> ChangeSet:
+        """Merges the changes into the files, all or none, and returns what that did to them.
+
+        Raises GitError, such as MergeConflict.
         """
-        return await to_its_end(self._snapshot)
+        async with self.merging():
+            return await self.call(
+                self._locked, lambda: land(self.store, self.root, changes, proof=proof)
+            )
 
-    async def export(self, snapshot: str, into: Path) -> list[str]:
-        """Writes the snapshot's files, and returns their paths."""
-        return await to_its_end(self._export, snapshot, into)
+    async def commit(self, works: Sequence[Work], subject: str) -> Commit:
+        return await self.call(
+            self._locked, lambda: commit_changes(self._repository(), self.store, works, subject)
+        )
 
-    async def prune(self) -> list[str]:
-        """Removes our idle worktrees, and returns their names. Branches stay."""
-        return await to_its_end(self._prune)
+    async def push(self) -> None:
+        await self.call(lambda: self._repository().git("push", as_user=True, timeout=_PUSH_SECONDS))
 
-    def _find(self) -> Repository | None:
-        return Repository.find(self.root) if shutil.which("git") else None
+    async def snapshot(self) -> str | None:
+        """The files as they stand, as an id for `export`. None if they can't be tracked."""
+
+        def take(rules: Repository) -> str:
+            with self._checkout.locked():
+                return _IN_STORE + save_snapshot(self.store, self._checkout.snapshot(rules).states)
+
+        return await self.call(self._tracking, take)
+
+    async def export(
+        self, snapshot: str, into: Path, too_large: Callable[[str], object] = lambda _: None
+    ) -> list[str]:
+        """Writes the snapshot's files, and returns their paths. `too_large` hears of the others."""
+        names, lacking = await self.call(self._export, snapshot, into)
+        for name in lacking:
+            too_large(name)
+        return names
+
+    async def recover(self) -> None:
+        """Finishes or takes back a landing that a kill interrupted."""
+        await self.call(self._locked, lambda: None)
+
+    def recover_now(self) -> None:
+        """The same as `recover`, for a caller with no event loop."""
+        self._locked(lambda: None)
+        self._pass_on_notices()
+
+    def prune(self) -> list[str]:
+        """Removes our idle worktrees, and returns their names. Branches stay. Blocks."""
+        removed = []
+        for claim in sorted(self.root.glob(".dage/worktrees/*.claim")):
+            if tree := Worktree.take(self._checkout, self._checkout.rules(), claim.with_suffix("")):
+                tree.remove()
+                removed.append(claim.stem)
+        return removed
+
+    def free(self, kept: Callable[[], Iterable[str] | None], *, lazily: bool = False) -> None:
+        """Empties the store of all but what `kept` names, unless that returns None. Blocks."""
+        if self.store.path.is_dir() and (not lazily or is_worth_collecting(self.store)):
+            with self._checkout.locked():
+                if (names := kept()) is not None:
+                    collect(self.store, (name.removeprefix(_IN_STORE) for name in names))
+        self._pass_on_notices()
+
+    def _pass_on_notices(self) -> None:
+        while self._warn and self._checkout.notices:
+            self._warn(self._checkout.notices.pop(0))
+
+    def _locked(self, work: Callable[[], _T]) -> _T:
+        with self._checkout.locked():
+            return work()
 
     def _repository(self) -> Repository:
-        if repository := self._find():
+        if repository := self._checkout.find():
             return repository
         raise GitError(f"{self.root} is not in a git repository")
 
-    def _private(self) -> Repository:
-        with git_lock(self.root):
-            return private_repository(self.root, state_folder(self.root))
-
     def _default_branch(self) -> str:
-        if repository := self._find():
+        if repository := self._checkout.find():
             for ref in ("refs/remotes/origin/HEAD", "HEAD"):
                 if name := repository.attempt("symbolic-ref", "--quiet", "--short", ref).stdout:
                     return os.fsdecode(name).strip().removeprefix("origin/")
         return "main"
 
-    def _in_place(self, include: Sequence[str]) -> InPlace:
-        if repository := self._find():
-            return InPlace(self.root, repository, include)
+    def _tracking(self, begin: Callable[[Repository], _T]) -> _T | None:
+        rules = self._checkout.rules()
         try:
-            return InPlace(self.root, None if self._too_large else self._private(), include)
+            return None if rules.private and self._too_large else begin(rules)
         except GitError:  # or git is missing
-            self._too_large = True
-            return InPlace(self.root, None, include)
-
-    def _snapshot(self) -> str | None:
-        if self._too_large:
-            return None
-        try:
-            repository = self._find() or self._private()
-            with git_lock(self.root):
-                tree = snapshot(repository)
-        except GitError:
+            if not rules.private:
+                raise
             self._too_large = True
             return None
-        return f"{'private' if repository.private else 'git'}:{tree}"
 
-    def _export(self, snapshot: str, into: Path) -> list[str]:
-        kind, _, tree = snapshot.partition(":")
-        repository = self._private() if kind == "private" else self._repository()
+    def _export(self, snapshot: str, into: Path) -> tuple[list[str], list[str]]:
         into.mkdir(parents=True, exist_ok=True)
-        if repository.attempt("cat-file", "-e", "--end-of-options", tree).returncode:
-            raise GitError("git no longer has the files that the run started from")
-        subtree = f"{tree}:{repository.prefix}"
-        if repository.attempt("cat-file", "-e", subtree).returncode:  # it was empty
-            return []
-        with repository.scratch_index() as index:
-            repository.git("read-tree", subtree, index=index)
-            repository.git("checkout-index", "--all", f"--prefix={into.resolve()}/", index=index)
-            names = names_in(repository.git("ls-files", "-z", index=index))
-        return [name for name in names if (into / name).is_symlink() or not (into / name).is_dir()]
-
-    def _prune(self) -> list[str]:
-        claims = sorted(self.root.glob(".dage/worktrees/*.claim"))
-        repository = self._find() if claims else None
-        removed = []
-        for claim in claims:
-            if repository and (tree := Worktree.take(repository, claim.with_suffix(""))):
-                tree.remove()
-                removed.append(claim.stem)
-        return removed
+        if not snapshot.startswith(_IN_STORE):
+            return export_tree(self.root, self._checkout.find(), snapshot, into), []
+        states = load_snapshot(self.store, snapshot.removeprefix(_IN_STORE))
+        self.store.copy_out([(into / name, one) for name, one in states.items() if one.is_stored])
+        lacking = {
+            name
+            for name, one in states.items()
+            if not one.is_stored
+            and (
+                one.size > LARGEST_STORED_BYTES
+                or not copy_unstored(self.root / name, into / name, one)
+            )
+        }
+        return sorted(states.keys() - lacking), sorted(lacking)

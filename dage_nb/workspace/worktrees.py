@@ -1,10 +1,12 @@
 """Worktrees under `.dage/worktrees/`: claiming one, readying it, and what becomes of its work.
 
 Beside each lies NAME.claim. It marks the worktree as ours, is locked while a run uses it, and
-until the run lets go says what the work started from, so that a killed run's work is found.
+until the run lets go says whose work it holds, so that a killed run's work is found. NAME.files
+lists the files that the work started from, or that an idle worktree has.
+
+Outside git a worktree is a plain copy, and its work can't be put on a branch.
 """
 
-import contextlib
 import fcntl
 import itertools
 import json
@@ -12,186 +14,221 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import TextIO
+
+import msgspec
 
 from dage_nb.flow.child_names import any_item_or_try
-from dage_nb.workspace.changes import Change, change_between
-from dage_nb.workspace.git import GitError, MergeConflict, output_of, run_git
-from dage_nb.workspace.locks import gate_lock, git_lock, state_folder, to_its_end, try_lock
+from dage_nb.flow.phrases import listed
+from dage_nb.workspace import registration
+from dage_nb.workspace.changes import ChangeSet
+from dage_nb.workspace.checkout import Checkout
+from dage_nb.workspace.commits import commit_aside, new_branch
+from dage_nb.workspace.first_release import commit_left_work
+from dage_nb.workspace.git import GitError
+from dage_nb.workspace.landing import land
+from dage_nb.workspace.listing import counted_files, ignored_paths, included, tracked_files
+from dage_nb.workspace.locks import state_folder, try_lock
+from dage_nb.workspace.mirroring import is_within, link, matching_paths, mirror
 from dage_nb.workspace.repository import Repository
-from dage_nb.workspace.snapshots import bring_in, snapshot
-
-# What an agent or a kill can leave in a worktree's git folder, and a reset doesn't clear.
-_UNFINISHED = ("index.lock", "HEAD.lock", "locked", "rebase-merge", "rebase-apply", "BISECT_LOG")
+from dage_nb.workspace.snapshots import Snapshot, read_stamped, take_snapshot, write_stamped
+from dage_nb.workspace.states import LARGEST_STORED_BYTES, FileState, printable
 
 
-class Start(NamedTuple):
+class _Claim(msgspec.Struct):
     node: str
-    head: str  # the user's
-    tree: str  # their working tree
+    head: str | None  # the user's
     include: Sequence[str]
     links: Sequence[str]
+    proof: str = ""  # from the workspace, the file that exists once the work has landed
+    version: int = 1
 
 
 class Worktree:
-    _start: Start
-    _own: Repository
+    """Its methods block."""
 
-    def __init__(self, user: Repository, folder: Path, claim: TextIO) -> None:
-        self._user, self._folder, self._claim = user, folder, claim
-        self._index = folder.with_name(f"{folder.name}.index")  # the agent can't alter this one
+    _note: _Claim
+    start: Snapshot
+
+    def __init__(self, checkout: Checkout, user: Repository, folder: Path, claim: TextIO) -> None:
+        self._checkout, self._store, self._user = checkout, checkout.store, user
+        self._folder, self._claim = folder, claim
+        self._files = folder.with_name(f"{folder.name}.files")
         self.path = folder / user.prefix
-        self.landed = False
+        self.landed: ChangeSet | None = None  # what landing did to the user's files
+        self._own: Repository | None = None
+        self._end: Snapshot | None = None
         self._branch: str | None = None
         self._handle: int | None = None  # on the folder, once it is ready
 
     @classmethod
-    def claim(cls, user: Repository, name: str) -> "Worktree":
+    def claim(cls, checkout: Checkout, name: str) -> "Worktree":
         """The first of NAME, NAME-2 and so on that is ours or new, and isn't busy."""
         stem = branch_name(any_item_or_try(name))  # a map's items take turns
-        home = state_folder(user.root) / "worktrees"
+        user, home = checkout.rules(), state_folder(checkout.root) / "worktrees"
         home.mkdir(exist_ok=True)
-        candidates = (cls.take(user, home / candidate) for candidate in _numbered(stem))
+        candidates = (cls.take(checkout, user, home / candidate) for candidate in _numbered(stem))
         return next(filter(None, candidates))
 
     @classmethod
-    def take(cls, user: Repository, folder: Path) -> "Worktree | None":
+    def take(cls, checkout: Checkout, user: Repository, folder: Path) -> "Worktree | None":
         marker = folder.with_name(f"{folder.name}.claim")
         if os.path.lexists(folder) and not marker.exists():
             return None
         claim = marker.open("a+")
         if try_lock(claim):
-            return cls(user, folder, claim)
+            return cls(checkout, user, folder, claim)
         claim.close()
         return None
 
     def ready(self, node: str, include: Sequence[str], links: Sequence[str]) -> None:
-        """Makes it look like the user's tree: the same HEAD, and the same changes uncommitted."""
-        user, usable = self._user, self._recover()
-        with git_lock(user.root):
-            head = user.head() or user.commit(user.tree_of(None), None, "dage: no commit yet")
-            self._start = Start(node, head, snapshot(user, include), include, links)
-            if not usable:
-                shutil.rmtree(self._folder, ignore_errors=True)
-                flags = ("--force", "--force", "--detach", "--no-checkout")
-                output_of(run_git(user.top, "worktree", "add", *flags, self._folder, head))
-                self._open()
-        own = self._own
-        own.git("update-ref", "--no-deref", "HEAD", head)
-        own.git("read-tree", "--reset", "-u", self._start.tree)
-        if usable:
-            own.git("clean", "-ffdxq")
-        shutil.copy2(own.git_dir / "index", self._index)
-        own.git("reset", "--quiet", "--no-refresh")
-        self.path.mkdir(parents=True, exist_ok=True)
-        for link in links:
-            source, target = user.root / link, self.path / link
-            if source.exists() and not os.path.lexists(target):
-                target.parent.mkdir(parents=True, exist_ok=True)
-                target.symlink_to(source)
+        """Makes it look like the user's tree: the same HEAD, and the same bytes in each file."""
+        checkout, user = self._checkout, self._user
+        own = None if user.private else registration.registered(user, self._folder)
+        with checkout.locked():
+            self._save_left_work()
+            head = None if user.private else user.head()
+            states = checkout.snapshot(user, include, whole=True).states
+            if not user.private:
+                base = head or user.commit(user.tree_of(None), None, "dage: no commit yet")
+                self._own = own or registration.register(user, self._folder, base)
+        self._folder.mkdir(exist_ok=True)
+        huge = self._too_large_to_copy(states)
+        wanted = {name: states[name] for name in states.keys() - huge} if huge else states
+        known = read_stamped(self._files) or Snapshot()
+        self.start = mirror(self._store, user, self._folder, wanted, known)
+        if self._own:
+            registration.reset(self._own, user, base)
+        self._note = _Claim(node, head, include, self._link(links, huge))
         self._handle = os.open(self._folder, os.O_RDONLY)
-        self._note(json.dumps(self._start))
+        self._record_start()
 
-    async def change(self) -> Change:
-        return await to_its_end(lambda: change_between(self._user, self._start.tree, self._work()))
+    def restart(self) -> None:
+        """Takes the files as they now are for the start, so that a setup's are not the work."""
+        self.start = self._snapshot()
+        self._record_start()
 
-    async def land(self) -> None:
-        """Merges into the user's working tree, and nothing else of theirs. Raises MergeConflict."""
-        async with gate_lock(self._user.root, merging=True):
-            await to_its_end(self._land)
+    def change(self) -> ChangeSet:
+        """Its work, whatever the agent did to git's index or branch. Ask once that has ended."""
+        self._end = self._end or self._snapshot()
+        return ChangeSet.between(self.start.states, self._end.states)
 
-    async def keep(self) -> str | None:
-        """Puts the work on a new branch, and returns its name. None if there is no work."""
-        return await to_its_end(self._keep)
+    def land(self, proof: Path | None = None) -> ChangeSet:
+        """Merges the work into the user's files. Raises GitError, such as MergeConflict."""
+        checkout, change = self._checkout, self.change()
+
+        def others() -> ChangeSet:
+            now = checkout.snapshot(self._user, self._note.include, whole=True)
+            return ChangeSet.between(self.start.states, now.states)
+
+        if proof:
+            self._note.proof = os.path.relpath(proof, checkout.root)
+            self._write_note(self._note)
+        with checkout.locked():
+            self.landed = land(self._store, checkout.root, [change], proof=proof, others=others)
+        self._write_note(None)
+        return self.landed
+
+    def keep(self) -> str | None:
+        """Puts the work on a new branch, and returns its name. None if there is nothing to keep."""
+        if self._branch or self.landed is not None or self._user.private:
+            return self._branch
+        if change := self.change():
+            user, node = self._user, self._note.node
+            if any(Path(path).name == ".gitattributes" for path in change.files):
+                user = replace(user, top=self._folder)  # the work's own rules hold for it
+            commit = commit_aside(user, self._store, self._note.head, change, node)
+            self._branch = new_branch(user, commit, _numbered(branch_name(node)))
+        return self._branch
 
     def release(self) -> None:
         with self._claim:
-            # An agent may have switched to a branch, which the user then couldn't check out.
-            if self._handle is not None:
-                os.close(self._handle)
-                with contextlib.suppress(GitError):
-                    self._own.git("update-ref", "--no-deref", "HEAD", self._own.head() or "")
-                self._note("")
-            fcntl.flock(self._claim, fcntl.LOCK_UN)
+            try:
+                if self._handle is not None:
+                    os.close(self._handle)
+                    self._write_note(None)
+                    if self._own:
+                        registration.detach(self._own)
+                    if self._end and self._folder.is_dir():
+                        write_stamped(self._store, self._files, self._end)
+            except OSError:  # the list only saves time, and a full disk must not fail landed work
+                pass
+            finally:
+                fcntl.flock(self._claim, fcntl.LOCK_UN)
 
     def remove(self) -> None:
-        with self._claim, git_lock(self._user.root):
-            self._recover()
+        with self._claim, self._checkout.locked():
+            self._save_left_work()
             shutil.rmtree(self._folder, ignore_errors=True)
-            run_git(self._user.top, "worktree", "remove", "--force", "--force", self._folder)
-            self._index.unlink(missing_ok=True)
+            if not self._user.private:
+                registration.unregister(self._user, self._folder)
+            self._files.unlink(missing_ok=True)
             os.unlink(self._claim.name)
 
-    def _open(self) -> bool:
-        """False unless the folder is a worktree of this repository, and not of a copy of it."""
-        if not (self._folder / ".git").is_file():
-            return False
-        question = ("rev-parse", "--path-format=absolute", "--git-common-dir", "--git-dir")
-        answer = os.fsdecode(run_git(self._folder, *question).stdout).splitlines()
-        if answer[:1] != self._user.line(*question).splitlines()[:1]:
-            return False
-        self._own = Repository(self._folder, Path(answer[1]), self._user.prefix)
-        return True
+    def _too_large_to_copy(self, states: dict[str, FileState]) -> set[str]:
+        huge = {name for name, state in states.items() if state.size > LARGEST_STORED_BYTES}
+        return huge - tracked_files(self._user) if huge else huge
 
-    def _recover(self) -> bool:
-        """Saves what a killed run left, and says whether the worktree can be used again."""
-        usable = self._open()
-        self._claim.seek(0)
-        if left := self._claim.read():
-            self._start = Start(*json.loads(left))
-            self._own = Repository(self._folder, self._user.git_dir, self._user.prefix)
-            if self._folder.is_dir() and self._index.exists():
-                self._keep()
-            self._branch = None
-            self._note("")
-            usable = self._open()
-        return usable and not any((self._own.git_dir / name).exists() for name in _UNFINISHED)
+    def _link(self, patterns: Sequence[str], huge: set[str]) -> list[str]:
+        root, tell = self._checkout.root, self._checkout.notices.append
+        paths = []
+        for pattern in patterns:
+            paths += (found := matching_paths(root, pattern))
+            if not found:
+                tell(f'worktree_links: nothing in {root} matches "{pattern}".')
+        if self._user.private:  # it stands in for the workspace itself, so it lacks nothing
+            ours = (".dage", ".git", "__pycache__", ".ipynb_checkpoints")
+            paths += sorted(p for p in ignored_paths(self._user) | huge if Path(p).name not in ours)
+        links = list(link(root, self.path, paths))
+        if lacking := sorted(printable(name) for name in huge if not is_within(name, set(links))):
+            limit = f"untracked files over {LARGEST_STORED_BYTES >> 20} MB aren't copied"
+            tell(f"worktrees lack {listed(lacking)}: {limit}. `worktree_links` shares them.")
+        return links
 
-    def _note(self, text: str) -> None:
+    def _record_start(self) -> None:
+        write_stamped(self._store, self._files, self.start)
+        self._write_note(self._note)
+
+    def _write_note(self, note: _Claim | None) -> None:
         self._claim.truncate(0)
-        self._claim.write(text)
+        self._claim.write(json.dumps(msgspec.structs.asdict(note)) if note else "")
         self._claim.flush()
 
-    def _work(self) -> str:
-        """Its files as they are, whatever the agent did to its index, commits or branch."""
-        exists = self._index.exists() and self._folder.is_dir()
+    def _save_left_work(self) -> None:
+        """Puts on a branch what a killed run left here."""
+        self._claim.seek(0)
+        left = json.loads(self._claim.read() or "null")
+        if left and self._folder.is_dir() and not self._user.private:
+            if isinstance(left, list):
+                if commit := commit_left_work(self._user, self._folder, left):
+                    new_branch(self._user, commit, _numbered(branch_name(left[0])))
+            elif start := read_stamped(self._files):
+                self.start, self._note = start, _Claim(**left)
+                has_landed = self._note.proof and (self._checkout.root / self._note.proof).exists()
+                if not has_landed and (branch := self.keep()):
+                    message = f'what "{self._note.node}" had written when its run was killed'
+                    self._checkout.notices.append(f"{message} is on the branch {branch}.")
+        self._branch = self._end = None
+        self._write_note(None)
+        self._folder.with_name(f"{self._folder.name}.index").unlink(missing_ok=True)
+
+    def _snapshot(self) -> Snapshot:
         # A folder that was made anew would read as the deletion of all the user's files.
-        if not exists or (
+        if not self._folder.is_dir() or (
             self._handle and not os.path.samestat(os.fstat(self._handle), self._folder.stat())
         ):
             raise GitError(f"its worktree, {self._folder}, was deleted while it worked")
-        return snapshot(self._own, self._start.include, start=self._index, links=self._start.links)
-
-    def _commit(self, work: str) -> str:
-        user, start = self._user, self._start
-        parent = start.head
-        if user.tree_of(parent) != start.tree:
-            parent = user.commit(start.tree, parent, f"dage: the tree as {start.node} found it")
-        return user.commit(work, parent, f"dage: {start.node}")
-
-    def _land(self) -> None:
-        work = self._work()
-        self._own.git("update-ref", "--no-deref", "HEAD", self._commit(work))
-        try:
-            with git_lock(self._user.root):
-                bring_in(self._user, self._start.tree, work, self._start.include)
-        except MergeConflict as conflict:
-            raise MergeConflict(conflict.files, self._keep()) from None
-        self.landed = True
-        self._note("")
-
-    def _keep(self) -> str | None:
-        if self._branch or self.landed or (work := self._work()) == self._start.tree:
-            return self._branch
-        commit, user = self._commit(work), self._user
-        for name in _numbered(branch_name(self._start.node)):
-            done = user.attempt("update-ref", f"refs/heads/{name}", commit, "")  # only if new
-            if not done.returncode or b"exists" not in done.stderr:
-                output_of(done)
-                self._branch = name
-                break
-        return self._branch
+        self.path.mkdir(parents=True, exist_ok=True)
+        found = counted_files(replace(self._user, top=self._folder), whole=True, tracked=False)
+        links = set(self._note.links)
+        names = [
+            name for name in (*found, *included(self.path, self._note.include)) if name not in links
+        ]
+        return take_snapshot(
+            self._store, self.path, [*self.start.states, *names], self.start, any_size=True
+        )
 
 
 def branch_name(node: str) -> str:

@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
-from dage_nb.workspace import snapshots
-from dage_nb.workspace.changes import apply_patch
+from dage_nb.workspace import checkout
 from dage_nb.workspace.git import GitError
+from dage_nb.workspace.patches import apply_patch, patch_of
 from dage_nb.workspace.workspace import Workspace
 
 
@@ -34,9 +34,9 @@ def test_a_snapshot_and_a_patch_are_enough_to_make_the_tree_again(project, in_gi
 
     async def go():
         start = await Workspace(root).snapshot()
-        async with Workspace(root).in_place() as site:
-            (root / "kept").write_bytes(b"\0binary")
-            patch = (await site.change()).patch
+        site = await Workspace(root).in_place()
+        (root / "kept").write_bytes(b"\0binary")
+        patch = patch_of(Workspace(root).store, site.change()).text
         names = await Workspace(root).export(start, copy)
         await apply_patch(copy, patch)
         return names
@@ -54,7 +54,7 @@ def test_a_folder_that_its_repository_ignores_is_in_none(project):
 def test_a_plain_folder_past_the_limit_is_not_tracked_so_nothing_stale_is_reused(
     project, monkeypatch
 ):
-    monkeypatch.setattr(snapshots, "MOST_PRIVATE_FILES", 2)
+    monkeypatch.setattr(checkout, "MOST_PRIVATE_FILES", 2)
     for name in "abc":
         project.write(name, "")
     runs = [project.run("nodes: {a: {prompt: go, cache: true}}") for _ in range(2)]

@@ -8,17 +8,14 @@ from dage_nb.workspace.workspace import Workspace
 LINES = "".join(f"{number}\n" for number in range(20))
 
 
-def patch_of(root, edit):
-    async def go():
-        async with Workspace(root).in_place() as site:
-            edit()
-            return (await site.change()).patch
-
-    return asyncio.run(go())
+def change_of(root, edit):
+    site = asyncio.run(Workspace(root).in_place())
+    edit()
+    return site.change()
 
 
-def commit(root, *patches):
-    return asyncio.run(Workspace(root).commit(patches, "verified"))
+def commit(root, *changes):
+    return asyncio.run(Workspace(root).commit(changes, "verified"))
 
 
 @pytest.fixture
@@ -30,7 +27,7 @@ def test_the_users_hunk_in_the_same_file_stays_staged_and_uncommitted(repo):
     repo.write("file", "mine\n" + LINES)
     repo.git("add", "file")
     done = commit(
-        repo.root, patch_of(repo.root, lambda: repo.write("file", f"mine\n{LINES}agent\n"))
+        repo.root, change_of(repo.root, lambda: repo.write("file", f"mine\n{LINES}agent\n"))
     )
     assert done == (repo.git("rev-parse", "HEAD"), ())
     assert repo.git("show", "HEAD:file") == f"{LINES}agent"
@@ -41,19 +38,19 @@ def test_the_users_hunk_in_the_same_file_stays_staged_and_uncommitted(repo):
 
 def test_a_change_that_cannot_be_told_from_the_users_is_left_out_and_named(repo):
     repo.write("draft", "mine\n")
-    patch = patch_of(
+    change = change_of(
         repo.root, lambda: (repo.write("draft", "mine\nagent\n"), repo.write("new", ""))
     )
-    assert commit(repo.root, patch).left_out == ("draft",)
+    assert commit(repo.root, change).left_out == ("draft",)
     assert repo.git("show", "--name-only", "--format=") == "new"
 
 
-def test_patches_that_are_committed_already_are_no_error(repo):
-    patches = [
-        patch_of(repo.root, lambda text=text: repo.write("new", text)) for text in ("1\n", "2\n")
+def test_changes_that_are_committed_already_are_no_error(repo):
+    changes = [
+        change_of(repo.root, lambda text=text: repo.write("new", text)) for text in ("1\n", "2\n")
     ]
-    assert commit(repo.root, *patches).id
-    assert commit(repo.root, *patches) == (None, ())
+    assert commit(repo.root, *changes).id
+    assert commit(repo.root, *changes) == (None, ())
 
 
 @pytest.mark.parametrize("situation", ["detached", "no commit", "subfolder"])
@@ -62,7 +59,7 @@ def test_a_commit_leaves_a_clean_tree(project, situation):
     if situation == "detached":
         project.git("checkout", "-q", "--detach")
     root = project.root / ("sub" if situation == "subfolder" else "")
-    commit(root, patch_of(root, lambda: (root / "new").write_bytes(b"\0\1")))
+    commit(root, change_of(root, lambda: (root / "new").write_bytes(b"\0\1")))
     assert project.git("log", "-1", "--format=%s") == "verified"
     assert project.git("status", "--porcelain") == ""
 
@@ -70,7 +67,7 @@ def test_a_commit_leaves_a_clean_tree(project, situation):
 def test_nothing_is_committed_during_the_users_merge(repo):
     repo.write(".git/MERGE_HEAD", repo.git("rev-parse", "HEAD"))
     with pytest.raises(GitError, match="under way"):
-        commit(repo.root, patch_of(repo.root, lambda: repo.write("new", "")))
+        commit(repo.root, change_of(repo.root, lambda: repo.write("new", "")))
 
 
 def test_the_notebooks_autosave_is_no_change(repo):
@@ -78,7 +75,7 @@ def test_the_notebooks_autosave_is_no_change(repo):
         repo.write("flow.ipynb", '{"source": "%dage run"}')
         repo.write(".ipynb_checkpoints/flow-checkpoint.ipynb", "{}")
 
-    assert patch_of(repo.root, autosave) == b""
+    assert not change_of(repo.root, autosave)
 
 
 def test_an_ignored_output_is_merged_and_never_committed(project):

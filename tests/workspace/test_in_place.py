@@ -12,7 +12,7 @@ from dage_nb.workspace.workspace import Workspace
     [
         ("echo > .gitignore; echo more >> .env", (".gitignore",)),
         ("echo draft >> .gitignore", (".gitignore",)),
-        ("echo small > large", ()),
+        ("echo small > large", ("large",)),
         ("echo mine > ../beside", ()),
         ("echo saved > open.ipynb", ()),
         ("touch logs/README", ("logs/README",)),
@@ -20,7 +20,8 @@ from dage_nb.workspace.workspace import Workspace
     ids=["unignored", "newly-ignored", "shrunk", "outside", "autosave", "beside-ignored-files"],
 )
 def test_only_what_the_node_made_is_its_change_and_is_undone(project, monkeypatch, script, changed):
-    monkeypatch.setattr(snapshots, "LARGEST_UNTRACKED_BYTES", 100)
+    monkeypatch.setattr(snapshots, "LARGEST_STORED_BYTES", 100)
+    monkeypatch.setattr(snapshots, "LARGE_BYTES", 100)
     project.init_git(**{"sub/.gitignore": ".env\n*.log\n", "beside": ""})
     own = [
         ".env",
@@ -35,11 +36,11 @@ def test_only_what_the_node_made_is_its_change_and_is_undone(project, monkeypatc
     root = project.root / "sub"
 
     async def go():
-        async with Workspace(root).in_place() as site:
-            subprocess.run(["bash", "-c", script], cwd=root, check=True)
-            change = await site.change()
-            await site.undo()
-            return change
+        site = await Workspace(root).in_place()
+        subprocess.run(["bash", "-c", script], cwd=root, check=True)
+        change = site.change()
+        await Workspace(root).land(change.only(set(change.files) - {"large"}).reversed())
+        return change
 
     assert asyncio.run(go()).files == changed
     assert (

@@ -23,9 +23,12 @@ def work(root, script, meanwhile="", node="a", links=(), **options):
         async with Workspace(root, links=links).isolated(node, **options) as tree:
             bash(script, tree.path)
             bash(meanwhile, root)
-            change = await tree.change()
-            await tree.land()
-            return change
+            try:
+                tree.land()
+            except MergeConflict as conflict:
+                conflict.branch = tree.keep()
+                raise
+            return tree.change()
 
     return asyncio.run(go())
 
@@ -166,7 +169,7 @@ def test_a_worktree_that_is_not_ours_is_neither_used_nor_removed(repo):
     repo.git("worktree", "add", "-q", ".dage/worktrees/dage-a")
     repo.write(".dage/worktrees/dage-a/theirs", "kept")
     work(repo.root, "touch new")
-    assert asyncio.run(Workspace(repo.root).prune()) == ["dage-a-2"]
+    assert Workspace(repo.root).prune() == ["dage-a-2"]
     assert repo.read(".dage/worktrees/dage-a/theirs") == "kept"
     assert len(repo.git("worktree", "list").splitlines()) == 2
 
@@ -213,7 +216,7 @@ def test_a_submodules_files_are_there_and_work_on_them_lands_but_is_not_committe
             repo.root, f"echo {number} >> theme/README; touch theme/new{number} own{number}"
         )
     assert repo.read("theme/README").endswith("five\n1\n2\n")
-    commit = asyncio.run(Workspace(repo.root).commit([change.patch], "verified"))
+    commit = asyncio.run(Workspace(repo.root).commit([change], "verified"))
     assert (
         repo.git("show", "--name-only", "--format=") == "own2" and "theme/new2" in commit.left_out
     )
@@ -224,14 +227,6 @@ def test_a_file_that_git_was_told_to_overlook_keeps_the_users_edit(repo, flag):
     bash(f"git update-index {flag} README; sed -i.log s/one/user/ README", repo.root)
     work(repo.root, "grep user README; echo agent >> README")
     assert repo.read("README") == "user\ntwo\nthree\nfour\nfive\nagent\n"
-
-
-def test_a_merge_that_fails_midway_is_taken_back(repo):
-    repo.write(".gitattributes", "zzz filter=broken\n")
-    breakage = "git config filter.broken.smudge false; git config filter.broken.clean cat; git config filter.broken.required true"
-    with pytest.raises(GitError):
-        work(repo.root, "echo agent > README; echo x > zzz", meanwhile=breakage)
-    assert repo.git("status", "--porcelain") == "?? .gitattributes"
 
 
 def test_a_worktree_that_was_deleted_and_made_anew_deletes_nothing_of_the_users(repo):

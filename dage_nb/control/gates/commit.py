@@ -1,13 +1,22 @@
 """`auto_commit`: a gate that passes commits the work that led up to it."""
 
+import contextlib
 import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+from dage_nb.control.placement.answers import proofs_of
 from dage_nb.control.placement.uncommitted import UNCOMMITTED, await_commit, commits
 from dage_nb.engine import events as ev
 from dage_nb.flow.child_names import numbered
 from dage_nb.flow.graph import reachable
 from dage_nb.reuse.state import HISTORY, RECEIPTS
 from dage_nb.runtime.job import Job
+from dage_nb.store.runs import keep_stored
+
+if TYPE_CHECKING:
+    from dage_nb.workspace.commits import Work
 
 
 async def commit_verified(gate: Job) -> None:
@@ -17,24 +26,24 @@ async def commit_verified(gate: Job) -> None:
         return
     from dage_nb.workspace.git import GitError
 
-    patches = _verified_patches(gate)
+    verified = _verified_work(gate)
     home = gate.scope.graph.nodes[gate.home]
     upstream = ", ".join(home.deps or home.needs) or "workspace"
     subject = f"feat({gate.name}): {upstream} verified"
     if not await run.workspace.in_repository():
         return run.warn(f"auto_commit does nothing: {run.root} is not a git repository.")
     try:
-        commit = await run.workspace.commit([patch for _, patch in patches], subject)
+        commit = await run.workspace.commit([work for _, work in verified], subject)
         if commit.left_out:
             message = f'the commit of "{gate.name}" leaves out {", ".join(commit.left_out)}'
             run.warn(f"{message}: changes that it didn't verify are mixed in there.", gate.name)
         else:
-            UNCOMMITTED.set(run, [one for one in UNCOMMITTED.of(run) if one not in patches])
+            UNCOMMITTED.set(run, [one for one in UNCOMMITTED.of(run) if one not in verified])
         if commit.id:
             run.emit(ev.Committed(gate.name, commit.id, subject))
             if setting.push:
                 await run.workspace.push()
-    except GitError as error:
+    except (GitError, OSError) as error:
         run.warn(f'auto_commit after "{gate.name}": {error}', gate.name)
 
 
@@ -44,26 +53,54 @@ def recall_repairs(gate: Job) -> None:
         return
     last = HISTORY.of(gate.run).latest((gate.outer_gate() or gate).name)
     for number in itertools.count(1) if last and last.node.status != "success" else ():
-        repair = HISTORY.of(gate.run).latest(numbered(f"_autofix_{gate.name}", number))
+        name = numbered(f"_autofix_{gate.name}", number)
+        repair = HISTORY.of(gate.run).latest(name)
         change = repair.node.change if repair else None
-        if not repair or not change or not change.patch or change.aside:
+        if not repair or (change and change.aside):
             return
-        await_commit(gate, (repair.folder / change.patch).read_bytes())
+        if change:
+            patches = [repair.folder / change.patch] if change.patch else []
+            _recall(gate, [change.change] if change.change else [], patches)
+        else:  # the run may have been killed as the repair landed
+            _recall_landings(gate, proofs_of(repair.folder, name))
 
 
 def recall_changes(job: Job) -> None:
     """Queues for the commit the changes of a result that was reused."""
-    for stored in RECEIPTS.of(job.run)[job].patches if commits(job) else ():
-        await_commit(job, (job.run.folder / stored).read_bytes())
+    receipt = RECEIPTS.of(job.run)[job]
+    if commits(job):
+        _recall(job, receipt.changes, [job.run.folder / stored for stored in receipt.patches])
+
+
+def _recall(job: Job, changes: Sequence[str], patches: Sequence[Path]) -> None:
+    """Queues stored changes, or their patches where that is all there is."""
+    from dage_nb.workspace.changes import load_change
+    from dage_nb.workspace.store import NotStored
+
+    works: list[Work] = []
+    with contextlib.suppress(NotStored):
+        works += [load_change(job.workspace.store, change) for change in changes]
+        keep_stored(job.run.folder, *changes)
+    for work in works or [path.read_bytes() for path in patches]:
+        await_commit(job, work)
+
+
+def _recall_landings(job: Job, proofs: Sequence[Path]) -> None:
+    from dage_nb.workspace.landing import landed_change
+    from dage_nb.workspace.store import NotStored
+
+    with contextlib.suppress(NotStored):
+        for proof in proofs:
+            await_commit(job, landed_change(job.workspace.store, proof) or b"")
 
 
 def forget_committed(gate: Job) -> None:
     """Drops from the queue what a reused gate verified, since its own run made the commit."""
-    for entry in _verified_patches(gate) if UNCOMMITTED.of(gate.run) else ():
+    for entry in _verified_work(gate) if UNCOMMITTED.of(gate.run) else ():
         UNCOMMITTED.of(gate.run).remove(entry)
 
 
-def _verified_patches(gate: Job) -> list[tuple[Job, bytes]]:
+def _verified_work(gate: Job) -> list[tuple[Job, "Work"]]:
     verified = reachable([gate], _leading_to)
     return [
         entry

@@ -1,39 +1,101 @@
 """Records the files that a node changed."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from dage_nb.control.placement.uncommitted import await_commit
 from dage_nb.engine import events as ev
+from dage_nb.reuse.fingerprints import digest
 from dage_nb.reuse.state import receipt_of
 from dage_nb.runtime.job import Job
-from dage_nb.store.runs import file_stem, run_file
+from dage_nb.store.runs import file_stem, keep_stored, run_file
 
 if TYPE_CHECKING:
-    from dage_nb.workspace.changes import Change
+    from dage_nb.workspace.changes import ChangeSet
+    from dage_nb.workspace.patches import Patch
 
 _SHOWN_BYTES = 64_000
 
 
-def record_change(job: Job, change: "Change", *, landed: bool, branch: str | None = None) -> None:
-    from dage_nb.store.patches import without_secrets  # a flow of commands starts sooner
+class Written(NamedTuple):
+    """What an attempt did to the files that it worked on."""
 
-    run = job.run
-    patch = without_secrets(change.patch, run.secrets)
+    change: "ChangeSet"
+    patch: "Patch"
+
+
+def describe(job: Job, change: "ChangeSet") -> Written:
+    """Stores the change, for as long as the run is kept, and makes its patch. Blocks."""
+    from dage_nb.workspace.changes import save_change  # a flow of commands starts sooner
+    from dage_nb.workspace.patches import patch_of
+    from dage_nb.workspace.snapshots import LARGE_BYTES
+
+    store = job.workspace.store
+    if change:
+        keep_stored(job.run.folder, save_change(store, change))
+    # A replay applies an agent's patch, but runs a command again.
+    is_brief = job.node.kind.runs_code and not job.children
+    return Written(
+        change, patch_of(store, change, LARGE_BYTES) if is_brief else patch_of(store, change)
+    )
+
+
+def record_landed(job: Job, written: Written, landed: "ChangeSet") -> None:
+    """`landed` is what happened to the user's files, which a merge makes differ from the work."""
+    from dage_nb.workspace.states import printable
+
+    patch, stored = _store_patch(job, written)
+    job.aside, job.tracked = "", True
+    job.changed_files = tuple(sorted({*job.changed_files, *map(printable, written.change.files)}))
+    job.changeset = "\n".join(filter(None, (job.changeset, written.patch.stat.strip("\n"))))
+    change_id = _keep(job, landed)
+    if receipt := receipt_of(job):
+        receipt.changes += (change_id,) if change_id else ()
+        by_agent = job.node.kind.calls_model
+        if stored:
+            receipt.add_patch(written.patch.text, stored, by_agent=by_agent)
+        if by_agent and written.patch.left_out:
+            receipt.lineage = digest(receipt.lineage + written.change.id)
+        if patch != written.patch.text:
+            receipt.flaw = "its changes hold a secret, which is never stored"
+    await_commit(job, written.change)
+    job.run.emit(
+        ev.FilesChanged(job.name, job.changed_files, _shown(patch), stored, change=change_id)
+    )
+
+
+def record_aside(job: Job, written: Written, branch: str | None) -> None:
+    """Records work that was not merged."""
+    from dage_nb.workspace.states import printable
+
+    patch, stored = _store_patch(job, written)
+    job.aside = (
+        f"on the branch {branch}" if branch else f"in {job.run.folder / stored}" if stored else ""
+    )
+    files, change_id = tuple(map(printable, written.change.files)), _keep(job, written.change)
+    job.run.emit(
+        ev.FilesChanged(job.name, files, _shown(patch), stored, branch, True, change=change_id)
+    )
+
+
+def _keep(job: Job, change: "ChangeSet") -> str | None:
+    from dage_nb.workspace.changes import save_change
+
+    if not change:
+        return None
+    keep_stored(job.run.folder, save_change(job.workspace.store, change))
+    return change.id
+
+
+def _store_patch(job: Job, written: Written) -> tuple[bytes, str | None]:
+    """The patch without its secrets, and its path below the run's folder."""
+    from dage_nb.store.patches import without_secrets
+
+    patch = without_secrets(written.patch.text, job.run.secrets)
     stored = f"patches/{file_stem(job.name)}.{job.attempts}.patch" if patch else None
     if stored:
-        run_file(run.folder, stored).write_bytes(patch)
-    job.aside = ""
-    if landed:
-        job.changed_files = tuple(sorted({*job.changed_files, *change.files}))
-        job.changeset = "\n".join(filter(None, (job.changeset, change.stat.strip("\n"))))
-        job.tracked = True
-        if (receipt := receipt_of(job)) and stored:
-            receipt.add_patch(change.patch, stored, by_agent=job.node.kind.calls_model)
-            if patch != change.patch:
-                receipt.flaw = "its changes hold a secret, which is never stored"
-        await_commit(job, change.patch)
-    elif stored:
-        job.aside = f"on the branch {branch}" if branch else f"in {run.folder / stored}"
-    files = job.changed_files if landed else change.files
-    diff = patch[:_SHOWN_BYTES].decode(errors="replace")
-    run.emit(ev.FilesChanged(job.name, files, diff, stored, branch, aside=not landed))
+        run_file(job.run.folder, stored).write_bytes(patch)
+    return patch, stored
+
+
+def _shown(patch: bytes) -> str:
+    return patch[:_SHOWN_BYTES].decode(errors="replace")

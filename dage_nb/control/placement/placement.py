@@ -1,10 +1,11 @@
-"""Where a node works, in the workspace or in a worktree, and what becomes of its changes."""
+"""Where a node works: in the workspace, or in a worktree."""
 
 import asyncio
 from collections.abc import Awaitable
 from typing import TYPE_CHECKING
 
-from dage_nb.control.placement.changes import record_change
+from dage_nb.control.placement.changes import describe, record_landed
+from dage_nb.control.placement.merges import land, resume_landing, set_aside
 from dage_nb.control.placement.overlap import could_overlap
 from dage_nb.control.placement.uncommitted import commits
 from dage_nb.flow.phrases import listed
@@ -16,8 +17,7 @@ from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.result import NodeFailure, Result
 
 if TYPE_CHECKING:
-    from dage_nb.workspace.changes import Change
-    from dage_nb.workspace.worktrees import Worktree
+    from dage_nb.workspace.changes import ChangeSet
 
 CONFINED = RunLocal(lambda _: dict[Job, tuple[str, ...]]())  # globs: it may change nothing else
 
@@ -42,15 +42,23 @@ async def _between_merges(job: Job, work: Work) -> Result:
 
 async def _place_agent(job: Job, work: Work) -> Result:
     node = job.node
+    if result := await resume_landing(job):
+        return result
     only_reads = node.role in ("context", "gate")
+    is_confined = bool(node.protect and job.origin) or job in CONFINED.of(job.run)
     if await job.workspace.in_repository():
-        guarded = only_reads or node.protect or job in CONFINED.of(job.run)
         # In place, what the user edits meanwhile would be committed as the agent's.
         wanted = node.worktree if node.worktree is not None else commits(job) or could_overlap(job)
-        if guarded or wanted:
+        if only_reads or node.protect or is_confined or wanted:
             return await _in_worktree(job, work)
     elif only_reads:
         return await work(job, job.root)
+    elif is_confined:
+        # Only in a copy can what it wrote be told from what the user and other nodes write.
+        if await job.workspace.can_be_tracked():
+            return await _in_worktree(job, work)
+        if node.protect:
+            raise NodeFailure("`protect` can't be enforced here: run in a git repository")
     elif node.worktree or could_overlap(job):
         job.run.warn(
             f"{job.root} is not a git repository, so agents that run side by side share it. "
@@ -60,22 +68,18 @@ async def _place_agent(job: Job, work: Work) -> Result:
 
 
 async def _in_place(job: Job, work: Work) -> Result:
-    async with job.workspace.in_place(include=watched_globs(job)) as site:
-        if job.node.protect and job.origin and not site.tracked:
-            raise NodeFailure("`protect` can't be enforced here: run in a git repository")
-        try:
-            result = await work(job, site.path)
-        finally:
-            change = await site.change()
-            if site.moved_head and job.node.kind.is_agent:
-                message = f'"{job.name}" committed or switched branch in the workspace by itself.'
-                job.run.warn(f"{message} `worktree: true` keeps it from your HEAD.", job.name)
-            trespass = change and _trespass(job, change)
-            if trespass:
-                await site.undo()
-            if change:
-                record_change(job, change, landed=not trespass)
-    return result.fail(f"{trespass}, so it was undone") if trespass else result
+    workspace, is_agent = job.workspace, job.node.kind.is_agent
+    if not (site := await workspace.in_place(watched_globs(job))):
+        return await work(job, job.root)
+    task = job.node.body.source + (job.item if isinstance(job.item, str) else "")
+    try:
+        return await work(job, workspace.root)
+    finally:
+        written = await workspace.call(lambda: describe(job, site.change(task, by_agent=is_agent)))
+        if site.moved_head and is_agent:
+            message = f'"{job.name}" committed or switched branch in the workspace by itself.'
+            job.run.warn(f"{message} `worktree: true` keeps it from your HEAD.", job.name)
+        record_landed(job, written, written.change)
 
 
 async def _in_worktree(job: Job, work: Work) -> Result:
@@ -89,7 +93,7 @@ async def _in_worktree(job: Job, work: Work) -> Result:
             raise
         if node.role == "gate":
             return result
-        if result.ok and (trespass := _trespass(job, await tree.change())):
+        if result.ok and (trespass := _trespass(job, await job.workspace.call(tree.change))):
             result.fail(f"{trespass}, so nothing was merged")
         if result.ok:
             return await land(job, tree, result)
@@ -97,35 +101,13 @@ async def _in_worktree(job: Job, work: Work) -> Result:
         return result
 
 
-async def land(job: Job, tree: "Worktree", result: Result) -> Result:
-    from dage_nb.workspace.git import GitError, MergeConflict
-
-    change = await tree.change()
-    try:
-        if change.files:
-            await tree.land()
-    except MergeConflict as conflict:
-        record_change(job, change, landed=False, branch=conflict.branch)
-        return result.fail(f"its changes conflict with others in {listed(conflict.files)}")
-    except (asyncio.CancelledError, GitError):
-        await set_aside(job, tree)
-        raise
-    record_change(job, change, landed=True)
-    return result
-
-
-async def set_aside(job: Job, tree: "Worktree") -> None:
-    """Keeps the work on a branch, unless a cancel came just too late to stop its merge."""
-    record_change(job, await tree.change(), landed=tree.landed, branch=await tree.keep())
-
-
 def watched_globs(job: Job) -> list[str]:
     """The globs of the files that count as its changes even where git ignores them."""
     return widen(job.root, Resolver(job).render_all((*job.node.outputs, *job.node.protect)))
 
 
-def _trespass(job: Job, change: "Change") -> str | None:
-    if not change.files or not job.node.kind.is_agent:
+def _trespass(job: Job, change: "ChangeSet") -> str | None:
+    if not change:
         return None
     if job.node.role == "context":
         return f"it may only read, but changed {listed(change.files)}"

@@ -1,6 +1,6 @@
 """`scratch`: a node works somewhere else, and what it writes never reaches the workspace."""
 
-from dage_nb.control.placement.placement import set_aside
+from dage_nb.control.placement.merges import set_aside
 from dage_nb.runtime.job import Job, Work
 from dage_nb.runtime.result import NodeFailure, Result
 from dage_nb.store.runs import file_stem

@@ -1,9 +1,14 @@
 """The changes that wait for a gate to pass and commit them, under `auto_commit`."""
 
+from typing import TYPE_CHECKING
+
 from dage_nb.runtime.context import RunLocal
 from dage_nb.runtime.job import Job
 
-UNCOMMITTED = RunLocal(lambda _: list[tuple[Job, bytes]]())  # patches, in the order they landed
+if TYPE_CHECKING:
+    from dage_nb.workspace.commits import Work
+
+UNCOMMITTED = RunLocal(lambda _: list[tuple[Job, "Work"]]())  # in the order that they landed
 
 
 def commits(job: Job) -> bool:
@@ -11,6 +16,6 @@ def commits(job: Job) -> bool:
     return bool(job.run.settings.auto_commit) and not job.sandbox
 
 
-def await_commit(job: Job, patch: bytes) -> None:
-    if patch and commits(job):
-        UNCOMMITTED.of(job.run).append((job, patch))
+def await_commit(job: Job, work: "Work") -> None:
+    if work and commits(job):
+        UNCOMMITTED.of(job.run).append((job, work))

@@ -1,0 +1,149 @@
+"""Keeps an attempt's answer from before its work lands, for a run that is killed in between.
+
+`--resume` then takes the answer in the place of the attempt, so that the work is neither paid for
+again nor applied twice.
+"""
+
+import contextlib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from dage_nb.engine import events as ev
+from dage_nb.engine.state import RunState
+from dage_nb.flow.problems import FlowError
+from dage_nb.reuse.cache_key import difference
+from dage_nb.reuse.fingerprints import is_json
+from dage_nb.reuse.state import FORCED, HISTORY, receipt_of
+from dage_nb.runtime.capture import set_output
+from dage_nb.runtime.context import RunContext, RunLocal
+from dage_nb.runtime.job import Job
+from dage_nb.runtime.references import whole_output
+from dage_nb.runtime.result import NO_VALUE, Result
+from dage_nb.store.journal import read_events, read_start
+from dage_nb.store.runs import file_stem, run_file
+
+VERSION = 1
+
+
+class Answer(msgspec.Struct):
+    version: int
+    change: str  # the id of the work's change set
+    parts: dict[str, str]  # of the receipt
+    output: str
+    value: Any = msgspec.UNSET
+    exit_code: int | None = None
+    redacted: bool = False
+
+
+class Earlier(NamedTuple):
+    """An answer of a run that was killed."""
+
+    answer: Answer
+    proof: Path
+    asked: ev.AgentAsked | None
+
+
+def save_answer(job: Job, result: Result, change: str) -> Path:
+    """Returns the path at which the landing is to leave its proof."""
+    path = run_file(job.run.folder, f"answers/{file_stem(job.name)}.{job.attempts}.json")
+    receipt, scrub = receipt_of(job), job.run.secrets.scrub
+    if receipt and not receipt.flaw and not job.origin and not job.sandbox:
+        output = whole_output(job, result)
+        answer = Answer(VERSION, change, receipt.parts, scrub(output), exit_code=result.exit_code)
+        answer.redacted = job.run.secrets.hide(output) != output
+        if result.value is not NO_VALUE and is_json(result.value):
+            answer.value = scrub(result.value)
+        draft = path.with_suffix(".part")
+        draft.write_bytes(msgspec.json.encode(answer))
+        draft.replace(path)
+    return path.with_suffix(".landed")
+
+
+def proofs_of(folder: Path, node: str) -> list[Path]:
+    """Those of the node's whole landings in a stored run."""
+    return _files_of(folder, node, ".landed")
+
+
+def take_earlier(job: Job) -> Earlier | None:
+    """The next answer that the node gave in the run that is resumed, if it never got to end."""
+    if not job.run.options.resume or any(one.name in FORCED.of(job.run) for one in job.lineage()):
+        return None
+    waiting = _WAITING.of(job.run)
+    if job not in waiting:
+        waiting[job] = _answers_of(job)
+    return waiting[job].pop(0) if waiting[job] else None
+
+
+def as_result(job: Job, earlier: Earlier) -> Result:
+    """The answer as this attempt's result. The journal gets what `share` needs of it."""
+    answer, run = earlier.answer, job.run
+    value = NO_VALUE if answer.value is msgspec.UNSET else answer.value
+    result = set_output(job, Result(value=value, exit_code=answer.exit_code), answer.output)
+    if asked := earlier.asked:
+        log = f"logs/{result.output_file.name}" if result.output_file else None
+        run.emit(msgspec.structs.replace(asked, node=job.name))
+        run.emit(ev.AgentAnswered(job.name, result.output, log))
+    if answer.redacted:
+        message = f'"{job.name}" keeps its answer from the run that was interrupted.'
+        run.warn(f"{message} A secret in it is redacted, also for the nodes behind it.", job.name)
+    return result
+
+
+def _answers_of(job: Job) -> list[Earlier]:
+    now = receipt_of(job)
+    for folder, events, state in _RESUMED.of(job.run) if now else ():
+        node = state.nodes.get(job.name)
+        if not node or not (node.attempts or node.status == "success"):
+            continue
+        found = []
+        for path in _files_of(folder, job.name, ".json") if node.status == "cancelled" else ():
+            answer = msgspec.json.decode(path.read_bytes(), type=Answer)
+            if (
+                not now
+                or answer.version > VERSION
+                or difference(answer.parts, now.parts, job, True)
+            ):
+                return []
+            asked = _asked(events, job.name, int(path.suffixes[-2][1:]))
+            found.append(Earlier(answer, path.with_suffix(".landed"), asked))
+        return found
+    return []
+
+
+def _files_of(folder: Path, node: str, suffix: str) -> list[Path]:
+    """In the order of the attempts."""
+    stem, numbered = file_stem(node), []
+    for path in (folder / "answers").glob(f"*{suffix}"):
+        name, _, attempt = path.stem.rpartition(".")
+        if name == stem:
+            numbered.append((int(attempt), path))
+    return [path for _, path in sorted(numbered)]
+
+
+def _asked(events: list[ev.AnyEvent], node: str, attempt: int) -> ev.AgentAsked | None:
+    for event in events:
+        if isinstance(event, ev.NodeStarted) and event.node == node:
+            attempt -= 1
+        elif isinstance(event, ev.AgentAsked) and event.node == node and not attempt:
+            return event
+    return None
+
+
+def _resumed_runs(run: RunContext) -> list[tuple[Path, list[ev.AnyEvent], RunState]]:
+    """The run that this one resumes, the one that that resumed, and so on while any has answers."""
+    folders, name = [], HISTORY.of(run).last_run
+    with contextlib.suppress(FlowError, OSError):  # it has been removed
+        while name and (start := read_start(run.folder.with_name(name))):
+            folders.append(run.folder.with_name(name))
+            name = start.resumes
+    while folders and not (folders[-1] / "answers").is_dir():
+        folders.pop()
+    with contextlib.suppress(FlowError, OSError):
+        return [(folder, events := read_events(folder), RunState(events)) for folder in folders]
+    return []
+
+
+_RESUMED = RunLocal(_resumed_runs)
+_WAITING = RunLocal(lambda _: dict[Job, list[Earlier]]())

@@ -1,0 +1,91 @@
+"""What becomes of the work in a worktree: it lands in the workspace, or is set aside."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from dage_nb.control.placement.answers import as_result, save_answer, take_earlier
+from dage_nb.control.placement.changes import Written, describe, record_aside, record_landed
+from dage_nb.flow.phrases import listed
+from dage_nb.runtime.job import Job
+from dage_nb.runtime.result import Result
+
+if TYPE_CHECKING:
+    from dage_nb.workspace.changes import ChangeSet
+    from dage_nb.workspace.worktrees import Worktree
+
+
+async def written_in(job: Job, tree: "Worktree") -> Written:
+    return await job.workspace.call(lambda: describe(job, tree.change()))
+
+
+async def land(job: Job, tree: "Worktree", result: Result) -> Result:
+    from dage_nb.workspace.git import GitError, MergeConflict
+    from dage_nb.workspace.states import printable
+
+    try:
+        written = await written_in(job, tree)
+        landed = written.change
+        if written.change:
+            proof = save_answer(job, result, written.change.id)
+            async with job.workspace.merging():
+                landed = await job.workspace.call(tree.land, proof)
+    except MergeConflict as conflict:
+        await set_aside(job, tree)
+        files = listed([printable(name) for name in conflict.files])
+        return result.fail(f"its changes conflict with others in {files}")
+    except (asyncio.CancelledError, GitError, OSError):
+        await set_aside(job, tree)
+        raise
+    record_landed(job, written, landed)
+    return result
+
+
+async def set_aside(job: Job, tree: "Worktree") -> None:
+    """Keeps the work on a branch, unless a cancel came just too late to stop its merge."""
+    from dage_nb.workspace.git import GitError
+
+    written = await written_in(job, tree)
+    if tree.landed is not None:
+        return record_landed(job, written, tree.landed)
+    branch = None
+    try:
+        branch = await job.workspace.call(tree.keep)
+    except (GitError, OSError) as error:  # such as a filter that fails
+        job.run.warn(f'the work of "{job.name}" could not be put on a branch: {error}', job.name)
+    record_aside(job, written, branch)
+
+
+async def resume_landing(job: Job) -> Result | None:
+    """The result of an attempt that a kill cut off as its work landed, with that work in place."""
+    if not (earlier := take_earlier(job)):
+        return None
+    from dage_nb.workspace.changes import load_change
+    from dage_nb.workspace.git import MergeConflict
+    from dage_nb.workspace.landing import landed_change
+    from dage_nb.workspace.store import NotStored
+
+    workspace = job.workspace
+    try:
+        change = load_change(workspace.store, earlier.answer.change)
+        written = await workspace.call(describe, job, change)
+        landed = landed_change(workspace.store, earlier.proof)
+        if landed is None or await workspace.call(_is_reverted, job, landed):
+            await workspace.preview(change)  # with a conflict, the agent has to work again
+            landed = None
+    except (MergeConflict, NotStored):
+        return None
+    result = as_result(job, earlier)
+    proof = save_answer(job, result, change.id)
+    if landed is None:
+        landed = await workspace.land(change, proof=proof)
+    else:
+        proof.write_bytes(earlier.proof.read_bytes())
+    record_landed(job, written, landed)
+    return result
+
+
+def _is_reverted(job: Job, landed: "ChangeSet") -> bool:
+    from dage_nb.workspace.states import holds, same_bytes
+
+    rewritten = (item for item in landed.edits.items() if not same_bytes(*item[1]))
+    return any(holds(job.root / path, edit.before) for path, edit in rewritten)

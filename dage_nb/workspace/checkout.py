@@ -1,0 +1,93 @@
+"""The user's files as the store sees them: snapshots and landings, one at a time."""
+
+import contextlib
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from dage_nb.flow.phrases import listed
+from dage_nb.workspace import snapshots
+from dage_nb.workspace.git import GitError
+from dage_nb.workspace.landing import recover
+from dage_nb.workspace.listing import counted_files, included
+from dage_nb.workspace.locks import git_lock
+from dage_nb.workspace.repository import Repository
+from dage_nb.workspace.snapshots import Snapshot, read_stamped, take_snapshot, write_stamped
+from dage_nb.workspace.states import LARGEST_STORED_BYTES, printable
+from dage_nb.workspace.store import Store
+
+MOST_PRIVATE_FILES = 100_000  # outside git, more is likelier a home folder than a project
+
+
+class Checkout:
+    """Its methods block. A competing branch's worktree is one too, with the user's store."""
+
+    def __init__(self, root: Path, store: Store, known: Snapshot | None = None) -> None:
+        self.root, self.store = root, store
+        self.notices: list[str] = []  # for the user, once we are back on the run's loop
+        self._stamps = None if known else store.path / "stamps"
+        self._known, self._generation = known or Snapshot(), store.open() if known else ""
+        self._unstored = set[str]()  # that the user has been told of
+
+    def find(self) -> Repository | None:
+        return Repository.find(self.root) if shutil.which("git") else None
+
+    def rules(self) -> Repository:
+        """The repository whose ignore rules hold here, which outside git is the store."""
+        return self.find() or Repository(self.root, self.store.path, private=True)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Meanwhile no landing is under way or half done, in any process."""
+        with git_lock(self.root):
+            if (generation := self.store.open()) != self._generation:
+                known = read_stamped(self._stamps, generation) if self._stamps else None
+                self._known, self._generation = known or Snapshot(), generation
+            if told := recover(self.store, self.root):
+                self.notices.append(told)
+            yield
+
+    def snapshot(
+        self,
+        rules: Repository,
+        include: Sequence[str] = (),
+        *,
+        whole: bool = False,
+        also: Iterable[str] = (),
+    ) -> Snapshot:
+        """Call it `locked`. `include` globs count though ignored, and so do the paths in `also`."""
+        names = counted_files(rules, whole=whole)
+        if rules.private and len(names) > MOST_PRIVATE_FILES:
+            raise GitError(f"the folder has over {MOST_PRIVATE_FILES:,} files")
+        names = [*names, *included(self.root, include), *also]
+        taken = take_snapshot(self.store, self.root, names, self._known)
+        if not taken.stamps.items() <= self._known.stamps.items() or 0 in taken.stamps.values():
+            self._remember(taken)
+        self._tell_of_unstored(taken)
+        return taken
+
+    def _remember(self, taken: Snapshot) -> None:
+        known = self._known
+        if len(known.states) > 2 * len(taken.states) + 1000:  # mostly files that are gone
+            known = Snapshot()
+        self._known = Snapshot(known.states | taken.states, known.stamps | taken.stamps)
+        if self._stamps:
+            write_stamped(self.store, self._stamps, self._known, self._generation)
+
+    def _tell_of_unstored(self, taken: Snapshot) -> None:
+        """Says when the store's limit is the cause. That a huge file isn't copied is no news."""
+        names = [
+            name
+            for name in taken.unstored()
+            if 0 < taken.states[name].size <= LARGEST_STORED_BYTES and name not in self._unstored
+        ]
+        if (
+            names
+            and sum(taken.states[n].size for n in names) + self.store.size() > snapshots.STORE_BYTES
+        ):
+            self._unstored.update(names)
+            self.notices.append(
+                f".dage/store has reached its limit of {snapshots.STORE_BYTES >> 20} MB, so it has "
+                f"no copy of {listed([printable(name) for name in names])}. Such files are tracked "
+                "by size and time. `clean` makes room, and files that git ignores take none."
+            )

@@ -1,0 +1,301 @@
+"""Makes a change in the user's files, whole or not at all, with a record that outlives a kill.
+
+The new files are first written beside the ones that they replace, and each old one is kept there
+under a second name. From then on a landing only renames, which needs no room on the disk, and
+what lies beside a file tells whether it has been swapped. The record in `.dage/landing/` is named
+after the phase that the landing is in. Callers hold the workspace's lock.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from dage_nb.flow.phrases import listed
+from dage_nb.workspace.changes import ChangeSet, decode_list, load_change, save_change
+from dage_nb.workspace.git import GitError, MergeConflict
+from dage_nb.workspace.listing import LANDING_PREFIX
+from dage_nb.workspace.locks import state_folder
+from dage_nb.workspace.merging import Others, is_folder, merge
+from dage_nb.workspace.states import FileState, holds, printable, same_bytes
+from dage_nb.workspace.store import Store
+
+FORMAT, VERSION = "dage-landing", 1
+_STAGING, _SWAPPING, _UNDOING, _LANDED = "staging", "swapping", "undoing", "landed"
+_TRIES = 3  # if the user saves a file at the very moment that it is replaced
+
+
+class _SavedMeanwhile(MergeConflict):
+    pass
+
+
+def land(
+    store: Store,
+    root: Path,
+    changes: Sequence[ChangeSet],
+    *,
+    proof: Path | None = None,
+    others: Others | None = None,
+) -> ChangeSet:
+    """Merges the changes into the files, and returns what that did to them.
+
+    The record of a whole landing is moved to `proof`, even if another process has to finish it.
+    With GitError, such as MergeConflict, the files are as they were.
+    """
+    for tries_left in reversed(range(_TRIES)):
+        landing = _Landing(store, root, merge(store, root, changes, others), proof)
+        try:
+            landing.begin()
+        except _SavedMeanwhile:
+            if not tries_left:
+                raise
+        except OSError as error:
+            raise GitError(f"its changes can't be written, so none was: {error}") from None
+        else:
+            with contextlib.suppress(OSError):  # it is whole, and the next command will tidy up
+                landing.close()
+            break
+    return landing.change
+
+
+def landed_change(store: Store, proof: Path) -> ChangeSet | None:
+    """What the landing that was given this `proof` did, if it is whole."""
+    if not proof.exists():
+        return None
+    return load_change(store, decode_list(proof.read_bytes(), FORMAT, VERSION)["change"])
+
+
+def recover(store: Store, root: Path) -> str | None:
+    """Finishes a landing that was interrupted, or else takes it back. Returns what to tell."""
+    landing = _Landing.interrupted(store, root)
+    if not landing:
+        return None
+    what = f"a merge into {_listed(landing.change.files)} was interrupted"
+    try:
+        if landing.phase == _SWAPPING:
+            with contextlib.suppress(GitError, OSError):
+                landing.finish()
+        stuck = [] if landing.phase == _LANDED else landing.take_back()
+        landing.close()
+    except OSError as error:
+        raise GitError(f"{what}, and can be neither finished nor taken back: {error}") from None
+    if landing.phase == _LANDED:
+        return f"{what}, and has now been finished."
+    kept = f", except in {_listed(stuck)}, where you have edited the same lines" * bool(stuck)
+    return f"{what}, and has been taken back{kept}. `--resume` merges that work again."
+
+
+def _listed(paths: Sequence[str]) -> str:
+    return listed([printable(path) for path in paths])
+
+
+class _Landing:
+    def __init__(self, store: Store, root: Path, change: ChangeSet, proof: Path | None) -> None:
+        self._store, self._root, self.change, self._proof = store, root, change, proof
+        self._folder = root / ".dage" / "landing"
+        self._beside: dict[str, str] = {}  # for each path, the folder that has its two spare files
+        self.phase = _STAGING
+
+    @classmethod
+    def interrupted(cls, store: Store, root: Path) -> "_Landing | None":
+        folder = root / ".dage" / "landing"
+        for path in folder.glob("*"):
+            record = decode_list(path.read_bytes(), FORMAT, VERSION)
+            proof = root / record["proof"] if record["proof"] else None
+            landing = cls(store, root, load_change(store, record["change"]), proof)
+            landing.phase, landing._beside = path.name, record["beside"]
+            return landing
+        with contextlib.suppress(OSError):
+            folder.rmdir()
+        return None
+
+    def begin(self) -> None:
+        """Swaps all the files in or, with an error, none."""
+        self._beside = {path: self._folder_for(path) for path in self.change.files}
+        try:
+            state_folder(self._root)
+            self._folder.mkdir(exist_ok=True)
+            self._write_record()
+            self._stage(self.change)
+            self._enter(_SWAPPING)
+            self._swap(self.change)
+        except (GitError, OSError):
+            self.take_back()
+            self.close()
+            raise
+
+    def finish(self) -> None:
+        """Swaps the rest in, merged with whatever the user has done to those files since."""
+        done = self.change.only(filter(self._is_swapped, self.change.files))
+        waiting = self.change.only(self.change.edits.keys() - done.edits.keys())
+        rest = merge(self._store, self._root, [waiting]).only(waiting.files)
+        self._stage(rest)
+        self.change = done.then(rest)
+        self._write_record()
+        self._swap(rest)
+
+    def take_back(self) -> list[str]:
+        """Restores the swapped files. Returns those in which the user's later edits prevent it."""
+        if self.phase == _STAGING:
+            return []
+        self._enter(_UNDOING)
+        swapped = filter(self._is_swapped, reversed(list(_in_order(self.change))))
+        return [path for path in swapped if not self._restore(path)]
+
+    def close(self) -> None:
+        """Removes the spare files, the folders that are left empty, and last the record."""
+        for folder in set(self._beside.values()):
+            for spare in (self._root / folder).glob(f"{LANDING_PREFIX}*"):
+                spare.unlink()
+        for path, (before, after) in self.change.edits.items():
+            if self.phase == _LANDED and not after:
+                self._remove_empty_folders(path, ".")
+            elif self.phase == _UNDOING and not before:
+                self._remove_empty_folders(path, self._beside[path])
+        record = self._folder / self.phase
+        if self.phase == _LANDED and self._proof and self._proof.parent.is_dir():
+            record.replace(self._proof)
+        else:
+            record.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            self._folder.rmdir()
+
+    def _write_record(self) -> None:
+        record = {
+            "format": FORMAT,
+            "version": VERSION,
+            "change": save_change(self._store, self.change),
+            "beside": self._beside,
+            "proof": self._proof and os.path.relpath(self._proof, self._root),
+        }
+        self._store.write(self._folder / self.phase, json.dumps(record).encode())
+
+    def _enter(self, phase: str) -> None:
+        (self._folder / self.phase).replace(self._folder / phase)
+        self.phase = phase
+
+    def _folder_for(self, path: str) -> str:
+        """The nearest folder above the path that is there now and will stay, so on its disk."""
+        nearest = "."
+        for folder in map(str, reversed(Path(path).parents)):
+            if folder in self.change.edits or not is_folder(self._root / folder):
+                break
+            nearest = folder
+        return nearest
+
+    def _spare(self, path: str, which: str) -> Path:
+        name = hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+        return self._root / self._beside[path] / f"{LANDING_PREFIX}{name}.{which}"
+
+    def _stage(self, change: ChangeSet) -> None:
+        for path in change.files:
+            self._spare(path, "old").unlink(missing_ok=True)
+        self._write_beside({path: e.after for path, e in change.edits.items() if e.after}, "new")
+
+    def _write_beside(self, states: dict[str, FileState], which: str) -> None:
+        drafts = {path: self._spare(path, "part") for path in states}
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
+        self._store.copy_out([(drafts[path], state) for path, state in states.items()])
+        for path, draft in drafts.items():
+            if not states[path].is_link and (self._root / path).is_file():
+                _take_place_of(self._root / path, draft)
+            draft.replace(self._spare(path, which))
+
+    def _swap(self, change: ChangeSet) -> None:
+        for path in _in_order(change):
+            before, after = change.edits[path]
+            target, old = self._root / path, self._spare(path, "old")
+            if not holds(target, before):
+                raise _SavedMeanwhile([path])
+            if not after:
+                target.replace(old)
+                continue
+            if before:
+                _second_name(target, old)
+            else:
+                _make_room(target)
+            if not (_is_same_file(target, old) if before else not os.path.lexists(target)):
+                raise _SavedMeanwhile([path])
+            self._spare(path, "new").replace(target)
+        for path, edit in self.change.edits.items():
+            if os.path.lexists(old := self._spare(path, "old")) and not holds(old, edit.before):
+                raise _SavedMeanwhile([path])
+        self._enter(_LANDED)
+
+    def _is_swapped(self, path: str) -> bool:
+        before, after = self.change.edits[path]
+        if after and os.path.lexists(self._spare(path, "new")):
+            return False
+        if not before:
+            return os.path.lexists(self._root / path) and not is_folder(self._root / path)
+        # The user may have deleted the spare files, as with `git clean`.
+        is_there = not same_bytes(before, after) and holds(self._root / path, after)
+        return is_there or os.path.lexists(self._spare(path, "old"))
+
+    def _restore(self, path: str) -> bool:
+        before, after = self.change.edits[path]
+        target, old = self._root / path, self._spare(path, "old")
+        if not holds(target, after) or (before and not os.path.lexists(old)):
+            try:
+                back = merge(self._store, self._root, [self.change.only([path]).reversed()])
+            except MergeConflict:
+                return False
+            if not back:
+                return True
+            if before := back.edits[path].after:
+                self._write_beside({path: before}, "old")
+        if before:
+            _make_room(target)
+            old.replace(target)
+        else:
+            target.replace(self._spare(path, "new"))
+        return True
+
+    def _remove_empty_folders(self, path: str, up_to: str) -> None:
+        with contextlib.suppress(OSError):
+            for folder in Path(path).parents:
+                if str(folder) == up_to or folder.name in ("", ".."):
+                    break
+                with contextlib.suppress(FileNotFoundError):
+                    (self._root / folder).rmdir()
+
+
+def _in_order(change: ChangeSet) -> Iterator[str]:
+    """Deletions first, since a file may take the place of a folder, or the reverse."""
+    return iter(sorted(change.files, key=lambda path: change.edits[path].after is not None))
+
+
+def _take_place_of(target: Path, draft: Path) -> None:
+    """Gives the draft the file's owner, and has it reach the disk before the file is given up."""
+    status = target.stat()
+    with contextlib.suppress(PermissionError):
+        if (status.st_uid, status.st_gid) != ((own := draft.stat()).st_uid, own.st_gid):
+            os.chown(draft, status.st_uid, status.st_gid)
+        with draft.open("rb") as file:
+            os.fsync(file.fileno())
+
+
+def _second_name(path: Path, name: Path) -> None:
+    try:
+        os.link(path, name, follow_symlinks=False)
+    except OSError:  # a drive without hard links
+        shutil.copy2(path, name, follow_symlinks=False)
+
+
+def _is_same_file(one: Path, other: Path) -> bool:
+    """Whether nothing has been saved over the one since the other became its link or its copy."""
+    first, second = one.lstat(), other.lstat()
+    is_copy = second.st_nlink == 1 and abs(first.st_mtime_ns - second.st_mtime_ns) < 1000
+    return os.path.samestat(first, second) or (is_copy and first.st_size == second.st_size)
+
+
+def _make_room(target: Path) -> None:
+    """Makes the folders above the path, and removes empty ones that are in its place."""
+    if is_folder(target):
+        for folder, _, _ in os.walk(target, topdown=False):
+            os.rmdir(folder)
+    target.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,153 @@
+"""Works out, by three-way merge, what a change would do to the files as they are now."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from dage_nb.workspace.changes import ChangeSet, Edit
+from dage_nb.workspace.git import MergeConflict
+from dage_nb.workspace.patches import renames_in
+from dage_nb.workspace.snapshots import Snapshot, take_snapshot
+from dage_nb.workspace.states import LARGEST_STORED_BYTES, FileState, holds, same_bytes
+from dage_nb.workspace.store import NotStored, Store
+
+Others = Callable[[], ChangeSet]  # what else has changed since the change's own start
+
+
+def merge(
+    store: Store, root: Path, changes: Sequence[ChangeSet], others: Others | None = None
+) -> ChangeSet:
+    """From the files as they are, which it stores, to the files with each change made in turn.
+
+    Raises MergeConflict, and NotStored for a file that was only tracked by size and time.
+    """
+    found = _stored(store, root, [path for change in changes for path in change.edits])
+    current = dict(found)
+    for change in changes:
+        edits = {p: _by_content(root / p, e, found.get(p)) for p, e in change.edits.items()}
+        try:
+            _make(store, edits, current)
+        except MergeConflict as conflict:
+            moved = _following_renames(store, edits, current, conflict.files, others)
+            found |= (more := _stored(store, root, [*(moved.keys() - edits.keys())]))
+            current |= more
+            _make(store, moved, current)
+    merged = ChangeSet.between(found, current)
+    if blocked := list(_in_the_way(root, merged)):
+        raise MergeConflict(blocked)
+    for path, (before, after) in merged.edits.items():
+        if not all(state.is_stored for state in (before, after) if state):
+            raise NotStored(f"{path}, which is too large or can't be read,")
+    return merged
+
+
+def merge_text(store: Store, base: FileState, ours: FileState, theirs: FileState) -> bytes | None:
+    """The file with both sides' edits. None if they conflict, or if it is no text."""
+    sides = (ours, base, theirs)
+    if any(s.is_link or not s.is_stored or s.size > LARGEST_STORED_BYTES for s in sides):
+        return None
+    with store.scratch() as scratch:
+        paths = [scratch / name for name in ("ours", "base", "theirs")]
+        store.copy_out([*zip(paths, sides, strict=True)])
+        return merge_files(store, paths)
+
+
+def merge_files(store: Store, ours_base_theirs: Sequence[Path]) -> bytes | None:
+    done = store.attempt("merge-file", "--stdout", "--quiet", *ours_base_theirs)
+    return None if done.returncode else done.stdout
+
+
+def _stored(store: Store, root: Path, paths: list[str]) -> dict[str, FileState]:
+    states = take_snapshot(store, root, paths, Snapshot(), any_size=True).states
+    return {path: states[path] for path in paths if path in states}
+
+
+def _by_content(path: Path, edit: Edit, now: FileState | None) -> Edit:
+    """Gives a side that is tracked by size and time its real id, if the file is still that."""
+
+    def known(side: FileState | None) -> FileState | None:
+        if side and now and not side.is_stored and holds(path, side):
+            return FileState(now.content, side.mode, side.size)
+        return side
+
+    return Edit(known(edit.before), known(edit.after))
+
+
+def _make(store: Store, edits: dict[str, Edit], current: dict[str, FileState]) -> None:
+    """Makes all of the edits in `current` or, with MergeConflict, none."""
+    results, conflicts = {}, []
+    for path, edit in edits.items():
+        try:
+            results[path] = _edited(store, edit, current.get(path))
+        except MergeConflict:
+            conflicts.append(path)
+    if conflicts:
+        raise MergeConflict(sorted(conflicts))
+    for path, state in results.items():
+        if state:
+            current[path] = state
+        else:
+            current.pop(path, None)
+
+
+def _edited(store: Store, edit: Edit, now: FileState | None) -> FileState | None:
+    before, after = edit
+    if same_bytes(now, before):
+        result = after
+    elif same_bytes(now, after) or same_bytes(before, after):
+        result = now
+    elif before and after and now and (text := merge_text(store, before, now, after)) is not None:
+        result = FileState(store.add(text), now.mode, len(text))
+    else:
+        raise MergeConflict([])
+    if not (result and now and after) or not result.is_link == now.is_link == after.is_link:
+        return result
+    bits = edit.changed_bits  # all other permissions stay the user's
+    return FileState(result.content, now.mode & ~bits | after.mode & bits, result.size)
+
+
+def _following_renames(
+    store: Store,
+    edits: dict[str, Edit],
+    current: dict[str, FileState],
+    conflicts: Sequence[str],
+    others: Others | None,
+) -> dict[str, Edit]:
+    """The edits, such that where one side moved a file, the other side's edit moves with it."""
+    moved = dict(edits)
+    if any(edits[path].after is None for path in conflicts):
+        for old, new in renames_in(store, ChangeSet(edits)).items():
+            if old in conflicts:
+                try:
+                    both = _edited(store, Edit(edits[old].before, edits[new].after), current[old])
+                except MergeConflict:
+                    continue
+                moved[old], moved[new] = Edit(current[old], None), Edit(None, both)
+    if others and any(path not in current for path in conflicts):
+        for old, new in renames_in(store, others()).items():
+            if old in conflicts and new not in edits:
+                moved[new] = moved.pop(old)
+    return moved
+
+
+def _in_the_way(root: Path, merged: ChangeSet) -> Iterator[str]:
+    """The new files that would take the place of something that the change knows nothing of."""
+    going = {path for path, edit in merged.edits.items() if not edit.after}
+    for path in (path for path in merged.files if not merged.edits[path].before):
+        above = [str(folder) for folder in reversed(Path(path).parents)]
+        first = next((one for one in (*above, path) if not is_folder(root / one)), None)
+        if first is None:  # it is a folder now
+            inside = (
+                os.path.join(path, os.path.relpath(folder, root / path), name)
+                for folder, folders, files in os.walk(root / path)
+                for name in (*files, *(f for f in folders if os.path.islink(f"{folder}/{f}")))
+            )
+            is_blocked = not going.issuperset(map(os.path.normpath, inside))
+        else:
+            is_blocked = first not in going and os.path.lexists(root / first)
+        if is_blocked or any(one in merged.edits and one not in going for one in above):
+            yield path
+
+
+def is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()

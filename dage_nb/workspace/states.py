@@ -1,0 +1,96 @@
+"""What a file is at one moment, and whether a file on disk still is that."""
+
+import hashlib
+import os
+import stat
+from pathlib import Path
+
+from msgspec import Struct
+
+LARGEST_STORED_BYTES = 50 << 20  # of a file that stays where it is anyway
+_BY_TIME = "time:"
+
+
+class FileState(Struct, frozen=True, array_like=True, gc=False):
+    """A file or a symbolic link as it was on disk, with no conversion of git's."""
+
+    content: str  # git's SHA-1 id of its bytes, or "time:" and its mtime if they aren't stored
+    mode: int  # st_mode
+    size: int
+
+    @classmethod
+    def by_time(cls, mode: int, size: int, mtime_ns: int) -> "FileState":
+        return cls(f"{_BY_TIME}{mtime_ns}", mode, size)
+
+    @property
+    def is_stored(self) -> bool:
+        return not self.content.startswith(_BY_TIME)
+
+    @property
+    def is_link(self) -> bool:
+        return stat.S_ISLNK(self.mode)
+
+    @property
+    def is_executable(self) -> bool:
+        return not self.is_link and bool(self.mode & stat.S_IXUSR)
+
+    @property
+    def git_mode(self) -> str:
+        return "120000" if self.is_link else "100755" if self.is_executable else "100644"
+
+    def same_bytes(self, other: "FileState | None") -> bool:
+        if other is None or self.is_link != other.is_link:
+            return False
+        return self.content == other.content and self.size == other.size
+
+
+def same_bytes(one: FileState | None, other: FileState | None) -> bool:
+    """Whether they are equal but for permissions. None stands for no file."""
+    return one.same_bytes(other) if one else other is None
+
+
+def state_at(path: Path) -> FileState | None:
+    """The file as it is now, or None for a folder or nothing. Stores nothing."""
+    if not (status := _status(path)):
+        return None
+    if status.st_size > LARGEST_STORED_BYTES or not (content := _content_id(path, status)):
+        return FileState.by_time(status.st_mode, status.st_size, status.st_mtime_ns)
+    return FileState(content, status.st_mode, status.st_size)
+
+
+def holds(path: Path, state: FileState | None) -> bool:
+    """Whether the path has the state's bytes now, whatever its permissions."""
+    status = _status(path)
+    if not status or not state:
+        return not status and not state
+    if status.st_size != state.size or stat.S_ISLNK(status.st_mode) != state.is_link:
+        return False
+    if state.is_stored:
+        return _content_id(path, status) == state.content
+    return state.content == f"{_BY_TIME}{status.st_mtime_ns}"
+
+
+def printable(name: str) -> str:
+    """A file's name as text that JSON can hold: a byte that isn't UTF-8 becomes `\\xNN`."""
+    return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
+
+
+def _status(path: Path) -> os.stat_result | None:
+    try:
+        status = path.lstat()
+    except OSError:
+        return None
+    return status if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode) else None
+
+
+def _content_id(path: Path, status: os.stat_result) -> str | None:
+    digest = hashlib.sha1(b"blob %d\0" % status.st_size)
+    try:
+        if stat.S_ISLNK(status.st_mode):
+            digest.update(os.fsencode(os.readlink(path)))
+        else:
+            with path.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+    except OSError:
+        return None
+    return digest.hexdigest()

@@ -1,0 +1,165 @@
+"""The private store, `.dage/store/`, which keeps files by their content.
+
+It is a bare git repository that reads no configuration and no attributes but its own, so bytes
+come out as they went in. Beside git's objects, `lists/` has the change sets and snapshots.
+"""
+
+import contextlib
+import hashlib
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from dage_nb.workspace import bulk
+from dage_nb.workspace.git import GitError, environment, output_of, run_git
+from dage_nb.workspace.locks import state_folder
+from dage_nb.workspace.states import FileState
+
+_ID = re.compile("[0-9a-f]{40}")
+_LOOSE_BYTES = 1 << 20  # more goes into a pack, which git reads and writes in flat memory
+_COMPRESSED_BYTES = 16 << 20  # compressing more at once would hold the run up
+STREAMING = ("-c", "core.bigFileThreshold=1m")
+_LAYOUT = {
+    "HEAD": "ref: refs/heads/none\n",
+    "config": (
+        "[core]\nrepositoryformatversion = 0\nbare = true\ncompression = 1\nfsync = none\n"
+        "protectNTFS = false\npackedGitWindowSize = 4m\npackedGitLimit = 16m\n"
+    ),
+    "info/attributes": "* -text -filter -ident !working-tree-encoding !diff\n",
+    # What a workspace that is in no repository leaves out.
+    "info/exclude": ".venv\nvenv\nnode_modules\n.env\n.env.*\n.*_cache\n",
+}
+
+
+class NotStored(GitError):
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what} is not in .dage/store")
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        self._root, self.path = root, root / ".dage" / "store"
+        self._env = {
+            "GIT_DIR": str(self.path),
+            "GIT_CONFIG_GLOBAL": os.devnull,
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "GIT_CONFIG_COUNT": "0",
+            "GIT_CONFIG_PARAMETERS": "",
+        }
+
+    def open(self) -> str:
+        """Makes the store if need be. Returns a token that changes whenever contents are lost."""
+        token = self.path / "generation"
+        if not (self.path / "refs").is_dir() or not token.exists():
+            state_folder(self._root)
+            self.path.mkdir(mode=0o700, exist_ok=True)
+            for folder in ("objects/pack", "info", "lists", "tmp", "refs"):
+                (self.path / folder).mkdir(parents=True, exist_ok=True)
+            for name, text in _LAYOUT.items():
+                self.write(self.path / name, text.encode())
+            self.renew()
+        return token.read_text()
+
+    def renew(self) -> None:
+        self.write(self.path / "generation", os.urandom(8).hex().encode())
+
+    def now(self) -> int:
+        """The time by the file system's clock, which is coarser than ours and may be a server's."""
+        os.utime(self.path)
+        return self.path.stat().st_ctime_ns
+
+    def size(self) -> int:
+        total = 0
+        for folder, _, names in os.walk(self.path):
+            for name in names:
+                with contextlib.suppress(FileNotFoundError):
+                    total += os.stat(f"{folder}/{name}").st_size
+        return total
+
+    def attempt(self, *arguments: str | Path, **options: Any) -> subprocess.CompletedProcess[bytes]:
+        return run_git(self.path, *arguments, env=self._env | options.pop("env", {}), **options)
+
+    def git(self, *arguments: str | Path, **options: Any) -> bytes:
+        return output_of(self.attempt(*arguments, **options))
+
+    @contextlib.contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A private folder for work in between, on the workspace's own disk."""
+        self.open()
+        with tempfile.TemporaryDirectory(dir=self.path / "tmp") as folder:
+            yield Path(folder)
+
+    def write(self, path: Path, data: bytes) -> None:
+        """Replaces one of our own files in one step."""
+        draft = self.path / "tmp" / os.urandom(8).hex()
+        try:
+            draft.write_bytes(data)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def add_files(self, root: Path, files: Mapping[str, bulk.Status]) -> dict[str, str]:
+        """Stores the files, and returns the id of each that could be read at its given size."""
+        if not files:
+            return {}
+        total = sum(size for _, size, _, _ in files.values())
+        settings = ["-c", "fastimport.unpackLimit=0"] * (total > _LOOSE_BYTES)
+        settings += ["-c", "pack.compression=0"] * (total > _COMPRESSED_BYTES or len(files) > 5000)
+        with self.scratch() as scratch:
+            flags = ("--quiet", "--depth=0", f"--export-marks={scratch}/marks")
+            command = ["git", *STREAMING, *settings, "fast-import", *flags]
+            unread, complaint = bulk.run(
+                len(files), bulk.import_files, str(root), {**files}, command, environment(self._env)
+            )
+            if complaint:
+                said = os.fsdecode(complaint).splitlines()[0]
+                raise GitError(f"{self.path} can't be written: {said}")
+            ids = dict(zip(files, (scratch / "marks").read_text().split()[1::2], strict=True))
+        for name in unread:
+            del ids[name]
+        return ids
+
+    def add(self, data: bytes) -> str:
+        flags = ("-w", "--no-filters", "--stdin")
+        return self.git("hash-object", *flags, stdin=data).decode().strip()
+
+    def read(self, content: str) -> bytes:
+        if (
+            not _ID.fullmatch(content)
+            or (done := self.attempt("cat-file", "blob", content)).returncode
+        ):
+            raise NotStored(f"the content {content}")
+        return done.stdout
+
+    def copy_out(self, files: Sequence[tuple[Path, FileState]]) -> None:
+        """Writes each state as a new file, with the folders above it."""
+        if not files:
+            return
+        wanted = [(str(path), state.content, state.mode) for path, state in files]
+        command = ["git", *STREAMING, "cat-file", "--batch", "--buffer"]
+        with self.scratch() as scratch:
+            asked, env = scratch / "ids", environment(self._env)
+            asked.write_text("".join(f"{content}\n" for _, content, _ in wanted))
+            if missing := bulk.run(len(files), bulk.export_files, wanted, command, env, str(asked)):
+                raise NotStored(f"the content {missing}")
+
+    def add_list(self, data: bytes) -> str:
+        name = list_id(data)
+        if not (self.path / "lists" / name).exists():
+            self.write(self.path / "lists" / name, data)
+        return name
+
+    def read_list(self, name: str) -> bytes:
+        with contextlib.suppress(FileNotFoundError):
+            if _ID.fullmatch(name):
+                if list_id(data := (self.path / "lists" / name).read_bytes()) == name:
+                    return data
+        raise NotStored(f"the list of files {name}")
+
+
+def list_id(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:40]
