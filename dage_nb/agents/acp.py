@@ -9,6 +9,8 @@ from dage_nb.agents.protocol import Request
 
 
 class Acp:
+    honours = frozenset({"mcp"})  # and not `tools`: an agent is bound only when it chooses to ask
+
     def __init__(self, line: str) -> None:
         self._argv = split_command("acp", line)
 

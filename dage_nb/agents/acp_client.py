@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, cast
@@ -14,14 +15,17 @@ from acp.client.connection import ClientSideConnection
 from pydantic import ValidationError
 
 from dage_nb.agents.confinement import OutOfBoundsError, confine
+from dage_nb.agents.grants import warn_of_denial
 from dage_nb.agents.program import JsonLines, Program
-from dage_nb.agents.protocol import AgentError, Request
+from dage_nb.agents.protocol import AgentError, McpServer, Request
 from dage_nb.agents.stall import StallWatch
 from dage_nb.agents.wording import api_fault, brief, denied, instructions, main_argument
 
 _AUTHENTICATION_REQUIRED = -32000
 _READING_KINDS = ("read", "search", "think")
 _WRITING_KINDS = ("edit", "delete", "move")
+_FIX = "To allow that, give the node `permissions: bypass`."
+_FIX_IF_READ_ONLY = "The node may only read the workspace: change its role if it needs more."
 
 
 async def converse(argv: Sequence[str], request: Request) -> str:
@@ -56,7 +60,14 @@ async def _prompt(agent: ClientSideConnection, who: str, request: Request) -> sc
     offer = (await agent.initialize(protocol_version=acp.PROTOCOL_VERSION)).agent_capabilities
     sessions = offer.session_capabilities if offer else None
     folders = [str(request.notes.parent)] if sessions and sessions.additional_directories else None
-    session = await agent.new_session(cwd=str(request.cwd), additional_directories=folders)
+    for server in request.mcp_servers:
+        if server.url and not getattr(offer and offer.mcp_capabilities, server.transport, False):
+            raise AgentError(f'{who} can\'t reach "{server.name}" over {server.transport.upper()}')
+    session = await agent.new_session(
+        cwd=str(request.cwd),
+        additional_directories=folders,
+        mcp_servers=[_described(server) for server in request.mcp_servers],
+    )
     if request.model:
         choices = [each.id for each in session.config_options or () if each.category == "model"]
         if not choices:
@@ -68,6 +79,19 @@ async def _prompt(agent: ClientSideConnection, who: str, request: Request) -> sc
     return await agent.prompt(
         session_id=session.session_id, prompt=[schema.TextContentBlock(type="text", text=text)]
     )
+
+
+def _described(
+    server: McpServer,
+) -> schema.McpServerStdio | schema.HttpMcpServer | schema.SseMcpServer:
+    if server.command:
+        env = [schema.EnvVariable(name=name, value=value) for name, value in server.env.items()]
+        return schema.McpServerStdio(
+            name=server.name, command=server.command, args=list(server.args), env=env
+        )
+    headers = [schema.HttpHeader(name=name, value=value) for name, value in server.headers.items()]
+    kind = schema.SseMcpServer if server.transport == "sse" else schema.HttpMcpServer
+    return kind(name=server.name, url=server.url, headers=headers)
 
 
 def _fault(who: str, error: acp.RequestError) -> AgentError:
@@ -131,7 +155,8 @@ class _Client:
     def answer(self, response: schema.PromptResponse) -> str:
         self._end_message()
         if response.usage:
-            self._reporter.usage(response.usage.total_tokens, None)
+            cache_reads = response.usage.cached_read_tokens or 0
+            self._reporter.usage(response.usage.total_tokens, None, cache_reads)
         if self._denied_write:
             raise denied(self._who, self._denied_write)
         if self._unanswered_refusal:  # some end their turn there, as if the work were done
@@ -171,9 +196,11 @@ class _Client:
             kind = start.kind
         refusal = self._unanswered_refusal = self._refusal(kind, tool_call)
         if refusal:
-            self._reporter.log(f"refused {self._who}: {refusal}\n")
             if kind in _WRITING_KINDS and not self._request.read_only:
                 self._denied_write = refusal
+            else:
+                fix = _FIX_IF_READ_ONLY if self._request.read_only else _FIX
+                warn_of_denial(self._request, self._who, f"{kind or 'other'} ({refusal})", fix)
         else:
             self._watch.tool_started(tool_call.tool_call_id)
         # Never "always", which would change the user's own settings.
@@ -202,6 +229,10 @@ class _Client:
         if kind in _READING_KINDS or (kind in _WRITING_KINDS and paths):
             return None
         title = brief(call.title or "a tool")
+        # The protocol doesn't say whose tool it is, but agents put the server's name in its title.
+        names = (rf"(?:^|__|\(){one.name}(?:_| MCP|:|/)" for one in request.mcp_servers)
+        if kind in (None, "other") and any(re.search(name, title) for name in names):
+            return None
         if request.read_only:
             return f'"{title}" is not allowed, since this step is read-only'
         return None if kind == "execute" else f'"{title}" needs `permissions: bypass`'

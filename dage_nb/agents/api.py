@@ -1,13 +1,15 @@
 """The back ends that talk to an HTTP API: OpenAI's, Anthropic's, and pydantic-ai's others."""
 
 import importlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 from urllib.parse import urlsplit
 
+from dage_nb.agents.api_tools import TOOL_NAMES
+from dage_nb.agents.grants import unknown_tool
 from dage_nb.agents.program import missing_extra
-from dage_nb.agents.protocol import PlainCall, Reply, Request
+from dage_nb.agents.protocol import McpServer, PlainCall, Reply, Request
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
@@ -34,7 +36,7 @@ class _Completer(Protocol):
 class Endpoint:
     """An agent runs in the built-in tool loop. All requests of a run share their clients."""
 
-    honours = frozenset({"temperature", "seed", "max_tokens", "attachments"})
+    honours = frozenset({"temperature", "seed", "max_tokens", "attachments", "tools", "mcp"})
     paces_itself = True
     name: str
     hosted_url: ClassVar[str] = ""
@@ -58,6 +60,14 @@ class Endpoint:
         if url and not _is_web_address(url):
             return f"{self.url_variable} is no web address. Write it as http://HOST:PORT/PATH."
         return None
+
+    def grant_problem(self, tools: Sequence[str], servers: Sequence[McpServer]) -> str | None:
+        if "web" in tools:
+            return (
+                f'"{self.name}" has no tool for the web. Give it an MCP server that has, by `mcp`.'
+            )
+        missing = missing_extra("mcp", "fastmcp") if servers else None
+        return missing or unknown_tool(f'"{self.name}"', tools, TOOL_NAMES)
 
     async def run(self, request: Request) -> str:
         target = self._target(request.env, request.model)

@@ -1,13 +1,19 @@
 """The built-in tool loop. Needs the `api` extra."""
 
-from collections.abc import AsyncIterable
+import asyncio
+import contextlib
+import importlib
+from collections.abc import AsyncIterable, Callable
+from dataclasses import dataclass
 
 from pydantic_ai import Agent, RunContext, Tool, messages
 from pydantic_ai.models import Model
+from pydantic_ai.toolsets import AbstractToolset
 from pydantic_ai.usage import RunUsage, UsageLimits
 
 from dage_nb.agents.api_faults import Advice, as_agent_errors
 from dage_nb.agents.api_tools import Toolbox
+from dage_nb.agents.grants import require_remainder, warn_of_denial
 from dage_nb.agents.protocol import AgentError, Request
 from dage_nb.agents.stall import StallWatch
 from dage_nb.agents.wording import denied, instructions, main_argument
@@ -17,23 +23,41 @@ _BAD_CALLS_IN_A_ROW = 5
 
 
 async def run_loop(model: Model, request: Request, advice: Advice) -> str:
+    async with contextlib.AsyncExitStack() as stack:
+        servers = []
+        if request.mcp_servers:  # the import is slow, and would hold up every other node
+            module = await asyncio.to_thread(importlib.import_module, "dage_nb.agents.api_mcp")
+            servers = await stack.enter_async_context(module.connected(request))
+        return await _converse(model, request, advice, servers)
+
+
+async def _converse(
+    model: Model, request: Request, advice: Advice, servers: list[AbstractToolset[object]]
+) -> str:
     who = advice.who
     toolbox, watch = Toolbox(request), StallWatch(request.env)
-    progress = _Progress(request, watch)
+    progress = _Progress(request, watch, toolbox)
+    preface = instructions(request, can_write_notes=toolbox.writes_notes)
     agent = Agent(
         model,
-        instructions=f"Your workspace is {request.cwd}.\n\n{instructions(request)}",
+        instructions=f"Your workspace is {request.cwd}.\n\n{preface}",
         # One at a time, so that two edits of a file don't lose one.
         tools=[Tool(tool, sequential=True) for tool in toolbox.tools()],
+        toolsets=servers,
         retries=_BAD_CALLS_IN_A_ROW,
     )
+
+    def check_budget() -> None:
+        progress.report_usage()
+        require_remainder(request, who)
+
     try:
         with as_agent_errors(advice):
             async with watch.watching(who):
                 result = await agent.run(
                     request.prompt.encode(errors="replace").decode(),
                     usage=progress.usage,
-                    usage_limits=UsageLimits(request_limit=_MOST_REQUESTS),
+                    usage_limits=_Limits(request_limit=_MOST_REQUESTS, check_budget=check_budget),
                     event_stream_handler=progress.follow,
                 )
     finally:
@@ -42,14 +66,27 @@ async def run_loop(model: Model, request: Request, advice: Advice) -> str:
         raise AgentError(f"{who} stopped early: {result.response.finish_reason}")
     if toolbox.denied_write and not request.read_only:
         raise denied(who, toolbox.denied_write)
+    for tool, fix in toolbox.denials.items():
+        warn_of_denial(request, who, tool, fix)
     return result.output
 
 
+@dataclass(repr=False, kw_only=True)
+class _Limits(UsageLimits):
+    """Its own limits on tokens would count cache reads, and discard a last reply that is over."""
+
+    check_budget: Callable[[], None]
+
+    def check_before_request(self, usage: RunUsage) -> None:
+        super().check_before_request(usage)
+        self.check_budget()
+
+
 class _Progress:
-    def __init__(self, request: Request, watch: StallWatch) -> None:
+    def __init__(self, request: Request, watch: StallWatch, toolbox: Toolbox) -> None:
         self.usage = RunUsage()  # the agent adds to it
-        self._reporter, self._watch = request.reporter, watch
-        self._tokens, self._cost = 0, 0.0
+        self._reporter, self._watch, self._toolbox = request.reporter, watch, toolbox
+        self._tokens, self._cache_reads, self._cost = 0, 0, 0.0
 
     async def follow(
         self, context: RunContext[object], events: AsyncIterable[messages.AgentStreamEvent]
@@ -67,6 +104,7 @@ class _Progress:
                     self._reporter.say("\n")
                 case messages.FunctionToolCallEvent(part=call):
                     self._reporter.tool(call.tool_name, main_argument(call.args_as_dict()))
+                    self._toolbox.note_call(call.tool_name)
                     self._watch.tool_started(call.tool_call_id)
                 case messages.FunctionToolResultEvent():
                     self._watch.tool_ended(event.tool_call_id)
@@ -75,5 +113,8 @@ class _Progress:
         tokens, cost = self.usage.total_tokens, float(self.usage.cost or 0)
         if tokens > self._tokens:
             priced = self.usage.cost is not None
-            self._reporter.usage(tokens - self._tokens, cost - self._cost if priced else None)
-            self._tokens, self._cost = tokens, cost
+            more, cached = tokens - self._tokens, self.usage.cache_read_tokens
+            self._reporter.usage(
+                more, cost - self._cost if priced else None, cached - self._cache_reads
+            )
+            self._tokens, self._cache_reads, self._cost = tokens, cached, cost

@@ -7,26 +7,41 @@ from pathlib import Path
 from typing import Any
 
 from dage_nb.agents.confinement import OutOfBoundsError, confine
+from dage_nb.agents.grants import fix_for, granted
 from dage_nb.agents.protocol import Request
 
 _LONGEST_RESULT_CHARACTERS = 50_000
 _LARGEST_FILE_BYTES = 16 << 20
 _UNSEARCHED = {".dage", ".git", ".venv", "__pycache__", "node_modules"}
+_KIND_OF = {
+    **dict.fromkeys(("list_files", "read_file", "search"), "read"),
+    **dict.fromkeys(("write_file", "edit_file"), "write"),
+    "run_command": "shell",
+}
+TOOL_NAMES = ("read", "write", "shell", *_KIND_OF)
 
 
 class Toolbox:
     def __init__(self, request: Request) -> None:
         self._request = request
+        # A shell can't be confined.
+        usual = ("read", "write", "shell") if request.bypass_permissions else ("read", "write")
+        self._granted = granted(request, usual)
         self.denied_write = ""
+        self.denials: dict[str, str] = {}  # each tool that was refused, and how to allow it
+
+    @property
+    def writes_notes(self) -> bool:
+        return self._has("write_file")
 
     def tools(self) -> list[Callable[..., Any]]:
-        request = self._request
-        for_files = (self.list_files, self.read_file, self.search, self.write_file, self.edit_file)
-        tools: list[Callable[..., Any]] = [_telling_errors(tool) for tool in for_files]
-        # A shell can't be confined.
-        if request.bypass_permissions and not request.read_only:
-            tools.append(self.run_command)
-        return tools
+        tools = [getattr(self, name) for name in _KIND_OF if self._has(name)]
+        return [one if one == self.run_command else self._telling_errors(one) for one in tools]
+
+    def note_call(self, tool: str) -> None:
+        """Notes a call of a tool that the node withholds."""
+        if tool in _KIND_OF and not self._has(tool):
+            self.denials[tool] = fix_for(self._request, self._granted, _KIND_OF[tool])
 
     def list_files(self, path: str = ".") -> str:
         """Lists one folder of the workspace. The names of folders end with a slash."""
@@ -82,6 +97,26 @@ class Toolbox:
             status = await process.wait()
         return f"Exit status {status}.\n{tail.decode(errors='replace')}"
 
+    def _has(self, tool: str) -> bool:
+        kind = _KIND_OF[tool]
+        is_for_notes = kind == "write" and self._request.read_only and self._request.tools is None
+        return is_for_notes or kind in self._granted or tool in self._granted
+
+    def _telling_errors(self, tool: Callable[..., str]) -> Callable[..., str]:
+        """A mistake goes back to the model, which can mend it."""
+
+        @functools.wraps(tool)
+        def call(*args: object, **kwargs: object) -> str:
+            try:
+                return tool(*args, **kwargs).encode(errors="replace").decode()
+            except (OSError, OutOfBoundsError, ValueError) as error:
+                if isinstance(error, OutOfBoundsError):
+                    kind = _KIND_OF[tool.__name__]
+                    self.denials[tool.__name__] = fix_for(self._request, [kind], kind)
+                return f"Error: {error}"
+
+        return call
+
     def _writable(self, path: str) -> Path:
         try:
             return confine(self._request, path, writing=True)
@@ -108,19 +143,6 @@ class Toolbox:
         for folder, folders, names in os.walk(start):
             folders[:] = sorted(set(folders) - _UNSEARCHED)
             yield from (Path(folder, name) for name in sorted(names))
-
-
-def _telling_errors(tool: Callable[..., str]) -> Callable[..., str]:
-    """A mistake goes back to the model, which can mend it."""
-
-    @functools.wraps(tool)
-    def call(*args: object, **kwargs: object) -> str:
-        try:
-            return tool(*args, **kwargs).encode(errors="replace").decode()
-        except (OSError, OutOfBoundsError, ValueError) as error:
-            return f"Error: {error}"
-
-    return call
 
 
 def _read(file: Path, errors: str) -> str:

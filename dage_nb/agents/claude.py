@@ -1,13 +1,16 @@
 """Claude Code, through the event stream of its print mode."""
 
+import contextlib
 import json
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from dage_nb.agents import claude_tools
+from dage_nb.agents.grants import out_of_budget, require_remainder, warn_of_denial
 from dage_nb.agents.program import Program, missing_program
-from dage_nb.agents.protocol import AgentError, Request
+from dage_nb.agents.protocol import AgentError, McpServer, Request
 from dage_nb.agents.stall import StallWatch
 from dage_nb.agents.structured import output_schema
 from dage_nb.agents.wording import api_fault, denied, instructions, main_argument
@@ -15,7 +18,6 @@ from dage_nb.agents.wording import api_fault, denied, instructions, main_argumen
 _WHO = "Claude Code"
 _INSTALL = "Install it with `npm install -g @anthropic-ai/claude-code`, or choose another agent."
 _KEY_FIX = "Check ANTHROPIC_API_KEY, or run `claude auth login`."
-_WRITING_TOOLS = ("Write", "Edit", "MultiEdit", "NotebookEdit")
 _SUBAGENT_TOOLS = ("Agent", "Task")  # these wait on a model, so they can stall
 _TOKEN_KINDS = {  # as a message names them, and as the result does
     "input_tokens": "inputTokens",
@@ -23,29 +25,41 @@ _TOKEN_KINDS = {  # as a message names them, and as the result does
     "cache_creation_input_tokens": "cacheCreationInputTokens",
     "cache_read_input_tokens": "cacheReadInputTokens",
 }
+_CACHE_READS = "cache_read_input_tokens"
 
 
 class Claude:
+    honours = frozenset({"tools", "mcp"})
+
     def __init__(self, model: str) -> None:
         self._model = model
 
     def problem(self, env: Mapping[str, str], model: str | None) -> str | None:
         return missing_program("claude", env, _INSTALL)
 
+    def grant_problem(self, tools: Sequence[str], servers: Sequence[McpServer]) -> str | None:
+        return claude_tools.tools_problem(_WHO, tools)
+
     async def run(self, request: Request) -> str:
         # Work in the background would go on after the result, which is the end of the node.
         request = replace(request, env={**request.env, "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1"})
         shape = output_schema(request.schema)
-        preface = instructions(request, can_write_notes=not (request.read_only or shape))
+        preface = instructions(
+            request, can_write_notes=claude_tools.may_write(request) and not shape
+        )
         watch = StallWatch(request.env)
         session = _Session(request, watch)
-        # A file, because skills can be longer than an argument may be.
-        with tempfile.NamedTemporaryFile(prefix="dage-system-") as system:
-            system.write(preface.encode(errors="replace"))
-            system.flush()
+        with contextlib.ExitStack() as files:
             argv = ["claude", "-p", "--output-format=stream-json", "--verbose"]
             argv += ["--include-partial-messages", "--no-session-persistence"]
-            argv += [f"--append-system-prompt-file={system.name}", *_permissions(request)]
+            argv += claude_tools.permission_flags(request)
+            argv.append(files.enter_context(_file_flag("--append-system-prompt-file", preface)))
+            if request.mcp_servers:
+                servers = claude_tools.mcp_config(request.mcp_servers)
+                argv.append(files.enter_context(_file_flag("--mcp-config", servers)))
+            require_remainder(request, _WHO)
+            if (dollars := request.remainder().usd) is not None:
+                argv.append(f"--max-budget-usd={dollars}")
             if model := request.model or self._model:
                 argv.append(f"--model={model}")
             if shape:
@@ -60,20 +74,13 @@ def _is_command(prompt: str) -> bool:
     return prompt.lstrip().startswith("/")
 
 
-def _permissions(request: Request) -> list[str]:
-    if request.read_only:
-        # No Write, not even for notes: an allow rule in the user's settings would widen it.
-        return [
-            "--permission-mode=dontAsk",
-            "--tools=Read,Glob,Grep",
-            "--strict-mcp-config",
-            "--setting-sources=user",  # they may hold the login; the repository's can run commands
-            '--settings={"disableAllHooks": true}',
-        ]
-    if request.bypass_permissions:
-        return ["--permission-mode=bypassPermissions"]
-    notes = request.notes.parent
-    return ["--permission-mode=acceptEdits", "--allowedTools=Bash", f"--add-dir={notes}"]
+@contextlib.contextmanager
+def _file_flag(flag: str, text: str) -> Iterator[str]:
+    """A file, since skills can be too long for an argument, and a server's key is secret."""
+    with tempfile.NamedTemporaryFile(prefix="dage-claude-") as file:
+        file.write(text.encode(errors="replace"))
+        file.flush()
+        yield f"{flag}={file.name}"
 
 
 class _Session:
@@ -83,10 +90,15 @@ class _Session:
         self._streaming = ""  # the id of the message that is arriving
         self._streamed: set[str] = set()
         self._counts: dict[tuple[str, str], int] = {}
-        self._tokens, self._cost = 0, 0.0
+        self._tokens, self._cache_reads, self._cost = 0, 0, 0.0
+        self._calls: dict[str, tuple[str, object]] = {}  # those under way
+        self._last_text, self._has_finished = "", False
 
     def take(self, event: object) -> bool:
         match event:
+            case {"subtype": "init", "tools": list(tools), "mcp_servers": list(servers)}:
+                if lack := claude_tools.lacking(self._request, tools, servers):
+                    raise AgentError(f"{_WHO} didn't get {lack}")
             case {"type": "stream_event", "event": piece}:
                 self._take_piece(piece)
             case {"type": "assistant", "message": {"id": str(id), "content": list(blocks)} as body}:
@@ -96,6 +108,10 @@ class _Session:
             case {"type": "user", "message": {"content": list(blocks)}}:
                 for block in blocks:
                     self._take_block(block, streamed=True)
+                # It takes no cap on tokens. On dollars it stops by itself, and then gives its cost.
+                tokens = self._request.remainder().tokens
+                if tokens is not None and tokens <= 0 and not self._has_finished:
+                    raise out_of_budget(_WHO)
             case {"subtype": "api_retry", "attempt": int(attempt), **retry}:
                 fault = _fault(str(retry.get("error")), retry.get("error_status"))
                 # One more try may renew a login. The other nine would only wait.
@@ -111,29 +127,40 @@ class _Session:
     def answer(self) -> str:
         result = self._result
         text = str(result.get("result") or "")
-        if result.get("is_error") or result.get("subtype") != "success":
+        if result.get("subtype") == "error_max_budget_usd":
+            if not self._has_finished:
+                raise out_of_budget(_WHO)
+            text = self._last_text  # it says so even after its last reply, which is paid for
+        elif result.get("is_error") or result.get("subtype") != "success":
             cause = text or str(result.get("errors") or result.get("subtype"))
             raise _fault(cause, result.get("api_error_status"))
         for denial in result.get("permission_denials") or ():
             match denial:
                 case {"tool_name": tool, "tool_input": arguments}:
-                    action = f"{tool} {main_argument(arguments)}"
-                    if tool in _WRITING_TOOLS and not self._request.read_only:
-                        raise denied(_WHO, action)
-                    self._reporter.log(f"{_WHO} was denied {action}\n")
+                    if tool in claude_tools.WRITING_TOOLS and not self._request.read_only:
+                        raise denied(_WHO, f"{tool} {main_argument(arguments)}")
+                    self._warn_of_denial(tool, arguments)
         structured = result.get("structured_output")
         return text if structured is None else json.dumps(structured, ensure_ascii=False)
+
+    def _warn_of_denial(self, tool: str, arguments: object) -> None:
+        fix = claude_tools.denial_fix(self._request, tool)
+        warn_of_denial(self._request, _WHO, f"{tool} {main_argument(arguments)}", fix)
 
     def _take_piece(self, piece: object) -> None:
         match piece:
             case {"type": "message_start", "message": {"id": str(id)} as body}:
-                self._streaming = id
+                self._streaming, self._last_text, self._has_finished = id, "", False
                 self._count(id, body.get("usage"))
             case {"type": "content_block_delta", "delta": {"text": str(text)}}:
                 self._streamed.add(self._streaming)
                 self._reporter.say(text)
-            case {"type": "message_delta", "usage": usage}:
+                self._last_text += text
+            case {"type": "message_delta", "usage": usage, **rest}:
                 self._count(self._streaming, usage)
+                match rest:
+                    case {"delta": {"stop_reason": "end_turn"}}:
+                        self._has_finished = not self._calls  # else it is a subagent's turn
 
     def _take_block(self, block: object, *, streamed: bool) -> None:
         match block:
@@ -141,37 +168,48 @@ class _Session:
                 self._reporter.say("\n" if streamed else f"{text}\n")
             case {"type": "tool_use", "id": str(call), "name": str(name), "input": arguments}:
                 self._reporter.tool(name, main_argument(arguments))
+                self._calls[call] = name, arguments
+                if name == "StructuredOutput":
+                    self._last_text = json.dumps(arguments, ensure_ascii=False)
                 if name not in _SUBAGENT_TOOLS:
                     self._watch.tool_started(call)
-            case {"type": "tool_result", "tool_use_id": str(call)}:
+            case {"type": "tool_result", "tool_use_id": str(call), **rest}:
                 self._watch.tool_ended(call)
+                name, arguments = self._calls.pop(call, ("", None))
+                self._has_finished = name == "StructuredOutput" and not rest.get("is_error")
+                # A tool that was withheld is not among the result's denials.
+                is_unknown = rest.get("is_error") and "No such tool" in str(rest.get("content"))
+                if is_unknown and claude_tools.is_restricted(self._request):
+                    self._warn_of_denial(name, arguments)
 
     def _count(self, message: str, usage: object) -> None:
         """A message's counts come several times over, each time as totals so far."""
         if not isinstance(usage, dict):
             return
-        added = 0
+        added = dict.fromkeys(_TOKEN_KINDS, 0)
         for kind in _TOKEN_KINDS:
             count, before = usage.get(kind), self._counts.get((message, kind), 0)
             if isinstance(count, int) and count > before:
                 self._counts[message, kind] = count
-                added += count - before
-        self._spend(added)
+                added[kind] = count - before
+        self._spend(sum(added.values()), added[_CACHE_READS])
 
-    def _spend(self, tokens: int) -> None:
+    def _spend(self, tokens: int, cache_reads: int) -> None:
         if tokens > 0:
             self._tokens += tokens
-            self._reporter.usage(tokens, None)
+            self._cache_reads += cache_reads
+            self._reporter.usage(tokens, None, cache_reads)
 
     def _settle_usage(self) -> None:
         """Only the result has the cost, and the tokens of requests that weren't streamed."""
         match self._result:
             case {"modelUsage": dict(models)}:
-                counts = (
-                    usage.get(kind) for usage in models.values() for kind in _TOKEN_KINDS.values()
-                )
-                total = sum(count for count in counts if isinstance(count, int))
-                self._spend(total - self._tokens)
+                totals = {
+                    kind: sum(n for one in models.values() if isinstance(n := one.get(name), int))
+                    for kind, name in _TOKEN_KINDS.items()
+                }
+                cache_reads = max(0, totals[_CACHE_READS] - self._cache_reads)
+                self._spend(sum(totals.values()) - self._tokens, cache_reads)
         match self._result:
             case {"total_cost_usd": int(cost) | float(cost)}:
                 self._reporter.usage(None, cost - self._cost)

@@ -3,11 +3,14 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from dage_nb.agents import codex_tools
+from dage_nb.agents.grants import fix_for, granted, warn_of_denial
 from dage_nb.agents.program import Program, missing_program
-from dage_nb.agents.protocol import AgentError, Request
+from dage_nb.agents.protocol import AgentError, McpServer, Request
 from dage_nb.agents.stall import StallWatch
 from dage_nb.agents.structured import OutputSchema, output_schema
 from dage_nb.agents.wording import api_fault, brief, denied, instructions
@@ -15,25 +18,39 @@ from dage_nb.agents.wording import api_fault, brief, denied, instructions
 _WHO = "Codex"
 _INSTALL = "Install it with `npm install -g @openai/codex`, or choose another agent."
 _KEY_FIX = "Check its API key, or run `codex login`."
+_OUTSIDE_THE_SANDBOX = (
+    "The command had to leave its sandbox. `tools: [read, write, shell, web]` opens the network, "
+    "and `permissions: bypass` all else."
+)
 _MOUNT_POINTS = (".agents", ".aws", ".codex", ".git")
 
 
 class Codex:
+    honours = frozenset({"tools", "mcp"})
+    uncounted = frozenset({"usd"})
+
     def __init__(self, model: str) -> None:
         self._model = model
 
     def problem(self, env: Mapping[str, str], model: str | None) -> str | None:
         return missing_program("codex", env, _INSTALL)
 
+    def grant_problem(self, tools: Sequence[str], servers: Sequence[McpServer]) -> str | None:
+        return codex_tools.grant_problem(_WHO, tools, servers)
+
     async def run(self, request: Request) -> str:
         argv = ["codex", "exec", "--json", "--ephemeral", "--skip-git-repo-check"]
-        argv += _permissions(request)
+        servers, variables = codex_tools.mcp_flags(request.mcp_servers)
+        request = replace(request, env={**request.env, **variables})
+        argv += [*codex_tools.permission_flags(request), *servers]
         if model := request.model or self._model:
             argv.append(f"--model={model}")
         shape = output_schema(request.schema)
         shape = shape if shape and shape.is_closed else None  # Codex always asks for strict mode
         # Its read-only sandbox can't make an exception for the notes file.
-        preface = instructions(request, can_write_notes=not (request.read_only or shape))
+        preface = instructions(
+            request, can_write_notes=codex_tools.may_write(request) and not shape
+        )
         watch = StallWatch(request.env)
         turn = _Turn(request, watch)
         with _without_litter(request.cwd), _schema_flags(shape) as flags:
@@ -41,14 +58,6 @@ class Codex:
                 [*argv, *flags, "-"], f"{preface}\n\n{request.prompt}", watch, turn.take
             )
         return shape.unwrap(turn.answer()) if shape else turn.answer()
-
-
-def _permissions(request: Request) -> list[str]:
-    if request.read_only:
-        return ["--sandbox=read-only"]
-    if request.bypass_permissions:
-        return ["--dangerously-bypass-approvals-and-sandbox"]
-    return ["--sandbox=workspace-write", f"--add-dir={request.notes.parent}"]
 
 
 @contextlib.contextmanager
@@ -102,16 +111,21 @@ class _Turn:
             case {"type": "turn.completed", **rest}:
                 self._fault = None
                 match rest.get("usage"):
-                    case {"input_tokens": int(read), "output_tokens": int(written)}:
-                        self._reporter.usage(read + written, None)
+                    case {"input_tokens": int(read), "output_tokens": int(written), **more}:
+                        cached = more.get("cached_input_tokens")
+                        self._reporter.usage(read + written, None, cached or 0)
                 return True
         return False
 
     def answer(self) -> str:
         if self._fault:
             raise self._fault
-        if self._unwritten and not self._request.read_only:
-            raise denied(_WHO, f"apply_patch {', '.join(sorted(self._unwritten))}")
+        if self._unwritten:
+            request, action = self._request, f"apply_patch {', '.join(sorted(self._unwritten))}"
+            if codex_tools.may_write(request):
+                raise denied(_WHO, action)
+            fix = fix_for(request, granted(request, codex_tools.USUAL), "write")
+            warn_of_denial(request, _WHO, action, fix)
         return self._message
 
     def _take_completed(self, item: object) -> None:
@@ -123,6 +137,13 @@ class _Turn:
                 self._unwritten.difference_update(_paths(changes))
             case {"type": "file_change", "changes": list(changes)}:
                 self._unwritten.update(_paths(changes))
+            # A command that was refused never ran, and so has no exit status.
+            case {"command": str(command), "exit_code": None, "status": "failed" | "declined"}:
+                warn_of_denial(self._request, _WHO, f"shell {command}", _OUTSIDE_THE_SANDBOX)
+            case {"server": str(server), "tool": str(tool), "error": {"message": str(why)}}:
+                if "approval" in why:
+                    fix = "To allow that, name its server in the node's `mcp` file."
+                    warn_of_denial(self._request, _WHO, f"{server}.{tool}", fix)
             case {"type": "error", "message": str(message)}:
                 self._reporter.log(f"{_WHO}: {brief(message)}\n")
 

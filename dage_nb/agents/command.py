@@ -10,6 +10,8 @@ _KEPT_AT_EACH_END_BYTES = 32 << 20
 
 
 class Command:
+    uncounted = frozenset({"usd", "tokens"})
+
     def __init__(self, line: str) -> None:
         self._argv = split_command("command", line)
 

@@ -1,6 +1,6 @@
 """What a back end is given, and what it must do."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -61,6 +61,19 @@ class Remainder(NamedTuple):
     tokens: int | None = None  # cache reads don't count
 
 
+@dataclass(frozen=True, repr=False)  # it may hold secrets
+class McpServer:
+    """One server of a node's `mcp` file, with its variables put in."""
+
+    name: str  # letters, digits, _ and -
+    transport: str  # "stdio" has a command; "http" and "sse" have a URL
+    command: str = ""
+    args: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    url: str = ""
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Request:
     node: str
@@ -75,6 +88,9 @@ class Request:
     schema: Mapping[str, Any] | None = None  # for a back end that can hold its answer to one
     read_only: bool = False
     bypass_permissions: bool = False
+    # These two are set only for a back end that `honours` them.
+    tools: tuple[str, ...] | None = None  # all that it may use; None is its usual ones
+    mcp_servers: tuple[McpServer, ...] = ()
     remainder: Callable[[], Remainder] = Remainder  # as it is now; other nodes spend too
     endpoints: Endpoints = field(default_factory=Endpoints)  # shared with the rest of the run
     rate: float | None = None  # the most requests a second
@@ -88,6 +104,16 @@ class Backend(Protocol):
 
     async def run(self, request: Request) -> str:
         """Returns the agent's last message, or raises AgentError. Stops when cancelled."""
+
+
+class DeclaringBackend(Backend, Protocol):
+    """What a back end may say of itself. It can leave out any of these."""
+
+    honours: frozenset[str]  # "tools" and "mcp". A node that sets one that isn't here is refused.
+    uncounted: frozenset[str]  # the units of a budget that it never reports: "usd" and "tokens"
+
+    def grant_problem(self, tools: Sequence[str], servers: Sequence[McpServer]) -> str | None:
+        """Why it can't be given just these tools and servers, with the fix."""
 
 
 class Attachment(NamedTuple):

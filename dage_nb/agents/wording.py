@@ -7,7 +7,16 @@ import re
 from dage_nb.agents.protocol import AgentError, Request
 from dage_nb.flow.phrases import one_line
 
-_MAIN_ARGUMENTS = ("command", "file_path", "filePath", "pattern", "path", "url", "description")
+_MAIN_ARGUMENTS = (
+    "command",
+    "file_path",
+    "filePath",
+    "pattern",
+    "path",
+    "url",
+    "query",
+    "description",
+)
 _STATUS = re.compile(r"(?:status(?:[ _]code)?|HTTP|API Error|\"code\")\W{1,3}([45]\d\d)\b", re.I)
 _BAD_KEY = re.compile(
     r"(?:invalid|incorrect|missing).{1,4}api.key|not logged in|unauthorized", re.I

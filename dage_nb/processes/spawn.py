@@ -68,6 +68,10 @@ class Processes:
         self._guard.add_session(popen.pid)
         return Process(self, popen, serial, {out[0]: stdout, err[0]: stderr})
 
+    def adoption(self) -> dict[str, str]:
+        """The variables for a process that a library starts, so that it too ends with the run."""
+        return {self._guard.tag: self._guard.new_tree()}
+
     async def close(self) -> None:
         """Ends whatever still runs, such as a server that a node left in the background."""
         if self._guard.is_armed:

@@ -1,17 +1,20 @@
 """What every back end does alike. The programs are real, and only the model's API is scripted."""
 
 import asyncio
+import json
 import subprocess
+import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
-from support import agent_programs
+from support import agent_programs, mcp_server
 from support.scripted_api import TOKENS_PER_REPLY, Call, Fail, HangUp, Say, ScriptedApi, Stall
 
 from dage_nb.agents import asking
-from dage_nb.agents.protocol import AgentError
-from dage_nb.agents.registry import spec_problem
+from dage_nb.agents.grants import grant_problem
+from dage_nb.agents.protocol import AgentError, McpServer, Remainder
+from dage_nb.agents.registry import find_backend, spec_problem
 from dage_nb.agents.stall import StallWatch
 
 
@@ -24,6 +27,10 @@ class Kind:
     other_model: str
     priced: bool = True
     counts_every_reply: bool = True
+    price: Callable = lambda server: Call(f"{server}_price", {"item": "tea"})  # by MCP
+    beyond: Call | None = None  # what it is denied unless the node says otherwise
+    honours_tools: bool = True
+    takes_a_cap: bool = True
 
 
 def builtin(spec, other_model):
@@ -33,6 +40,7 @@ def builtin(spec, other_model):
         lambda path, text: Call("write_file", {"path": str(path), "content": f"{text}\n"}),
         lambda command: Call("run_command", {"command": command}),
         other_model,
+        beyond=Call("run_command", {"command": "true"}),
     )
 
 
@@ -43,6 +51,8 @@ KINDS = {
         lambda path, text: Call("Write", {"file_path": str(path), "content": f"{text}\n"}),
         lambda command: Call("Bash", {"command": command}),
         "claude-haiku-4-5",
+        price=lambda server: Call(f"mcp__{server}__price", {"item": "tea"}),
+        beyond=Call("WebSearch", {"query": "the price of tea"}),
     ),
     "codex": Kind(
         "codex",
@@ -53,6 +63,12 @@ KINDS = {
         lambda command: Call("exec_command", {"cmd": command, "yield_time_ms": 30_000}),
         "gpt-5.6-sol",
         priced=False,
+        price=lambda server: Call("price", {"item": "tea"}, namespace=f"mcp__{server}"),
+        beyond=Call(
+            "exec_command",
+            {"cmd": "true", "sandbox_permissions": "require_escalated", "justification": "Need it"},
+        ),
+        takes_a_cap=False,
     ),
     "acp": Kind(
         "acp:opencode acp",
@@ -61,6 +77,8 @@ KINDS = {
         lambda command: Call("bash", {"command": command, "description": "Run it"}),
         "scripted/second",
         counts_every_reply=False,  # OpenCode gives the tokens of its last request only
+        honours_tools=False,
+        takes_a_cap=False,
     ),
     "openai": builtin("openai:gpt-4o", "gpt-4o-mini"),
     "anthropic": builtin("anthropic:claude-sonnet-4-6", "claude-haiku-4-5"),
@@ -87,7 +105,10 @@ def shell_options(kind):
 
 def test_it_writes_a_file_and_reports_its_words_tools_and_usage(kind, bench, api):
     assert spec_problem(kind.spec, bench.env) is None
-    api.steps = [kind.write(bench.cwd / "answer", "42"), Say("It is written: 完了.")]
+    api.steps = [
+        kind.write(bench.cwd / "answer", "42"),
+        Say("It is written: 完了.", cache_reads=90),
+    ]
     output = bench.ask(kind.spec, prompt="/usr is no command", system="Mind the gap.")
     assert output == "It is written: 完了."
     assert (bench.cwd / "answer").read_text() == "42\n"
@@ -97,6 +118,8 @@ def test_it_writes_a_file_and_reports_its_words_tools_and_usage(kind, bench, api
     ((_, detail),) = bench.heard.tools
     assert detail.endswith("answer")
     assert bench.heard.tokens == TOKENS_PER_REPLY * (2 if kind.counts_every_reply else 1)
+    assert bench.heard.cache_reads == 90 and not bench.heard.warnings
+    assert ("usd" in getattr(find_backend(kind.spec), "uncounted", ())) == (not kind.priced)
     assert bench.heard.cost > 0 if kind.priced else bench.heard.cost is None
 
 
@@ -115,6 +138,8 @@ def test_read_only_changes_nothing_even_with_bypass(kind, bench, api):
         else:
             assert bench.ask(kind.spec, read_only=True, bypass_permissions=True) == "seen"
         assert [path.name for path in bench.cwd.iterdir()] == [".git"]
+    assert "read-only: change its role" in bench.heard.warnings[0] or kind.spec.startswith("acp")
+    assert bench.heard.warnings
 
 
 def test_a_denied_write_fails_with_the_path(kind, bench, api):
@@ -169,3 +194,107 @@ def test_cancel_ends_the_agent_and_its_command(kind, bench, api):
     with pytest.raises(asyncio.CancelledError):
         bench.ask(kind.spec, cancel_when=(bench.cwd / "started").exists, **shell_options(kind))
     assert sorted(path.name for path in bench.cwd.iterdir()) == [".git", "started"]
+
+
+def kinds_that(has):
+    return pytest.mark.parametrize("kind", [n for n in KINDS if has(KINDS[n])], indirect=True)
+
+
+@kinds_that(lambda kind: kind.beyond)
+def test_a_denied_tool_is_a_warning_that_names_the_fix(kind, bench, api):
+    api.steps = [kind.beyond, Say("From memory, 7.")]
+    assert bench.ask(kind.spec) == "From memory, 7."
+    (warning,) = bench.heard.warnings
+    assert "was denied" in warning and "`tools: [read, write, shell" in warning
+
+
+@kinds_that(lambda kind: kind.honours_tools)
+def test_tools_withhold_what_they_leave_out_even_with_bypass(kind, bench, api):
+    api.steps = [kind.write(bench.cwd / "by-tool", "x"), kind.shell("touch by-shell"), Say("seen")]
+    options = {} if kind.spec == "claude" else {"bypass_permissions": True}  # it refuses root that
+    assert bench.ask(kind.spec, tools=("read",), **options) == "seen"
+    assert [path.name for path in bench.cwd.iterdir()] == [".git"]
+    assert "`tools: [read, write]`" in bench.heard.warnings[0]
+    assert "notes file" not in api.heard(0)
+    assert "websearch" not in json.dumps(api.requests[0]["tools"]).lower().replace("_", "")
+
+
+@kinds_that(lambda kind: kind.honours_tools)
+def test_tools_grant_what_they_name(kind, bench, api):
+    api.steps = [kind.write(bench.cwd / "by-tool", "x"), kind.shell("touch by-shell"), Say("done")]
+    assert bench.ask(kind.spec, tools=("read", "write", "shell")) == "done"
+    assert sorted(path.name for path in bench.cwd.iterdir()) == [".git", "by-shell", "by-tool"]
+    assert not bench.heard.warnings
+
+
+@kinds_that(lambda kind: kind.spec == "claude")
+def test_claude_may_search_the_web_in_a_read_only_node(kind, bench, api):
+    api.steps = [kind.beyond, Say("It is 7.")]  # the search is one more request to the API
+    assert bench.ask(kind.spec, tools=("read", "web"), read_only=True) == "It is 7."
+    assert len(api.requests) == 3 and "web_search" in api.heard(1) and not bench.heard.warnings
+
+
+@kinds_that(lambda kind: kind.spec == "claude")
+def test_claude_takes_its_own_names_and_rules_and_no_misspelt_one(kind, bench, api):
+    api.steps = [kind.shell("git init -q inner"), kind.shell("touch other"), Say("done")]
+    bench.ask(kind.spec, tools=("read", "Agent", "Bash(git init:*)"))
+    assert sorted(path.name for path in bench.cwd.iterdir()) == [".git", "inner"]
+    assert "was denied Bash" in bench.heard.warnings[0]
+    with pytest.raises(AgentError, match='a tool "Websearch"'):
+        bench.ask(kind.spec, tools=("Websearch",))
+
+
+@kinds_that(lambda kind: kind.spec == "codex")
+def test_web_opens_the_network_of_codex(kind, bench, api):
+    api.steps = [Say("done")]
+    bench.ask(kind.spec, tools=("read", "write", "shell", "web"))
+    assert "Network access is enabled" in api.heard(0)
+    assert '"external_web_access": true' in api.heard(0)
+
+
+def test_it_refuses_the_tools_that_it_cannot_honour(kind):
+    def problem(*tools):
+        return grant_problem(find_backend(kind.spec), kind.spec, tools, None)
+
+    assert (problem("read") is None) == kind.honours_tools
+    assert ('Did you mean "shell"' if kind.honours_tools else "`tools`") in problem("shel")
+
+
+def test_mcp_servers_answer_with_their_settings_also_in_a_read_only_node(kind, bench, api):
+    api.steps = [kind.price("near"), kind.price("far"), Say("Both say 7.")]
+    near = McpServer("near", "stdio", sys.executable, (mcp_server.__file__,), {"SHOP": "a $b 'c'"})
+    with mcp_server.over_http() as url:
+        servers = near, McpServer("far", "http", url=url, headers={"X-Shop": "the market"})
+        assert bench.ask(kind.spec, mcp_servers=servers, read_only=True) == "Both say 7."
+    assert "tea costs 7 at a $b 'c'" in api.heard() and "tea costs 7 at the market" in api.heard()
+    assert not bench.heard.warnings
+
+
+@kinds_that(lambda kind: not kind.spec.startswith("acp"))  # the protocol has no word for it
+def test_an_mcp_server_that_dies_fails_the_node(kind, bench, api):
+    api.steps = [Say("From memory, 7.")]
+    with pytest.raises(AgentError, match="shop"):
+        bench.ask(kind.spec, mcp_servers=(McpServer("shop", "stdio", "/bin/false"),))
+
+
+@kinds_that(lambda kind: kind.takes_a_cap)
+@pytest.mark.parametrize("unit", ["usd", "tokens"])
+def test_it_stops_when_the_remainder_is_spent(kind, bench, api, unit):
+    def remainder():
+        heard = bench.heard
+        if unit == "usd":
+            return Remainder(usd=1e-6 - (heard.cost or 0))
+        return Remainder(tokens=50 - heard.tokens + heard.cache_reads)
+
+    endless = replace(kind.write(bench.cwd / "answer", "42"), cache_reads=90)  # 30 count
+    api.steps = [endless, endless, Stall()]
+    with pytest.raises(AgentError, match="budget is spent"):
+        bench.ask(kind.spec, remainder=remainder)
+    assert bench.heard.tokens - bench.heard.cache_reads in ((30,) if unit == "usd" else (60, 161))
+
+
+@kinds_that(lambda kind: kind.takes_a_cap)
+def test_a_last_reply_that_is_over_the_remainder_is_still_the_answer(kind, bench, api):
+    api.steps = [Say("All done.")]
+    assert bench.ask(kind.spec, remainder=lambda: Remainder(usd=1e-6)) == "All done."
+    assert bench.heard.cost > 1e-6

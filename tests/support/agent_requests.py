@@ -14,6 +14,7 @@ from dage_nb.processes.spawn import Processes
 class Heard:
     def __init__(self):
         self.said, self.logged, self.tools, self.spent = "", "", [], []
+        self.warnings, self.cache_reads = [], 0
 
     def say(self, text):
         self.said += text
@@ -26,6 +27,10 @@ class Heard:
 
     def usage(self, tokens, cost_usd, cache_reads=0, *, output_tokens=None):
         self.spent.append((tokens, cost_usd))
+        self.cache_reads += cache_reads
+
+    def warn(self, message):
+        self.warnings.append(message)
 
     @property
     def tokens(self):

@@ -18,12 +18,15 @@ TOKENS_PER_REPLY = INPUT_TOKENS + OUTPUT_TOKENS
 @dataclass
 class Say:
     text: str
+    cache_reads: int = 0  # of its input tokens
 
 
 @dataclass
 class Call:
     tool: str
     arguments: dict | str  # text is sent as it is, as Codex's apply_patch wants
+    cache_reads: int = 0
+    namespace: str | None = None  # of an MCP server's tool, for Codex
 
     @property
     def text(self):
@@ -131,7 +134,9 @@ def _halves(text):
 
 
 def _messages(step, number, model):
-    usage = {"input_tokens": INPUT_TOKENS, "output_tokens": 1}
+    cached = getattr(step, "cache_reads", 0)
+    usage = {"input_tokens": INPUT_TOKENS - cached, "output_tokens": 1}
+    usage["cache_read_input_tokens"] = cached
     message = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": model}
     yield {"type": "message_start", "message": {**message, "content": [], "usage": usage}}
     if isinstance(step, Say):
@@ -166,6 +171,7 @@ def _chat(step, number, model):
         yield chunk({"tool_calls": [call]})
         yield chunk({}, "tool_calls")
     usage = {"prompt_tokens": INPUT_TOKENS, "completion_tokens": OUTPUT_TOKENS}
+    usage["prompt_tokens_details"] = {"cached_tokens": step.cache_reads}
     yield {**head, "choices": [], "usage": {**usage, "total_tokens": TOKENS_PER_REPLY}}
 
 
@@ -176,7 +182,7 @@ def _responses(step, number, model):
         content = [{"type": "output_text", "text": step.text}]
         item = {"type": "message", "role": "assistant", "id": f"msg_{number}", "content": content}
     else:
-        item = {"call_id": f"call_{number}", "name": step.tool}
+        item = {"call_id": f"call_{number}", "name": step.tool, "namespace": step.namespace}
         if isinstance(step.arguments, str):
             item |= {"type": "custom_tool_call", "input": step.arguments}
         else:
@@ -184,6 +190,7 @@ def _responses(step, number, model):
     yield {"type": "response.output_item.done", "output_index": 0, "item": item}
     usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
     usage["total_tokens"] = TOKENS_PER_REPLY
+    usage["input_tokens_details"] = {"cached_tokens": step.cache_reads}
     yield {"type": "response.completed", "response": {**response, "usage": usage}}
 
 

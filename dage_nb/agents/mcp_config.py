@@ -1,0 +1,77 @@
+"""Reads a standard MCP configuration file, as Claude Code, Cursor and VS Code write it."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dage_nb.agents.protocol import McpServer
+from dage_nb.flow import parsers as p
+from dage_nb.flow.problems import FlowError, Place, did_you_mean
+from dage_nb.formats.json_reader import read_json_value
+
+_VARIABLE = re.compile(r"\$\{(?:env:)?(?P<name>[^}:]*(?::(?!-)[^}]*)?)(?::-(?P<default>[^}]*))?\}")
+_TRANSPORTS = p.choice("stdio", "http", "sse", streamablehttp="http", **{"streamable-http": "http"})
+_USED = ("type", "command", "args", "env", "url", "headers", "disabled")
+_ONLY_OF_AN_EDITOR = ("alwaysAllow", "autoApprove", "description", "gallery", "timeout", "version")
+
+
+def read_mcp_config(written: str, root: Path, env: Mapping[str, str]) -> tuple[McpServer, ...]:
+    """The file's servers, with their variables put in. Raises FlowError."""
+    try:
+        data = (root / os.path.expanduser(written)).read_bytes()
+    except OSError as error:
+        message = f"the MCP file {written} can't be read: {error.strerror}."
+        raise FlowError(f"{message} Give its path from the workspace.") from None
+    match read_json_value(data, written):
+        case {"mcpServers": Mapping() as entries} | {"servers": Mapping() as entries}:
+            variables = {**env, "workspaceFolder": str(root)}
+            found = [_server(name, entry, variables, written) for name, entry in entries.items()]
+            if servers := tuple(filter(None, found)):
+                return servers
+    example = '{"mcpServers": {"NAME": {"command": "PROGRAM", "args": []}}}'
+    raise FlowError(f"it names no MCP server. Write it as {example}.", Place(written))
+
+
+def missing_command(server: McpServer, folder: Path, env: Mapping[str, str]) -> str | None:
+    """Some agents go on without a word when a server doesn't start."""
+    command = str(folder / server.command) if os.sep in server.command else server.command
+    if not command or shutil.which(command, path={**env, **server.env}.get("PATH", os.defpath)):
+        return None
+    return f'the MCP server "{server.name}" needs "{server.command}", which is not installed.'
+
+
+def _server(name: str, entry: object, env: Mapping[str, str], source: str) -> McpServer | None:
+    try:
+        return _parse(re.sub(r"[^A-Za-z0-9_-]", "_", name), p.mapping(entry), env)
+    except ValueError as error:
+        raise FlowError(f'the MCP server "{name}": {error}', Place(source)) from None
+
+
+def _parse(name: str, entry: Mapping[str, Any], env: Mapping[str, str]) -> McpServer | None:
+    def value_of(found: re.Match[str]) -> str:
+        value = env.get(found["name"]) or found["default"]
+        if value is None and found["name"] not in env:
+            raise ValueError(f"{found[0]} is not set. Set it in the environment or an `env_file`.")
+        return value or ""
+
+    def text(value: object) -> str:
+        return _VARIABLE.sub(value_of, p.text(value))
+
+    def pairs(key: str) -> dict[str, str]:
+        return {one: text(value) for one, value in p.mapping(entry.get(key) or {}).items()}
+
+    if p.flag(entry.get("disabled", False)):
+        return None
+    for key in entry.keys() - {*_USED, *_ONLY_OF_AN_EDITOR}:
+        raise ValueError(f'"{key}" is not supported.{did_you_mean(key, _USED) or " Remove it."}')
+    transport = _TRANSPORTS(entry.get("type") or ("http" if "url" in entry else "stdio"))
+    if not entry.get(needed := "command" if transport == "stdio" else "url"):
+        raise ValueError(f'it needs a "{needed}".')
+    if transport != "stdio":
+        return McpServer(name, transport, url=text(entry["url"]), headers=pairs("headers"))
+    arguments = tuple(map(text, p.texts(entry.get("args") or ())))
+    command = os.path.expanduser(text(entry["command"]))
+    return McpServer(name, transport, command, arguments, pairs("env"))
