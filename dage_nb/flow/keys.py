@@ -377,6 +377,7 @@ FLOW_KEYS: dict[str, Setting] = {
     "max_runs_history": Setting(p.count(0), _SAFE | Trait.OF_THE_RUN),
     "env_file": Setting(p.texts, _UNSAFE | Trait.OF_THE_RUN),
     "worktree_links": Setting(p.texts, _SAFE | Trait.OF_THE_RUN),
+    "worktree_setup": Setting(p.text, _UNSAFE | Trait.OF_THE_RUN),
 }
 
 

@@ -194,6 +194,7 @@ class Settings(Struct, kw_only=True):
     design_docs: tuple[str, ...] = ()
     max_runs_history: int = 0
     worktree_links: tuple[str, ...] = ()
+    worktree_setup: str = ""
     env_file: tuple[str, ...] = ()
 
 
