@@ -9,6 +9,7 @@ from msgspec import structs
 from dage_nb.control.children import failure_of, gathered, handed_up
 from dage_nb.control.placement.merges import land, resume_landing, set_aside, written_in
 from dage_nb.control.placement.placement import watched_globs
+from dage_nb.control.placement.setup import worktree_for
 from dage_nb.flow.model import Node
 from dage_nb.flow.references import Template
 from dage_nb.flow.verdicts import read_winner
@@ -67,7 +68,7 @@ async def _give_worktrees(
         return {}
     trees = {}
     for branch in writers:
-        isolated = job.workspace.isolated(branch.name, include=watched_globs(branch))
+        isolated = worktree_for(branch, watched_globs(branch))
         trees[branch] = await stack.enter_async_context(isolated)
         branch.sandbox = job.workspace.inside(trees[branch])
         stack.push_async_callback(branch.sandbox.call, branch.sandbox.prune)

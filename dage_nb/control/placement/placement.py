@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from dage_nb.control.placement.changes import describe, record_landed
 from dage_nb.control.placement.merges import land, resume_landing, set_aside
 from dage_nb.control.placement.overlap import could_overlap
+from dage_nb.control.placement.setup import worktree_for
 from dage_nb.control.placement.uncommitted import commits
 from dage_nb.flow.phrases import listed
 from dage_nb.reuse.decision import is_cached
@@ -84,8 +85,7 @@ async def _in_place(job: Job, work: Work) -> Result:
 
 async def _in_worktree(job: Job, work: Work) -> Result:
     node = job.node
-    name = node.worktree if isinstance(node.worktree, str) else None
-    async with job.workspace.isolated(job.name, name=name, include=watched_globs(job)) as tree:
+    async with worktree_for(job, watched_globs(job)) as tree:
         try:
             result = await work(job, tree.path)
         except (asyncio.CancelledError, Exception):

@@ -1,6 +1,7 @@
 """`scratch`: a node works somewhere else, and what it writes never reaches the workspace."""
 
 from dage_nb.control.placement.merges import set_aside
+from dage_nb.control.placement.setup import worktree_for
 from dage_nb.runtime.job import Job, Work
 from dage_nb.runtime.result import NodeFailure, Result
 from dage_nb.store.runs import file_stem
@@ -20,7 +21,7 @@ async def in_scratch(job: Job, work: Work) -> Result:
 async def _in_worktree(job: Job, work: Work) -> Result:
     if not await job.workspace.in_repository():
         raise NodeFailure(f"`scratch: worktree` needs a git repository, and {job.root} is none")
-    async with job.workspace.isolated(job.name) as tree:
+    async with worktree_for(job) as tree:
         try:
             return await work(job, tree.path)
         finally:
