@@ -31,6 +31,7 @@ class RunOptions(TypedDict, total=False):
     concurrency: int
     resume: bool
     from_: str | Iterable[str]
+    alone: bool
     force: bool
     approve: str | Iterable[str]
     dask: Any  # a scheduler's address, "local" or a distributed.Client
@@ -117,6 +118,7 @@ class Flow:
             concurrency=given.get("concurrency"),
             resume=given.get("resume", False),
             from_nodes=_names(given.get("from_")),
+            alone=given.get("alone", False),
             force=given.get("force", False),
             approve=_names(given.get("approve")),
             dask=given.get("dask"),

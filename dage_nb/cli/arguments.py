@@ -17,6 +17,7 @@ def options_from(arguments: Namespace) -> Options:
         concurrency=given.get("concurrency"),
         resume=given.get("resume", False),
         from_nodes=names(given.get("from_nodes", ())),
+        alone=given.get("alone", False),
         force=given.get("force", False),
         approve=names(given.get("approve", ())),
         dask=given.get("dask"),

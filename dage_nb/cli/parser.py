@@ -95,6 +95,7 @@ def verb_parser(verb: str, *, magic: bool) -> argparse.ArgumentParser:
             add("--dry-run", action="store_true", help="say what would run and why; spend nothing")
             add("--resume", action="store_true", help="keep what the last run finished")
             add("--from", **_NAMES, dest="from_nodes", help="resume, and run this node again")
+            add("--alone", action="store_true", help="with --from, run no other failed node again")
             add("--force", action="store_true", help="ignore the cache")
             add("--approve", **_NAMES, help="approve this node without asking")
             add("--dask", metavar="ADDRESS|local", help="the cluster for `executor: dask`")

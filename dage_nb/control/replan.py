@@ -100,21 +100,27 @@ stay, and so does each step's place behind them. The plan may have at most \
 
 
 async def _confirm(job: Job, reason: str, proposal: str) -> str:
-    """Asks a person to confirm or edit the proposal. A slip comes back, with what they typed."""
-    question = f"Change the plan? {reason}"
+    """Asks a person to confirm or edit the proposal.
+
+    A slip comes back with what they typed, beside the proposal, which they may still approve.
+    """
+    question, edit = f"Change the plan? {reason}", ""
     while True:
-        answer = await ask_person(job, question, proposal)
+        answer = await ask_person(job, question, proposal, edit)
         if answer.decision == "reject":
             raise NodeFailure("the proposal was rejected")
         if answer.decision != "edit":
             return proposal
-        proposal = answer.note if answer.note.strip() else proposal
+        edit = answer.note
         try:
-            _amend(job, answer.note, apply=False)
+            _amend(job, edit, apply=False)
         except FlowError as mistake:
-            question = f"Change the plan? {reason}\n\nYour edit can't be applied: {mistake}"
+            question = (
+                f"Change the plan? {reason}\n\nYour edit can't be applied: {mistake}\n"
+                "Edit it again, or approve the proposal as it first stood."
+            )
         else:
-            return proposal
+            return edit
 
 
 def _amend(job: Job, proposal: str, *, apply: bool) -> None:

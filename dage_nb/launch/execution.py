@@ -11,6 +11,7 @@ from dage_nb.cluster.host import DaskHost
 from dage_nb.cluster.selection import uses_cluster
 from dage_nb.engine import events as ev
 from dage_nb.engine.runner import Runner
+from dage_nb.flow.child_names import declared_name
 from dage_nb.flow.problems import FlowError
 from dage_nb.launch.executor import NodeExecutor
 from dage_nb.launch.plan import Plan
@@ -132,6 +133,10 @@ class Execution:
 
     def _end(self) -> None:
         run = self.context
+        for name in self.plan.options.from_nodes:
+            whole = run.state.nodes.get(declared_name(name))
+            if whole and whole.attempts and name not in run.state.nodes:
+                run.warn(f'--from names "{name}", but "{whole.info.name}" has no such item.')
         self._flush()
         try:
             write_results(run.folder, run.state)

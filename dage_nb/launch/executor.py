@@ -19,6 +19,7 @@ from dage_nb.control.map import run_map
 from dage_nb.flow.phrases import one_line
 from dage_nb.launch.attempts import run_with_retries
 from dage_nb.reuse import decision
+from dage_nb.reuse.alone import left_alone
 from dage_nb.reuse.state import stored_receipt
 from dage_nb.runtime.context import RunContext
 from dage_nb.runtime.job import JOBS, Job
@@ -81,7 +82,7 @@ async def _live(job: Job) -> Result:
         recall_changes(job)
         repeat_warnings(job, result)
     else:
-        result = await _work(job)
+        result = left_alone(job) or await _work(job)
     if result.remote and not job.parent and job.name == job.scope.graph.final:
         await host.fetch_output(job, result)  # the run's own output is never a mere description
     await RESPONDER.of(run).before_end(job)

@@ -5,6 +5,7 @@ from dage_nb.engine import events as ev
 from dage_nb.flow.values import as_text
 from dage_nb.launch.executor import guard_result
 from dage_nb.reuse import decision
+from dage_nb.reuse.alone import left_alone
 from dage_nb.reuse.cache_key import difference
 from dage_nb.reuse.receipts import receipt_in
 from dage_nb.reuse.state import HISTORY, RECEIPTS
@@ -25,12 +26,41 @@ def forecast(run: RunContext, scope: Scope) -> None:
     for name in scope.graph.order:
         job = scope.jobs[name]
         root = next((doubts[other] for other in job.node.upstream if other in doubts), None)
-        cause = (
-            _own_change(job) or f'it follows "{root}", which may change' if root else _predict(job)
-        )
+        if blocker := _blocker(job):
+            job.result = Result("skipped", blocked_by=blocker)
+            cause = f'it would be skipped with "{blocker}"'
+        elif root:
+            cause = _own_change(job) or f'it follows "{root}", which may change'
+        else:
+            cause = _predict(job)
         if job.result is None:
             doubts[name] = root or name
-        run.emit(ev.ReuseForecast(name, not cause, cause))
+        idle = bool(job.result and not job.result.ok)
+        run.emit(ev.ReuseForecast(name, not cause, cause, idle))
+
+
+def _blocker(job: Job) -> str | None:
+    """The node that is known to keep this one from running, if any."""
+
+    def blockers(names: tuple[str, ...]) -> list[str | None]:
+        results = (job.scope.jobs[name].result for name in names)
+        return [result.blocked_by if result else None for result in results]
+
+    options = blockers(job.node.any_of)
+    return next(
+        filter(None, blockers(job.node.needs)), options[0] if options and all(options) else None
+    )
+
+
+def _predict_left_alone(job: Job) -> str:
+    """Why `--alone` keeps the job from running. Empty, if it doesn't."""
+    if not (result := left_alone(job)):
+        return ""
+    job.result = result
+    if result.status == "skipped":
+        return f"it would be skipped: {result.reason}"
+    result.blocked_by = None if job.node.optional else job.name
+    return f"it stays {result.status}, since --alone leaves it out"
 
 
 def _own_change(job: Job) -> str:
@@ -51,14 +81,7 @@ def _own_change(job: Job) -> str:
 
 def _predict(job: Job) -> str:
     """Sets the job's result, where that can be foreseen."""
-    blockers = [job.scope.jobs[name].outcome.blocked_by for name in job.node.needs]
-    options = [job.scope.jobs[name].outcome.blocked_by for name in job.node.any_of]
     try:
-        if blocker := next(
-            filter(None, blockers), options[0] if options and all(options) else None
-        ):
-            job.result = Result("skipped", blocked_by=blocker)
-            return f'it would be skipped with "{blocker}"'
         if skipped := guard_result(job):
             job.result = skipped
             return f"it would be skipped: {skipped.reason}"
@@ -68,8 +91,10 @@ def _predict(job: Job) -> str:
     except NodeFailure as failure:
         return str(failure)
     if not decision.is_unit(job):
-        return "its children are judged one by one when it starts"
+        return _predict_left_alone(job) or "its children are judged one by one when it starts"
     record, cause = decision.assess(job)
+    if not record and (left_out := _predict_left_alone(job)):
+        return left_out
     record = record or _unchanged(job)
     if record:
         job.result = decision.recall(job, record)
@@ -89,8 +114,13 @@ def _unchanged(job: Job) -> Record | None:
 
 def _predict_map(job: Job) -> str:
     job.children = item_jobs(job)
-    causes = [cause for child in job.children if (cause := _predict(child))]
-    if all(child.result for child in job.children):
+    foreseen = [(child, cause) for child in job.children if (cause := _predict(child))]
+    causes = [cause for child, cause in foreseen if not child.result or child.result.ok]
+    if len(causes) < len(foreseen):  # some items stay failed
+        if not causes:
+            job.result = Result("failed", blocked_by=None if job.node.optional else job.name)
+            return foreseen[0][1]
+    elif all(child.result for child in job.children):
         values = [value_of(child) for child in job.children]
         job.result = Result(output=as_text(values), value=values)
         decision.seal(job, job.result)

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from dage_nb.cluster.selection import cluster_lack, misplaced_executors, uses_cluster
 from dage_nb.control.requirements import missing_requirements
-from dage_nb.flow.child_names import declared_name
+from dage_nb.flow.child_names import any_item, declared_name
 from dage_nb.flow.document import Document
 from dage_nb.flow.graph import dependants_of, reachable
 from dage_nb.flow.model import Graph
@@ -76,6 +76,12 @@ def prepare(
     return Plan(graph, options, root, values, _forced(graph, options), findings.warnings, responder)
 
 
+def is_declared_item(graph: Graph, name: str) -> bool:
+    """Whether the name is that of an item, such as each[3], of one of the flow's own maps."""
+    node = graph.nodes.get(declared_name(name))
+    return node is not None and node.over is not None and any_item(name) == f"{node.name}[]"
+
+
 def _awaits(graph: Graph) -> bool:
     nodes = (node for inner in graph.with_subflows() for node in inner.nodes.values())
     return any(one.program and one.program.awaits for node in nodes for one in node.variants())
@@ -84,7 +90,10 @@ def _awaits(graph: Graph) -> bool:
 def _check_options(graph: Graph, options: Options, findings: Findings) -> None:
     # A child, such as plan/review, has no name before the run.
     approved = map(declared_name, options.approve)
-    for name in (*options.only, *options.from_nodes, *approved):
+    forced = (name for name in options.from_nodes if not is_declared_item(graph, name))
+    if options.alone and not options.from_nodes:
+        findings.error(NOWHERE, "--alone needs --from NODE, to say what runs.")
+    for name in (*options.only, *forced, *approved):
         if name not in graph.nodes:
             findings.error(NOWHERE, f'there is no node "{name}".{did_you_mean(name, graph.nodes)}')
     if options.concurrency is not None and options.concurrency < 1:
@@ -120,4 +129,4 @@ def _forced(graph: Graph, options: Options) -> set[str]:
     if not options.from_nodes:
         return set()
     dependants = dependants_of({name: node.upstream for name, node in graph.nodes.items()})
-    return reachable(options.from_nodes, lambda name: dependants.get(name, ()))
+    return reachable(options.from_nodes, lambda name: dependants.get(declared_name(name), ()))

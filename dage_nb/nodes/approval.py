@@ -24,14 +24,17 @@ async def run_approval(job: Job, resolver: Resolver, capture: Capture) -> Result
     return result
 
 
-async def ask_person(job: Job, question: str, proposal: str = "") -> ev.NodeAnswered:
+async def ask_person(
+    job: Job, question: str, proposal: str = "", edit: str = ""
+) -> ev.NodeAnswered:
     """Gets and records the answer. Raises NodeFailure when there is nobody to ask."""
     run = job.run
     # An item of a map is approved along with the map.
     if {job.name, job.scope.prefix + job.home}.intersection(run.options.approve):
         answer = ev.NodeAnswered(job.name, "approve")
     else:
-        answer = await RESPONDER.of(run).ask_person(job, lambda: _wait(job, question, proposal))
+        asked = ev.NodeWaiting(job.name, question, proposal, edit)
+        answer = await RESPONDER.of(run).ask_person(job, lambda: _wait(job, asked))
     run.emit(answer)
     return answer
 
@@ -42,14 +45,14 @@ def deliver_answer(run: RunContext, answer: ev.NodeAnswered) -> None:
         question.set_result(answer)
 
 
-async def _wait(job: Job, question: str, proposal: str) -> ev.NodeAnswered:
+async def _wait(job: Job, question: ev.NodeWaiting) -> ev.NodeAnswered:
     run = job.run
     if not run.options.can_ask:
         raise NodeFailure(f"there is nobody to ask for approval. Pass --approve {job.name}")
     future: asyncio.Future[ev.NodeAnswered] = asyncio.get_running_loop().create_future()
     _OPEN.of(run)[job.name] = future
     run.runner.release(job.name)
-    run.emit(ev.NodeWaiting(job.name, question, proposal))
+    run.emit(question)
     try:
         return await future
     finally:

@@ -27,6 +27,8 @@ from dage_nb.runtime.result import NO_VALUE, NodeFailure, Result
 from dage_nb.store.history import Record
 from dage_nb.store.runs import carry_over, file_stem
 
+FORCED_CAUSE = "--from runs it again"
+
 
 class Verdict(NamedTuple):
     record: Record | None  # to keep
@@ -119,7 +121,7 @@ def ruled_out(job: Job) -> str:
     """Why no stored result would do. Empty, if one might."""
     node, options = job.node, job.run.options
     if any(level.name in FORCED.of(job.run) for level in job.lineage()):
-        return "--from runs it again"
+        return FORCED_CAUSE
     if node.role == "gate" and options.resume:
         if (whole := job.outer_gate()) and not passed_last_time(whole):
             return f'it is a part of the gate "{whole.name}", which has yet to pass'

@@ -15,6 +15,7 @@ from dage_nb.flow.keys import Trait, field_of, keys_with
 from dage_nb.flow.model import Graph, Node
 from dage_nb.flow.references import literal
 from dage_nb.runtime.context import RunContext, RunLocal
+from dage_nb.runtime.item_preview import item_preview
 from dage_nb.runtime.options import agent_spec
 from dage_nb.runtime.result import NO_VALUE, Result
 
@@ -173,6 +174,7 @@ class Job(Struct, eq=False):
         deps, soft = self._full_names(node.upstream), self._full_names(node.soft_deps)
         source = node.body.source or node.use or ""
         parent = self.parent.name if self.parent else None
+        is_item = self.parent and self.parent.node.over is not None and not self.origin
         return ev.NodeInfo(
             self.name,
             node.type,
@@ -184,6 +186,7 @@ class Job(Struct, eq=False):
             node.expands,
             self.origin,
             node.optional,
+            item_preview(self.item, self.run.secrets) if is_item else "",
         )
 
     def task(self) -> Task:

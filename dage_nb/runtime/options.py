@@ -18,6 +18,7 @@ class Options(Struct, kw_only=True):
     concurrency: int | None = None
     resume: bool = False
     from_nodes: tuple[str, ...] = ()
+    alone: bool = False  # with `from_nodes`: leave the other nodes as the last run did
     force: bool = False
     approve: tuple[str, ...] = ()
     dask: Any = None  # a scheduler's address, "local" or a Client

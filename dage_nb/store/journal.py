@@ -45,7 +45,8 @@ class Journal:
         if isinstance(event, ev.NodeOutput):
             self._streamed[event.node] += len(line)
             if self._streamed[event.node] > _STREAMED_BYTES:
-                return
+                size = event.dropped + len(event.text)  # which tells a view where it is in the log
+                line = self._encode(msgspec.structs.replace(event, text="", dropped=size)) + b"\n"
         self._unwritten.append(line)
 
     def flush(self) -> None:

@@ -1,5 +1,13 @@
+from queue import SimpleQueue
+
 import pytest
 from support.project import eventually, statuses
+
+from dage_nb.engine.events import NodeWaiting
+from dage_nb.formats.reading import read_file
+from dage_nb.launch.plan import prepare
+from dage_nb.launch.run import start
+from dage_nb.runtime.options import Options
 
 FLOW = """
     nodes:
@@ -108,3 +116,20 @@ def test_a_cancel_while_replanning_keeps_the_work_that_asked_for_it(project):
     assert process.wait(30) == 130
     assert project.report(flow, "--resume")["nodes"]["look"]["reused"]
     assert project.asked() == ["look", "_replan_look", "_replan_look"]
+
+
+def test_approving_after_a_refused_edit_applies_the_proposal(project):
+    (project.outside / "proposal").write_text("justification: x\nadd: {x: {cmd: echo x >> log}}")
+    project.agent("cat $OUTSIDE/proposal")
+    flow = read_file(project.flow(f"\n    replan: {{mode: confirm}}{FLOW}"))
+    questions = SimpleQueue()
+    run = start(
+        prepare(flow, Options(can_ask=True)),
+        [lambda event: isinstance(event, NodeWaiting) and questions.put(event)],
+    )
+    first = questions.get(timeout=60)
+    run.answer("look", "edit", "add: [")
+    second = questions.get(timeout=60)
+    assert (second.proposal, second.edit) == (first.proposal, "add: [")
+    run.answer("look", "approve")
+    assert run.wait().ok and "x" in project.read("log").split()

@@ -1,6 +1,5 @@
 """Which Python node the running code belongs to, and what that node owns."""
 
-import base64
 import io
 import os
 import re
@@ -11,6 +10,8 @@ from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any, Protocol, Self, TypeVar
+
+import msgspec
 
 from dage_nb.engine import events as ev
 from dage_nb.flow.programs import Program
@@ -26,8 +27,8 @@ _lock = threading.Lock()
 _may_plot = lru_cache(maxsize=256)(
     re.compile(r"matplotlib|seaborn|\.(?:plot|hist|boxplot)\b").search
 )
-_RICH_TYPES = ("text/html", "image/png", "image/jpeg", "image/svg+xml", "text/markdown")
-_LARGEST_DISPLAY = 4 << 20
+_RICH_TYPES = ("text/html", "text/markdown", "image/", "application/")
+_LARGEST_DISPLAY = 16 << 20  # a plot may bring its own copy of a library
 _MOST_DISPLAYS = 100
 
 
@@ -73,17 +74,21 @@ class Owner:
         """Displays a value that has a rich form, as a cell would."""
         shell = ipython() if type(value).__module__ != "builtins" else None
         if shell and not any(m.canvas.figure is value for m in self.figures.values()):
-            data = shell.display_formatter.format(value, include=(*_RICH_TYPES, "text/plain"))[0]
-            if data.keys() - {"text/plain"}:
+            data = shell.display_formatter.format(value)[0]
+            if any(kind.startswith(_RICH_TYPES) for kind in data):
                 self.display(data)
         return value
 
     def display(self, data: Mapping[str, Any]) -> None:
-        bundle = {
-            kind: base64.b64encode(part).decode() if isinstance(part, bytes) else part
-            for kind, part in data.items()
-            if isinstance(part, str | bytes) and len(part) <= _LARGEST_DISPLAY
-        }
+        bundle = {}
+        for kind, part in data.items():
+            # As JSON has it: bytes in base64, and a plot's data as plain lists and numbers.
+            encoded = part if isinstance(part, str) else msgspec.json.encode(part, enc_hook=str)
+            if len(encoded) <= _LARGEST_DISPLAY:
+                bundle[kind] = part if isinstance(part, str) else msgspec.json.decode(encoded)
+            else:
+                note = f"[a display's {kind} is left out: it is over {_LARGEST_DISPLAY >> 20} MB]\n"
+                self.subprocesses.write_after("stderr", note)
         self._displays += 1
         if self._displays <= _MOST_DISPLAYS:
             self.subprocesses.drain()
