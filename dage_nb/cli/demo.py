@@ -52,6 +52,7 @@ def _become_jupyterlab(folder: Path) -> None:
             "install dage-nb with its `lab` extra and run this again."
         )
     command = [sys.executable, "-m", "jupyterlab", _EXAMPLES[0]]
+    command.append(f"--LabApp.default_url=/lab/tree/{_EXAMPLES[0]}")  # the URL that it prints
     if os.geteuid() == 0:  # as in a container, where Jupyter would refuse to start
         command.append("--allow-root")
     os.chdir(folder)
