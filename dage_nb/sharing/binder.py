@@ -11,6 +11,8 @@ from pathlib import Path
 
 _NAME = "dage-nb"
 _PACKAGE = Path(__file__).parents[1]
+_EXTENSION = "dage_nb/labextension/"
+_EXTENSION_HOME = "share/jupyter/labextensions/dage-nb/"  # as in pyproject.toml
 _ENVIRONMENT = """\
 channels:
   - conda-forge
@@ -66,6 +68,11 @@ def _write_wheel(folder: Path) -> str:
     stem = f"dage_nb-{installed.version}"
     name, info, record = f"{stem}-py3-none-any.whl", f"{stem}.dist-info", []
     entries = dict(_package_files())
+    entries |= {
+        path.replace(_EXTENSION, f"{stem}.data/data/{_EXTENSION_HOME}", 1): data
+        for path, data in entries.items()
+        if path.startswith(_EXTENSION)
+    }
     for part in ("METADATA", "entry_points.txt", "licenses/LICENSE"):
         if text := installed.read_text(part):
             entries[f"{info}/{part}"] = text.encode()
