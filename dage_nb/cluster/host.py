@@ -72,7 +72,7 @@ class DaskHost:
     async def fetch_read(self, job: Job) -> None:
         node = job.node
         if self._cluster and node.program and not node.is_remote:
-            if node.over is None and not node.branches:
+            if node.expands != "map" and not node.branches:
                 home = job.scope.jobs[job.home].node
                 names = dependencies_read(node.program, home.upstream + home.soft_deps)
                 await values.fetch(job, names)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import structs
 
 from dage_nb.flow.values import as_text
+from dage_nb.reuse.value_outputs import output_of
 from dage_nb.runtime.capture import set_output
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import value_of
@@ -30,11 +31,16 @@ def gathered(parent: Job, children: Sequence[Job], kind: str) -> Result:
         kept = gathered(parent, [child for child in children if child.outcome.ok], kind)
         kept.error, kept.reused = failure.error, False
         return kept.fail(failure.reason)
+    return listed(parent, children)
+
+
+def listed(parent: Job, children: Sequence[Job]) -> Result:
+    """The children's values as a list, with None for each that has failed."""
     if any(child.outcome.remote for child in children):
         return REMOTE_HOST.of(parent.run).gather(children)
     values = [value_of(child) for child in children]
     try:
-        text = as_text(values)
+        text = output_of(values)
     except Exception:  # a value's own __str__
         text = as_text([child.outcome.output for child in children])
     return set_output(parent, Result(value=values, reused=_all_reused(children)), text)

@@ -1,15 +1,20 @@
-"""Runs a node once for each item of a list."""
+"""Runs a node once for each item of a list or a table, each combination of a grid, and sample."""
 
-from collections.abc import Iterable, Mapping
-from itertools import islice
+from collections import Counter
 
-from dage_nb.control.children import gathered
-from dage_nb.flow import limits
-from dage_nb.flow.json_answers import LIST_KEYS
-from dage_nb.flow.phrases import one_line
+from msgspec import structs
+
+from dage_nb.control.children import gathered, listed
+from dage_nb.control.items import Expansion, expand
+from dage_nb.flow.phrases import counted
+from dage_nb.runtime.cases import CASES
+from dage_nb.runtime.context import RunLocal
 from dage_nb.runtime.job import Job, detached
-from dage_nb.runtime.references import Resolver, json_in
-from dage_nb.runtime.result import NodeFailure, Result
+from dage_nb.runtime.result import Result
+
+_EXPANDED = RunLocal(lambda _: dict[Job, tuple[Expansion, list[Job]]]())
+_FAILURES = RunLocal(lambda _: Counter[Job]())  # of each map's items
+_STOPPED_BY = RunLocal(lambda _: dict[Job, Job]())  # the item whose failure stopped a map
 
 
 async def run_map(job: Job) -> Result:
@@ -18,43 +23,64 @@ async def run_map(job: Job) -> Result:
     if not children and job.node.role == "gate":
         job.run.warn(f'the gate "{job.name}" has no items, so it checked nothing.', job.name)
     await job.run_children(children, job.node.concurrency)
-    return gathered(job, children, "items")
+    if last := _STOPPED_BY.of(job.run).get(job):
+        return _stopped(job, children, last)
+    statuses = Counter(child.outcome.status for child in children)
+    nothing_passed = job.node.role == "gate" and not statuses["success"]
+    if not (job.node.tolerate and statuses["failed"]) or statuses["cancelled"] or nothing_passed:
+        return gathered(job, children, "items")
+    first = next(child for child in children if child.outcome.status == "failed")
+    job.run.warn(
+        f'{statuses["failed"]:,} of the {counted(len(children), "item")} of "{job.name}" failed, '
+        f'which it tolerates; each is null. "{first.name}" failed: {first.outcome.reason}',
+        job.name,
+    )
+    return listed(job, children)
 
 
 def item_jobs(job: Job) -> list[Job]:
-    node = job.node
-    each = detached(node, over=None, concurrency=None)
-    children = []
-    for index, item in enumerate(_items(job)):
+    node, cases = job.node, CASES.of(job.run)
+    each = detached(node, over=None, grid=None, samples=None, tolerate=None, concurrency=None)
+    expansion, children = expand(job), list[Job]()
+    for index, case in enumerate(expansion.cases):
         children.append(child := job.child(f"{job.name}[{index}]", each))
-        child.item, child.item_name = item, node.item_name
+        cases[child] = case
+        if node.over is not None:
+            child.item, child.item_name = expansion.items[case.position], node.item_name
+    _EXPANDED.of(job.run)[job] = expansion, children
     return children
 
 
-def _items(job: Job) -> list[object]:
-    value = Resolver(job).live(job.node.over)
-    if isinstance(value, str):
-        try:
-            value = json_in(job, value, f'the `over` of "{job.name}"')
-        except ValueError:
-            raise NodeFailure(
-                f'`over` needs a list, and got the text "{one_line(str(value), 60)}". Give it a '
-                "JSON list, or split the text in a Python node"
-            ) from None
-    if job.node.unwrap and isinstance(value, Mapping):
-        value = next((value[key] for key in LIST_KEYS if isinstance(value.get(key), list)), value)
-    # A set has no order to report in, and a table would give its column names.
-    unordered = isinstance(value, Mapping | bytes | set | frozenset) or hasattr(value, "columns")
-    if unordered or not isinstance(value, Iterable):
-        keys = (
-            f" with the keys {', '.join(map(str, islice(value, 5)))}"
-            if isinstance(value, Mapping)
-            else ""
+def expansion_of(job: Job) -> tuple[Expansion, list[Job]] | None:
+    """What the map runs, and its children, once it has started."""
+    return _EXPANDED.of(job.run).get(job)
+
+
+def count_failure(item: Job) -> None:
+    """Stops the item's map, if that failure is one too many or the others would share it."""
+    whole, run = item.parent, item.run
+    if not whole or item not in CASES.of(run) or whole in _STOPPED_BY.of(run):
+        return
+    _FAILURES.of(run)[whole] += 1
+    tolerance, size = whole.node.tolerate, len(_EXPANDED.of(run)[whole][1])
+    if _is_fatal(item) or (tolerance and _FAILURES.of(run)[whole] > tolerance.of(size)):
+        _STOPPED_BY.of(run)[whole] = item
+        run.runner.cancel(whole.name, spare=item.name)
+
+
+def _is_fatal(job: Job) -> bool:
+    """Whether it, or a node of its sub-flow, failed for a cause such as a bad API key."""
+    failed = (one for one in job.children if one.outcome.status == "failed" and not one.origin)
+    return job.outcome.fatal or any(not one.node.optional and _is_fatal(one) for one in failed)
+
+
+def _stopped(job: Job, children: list[Job], last: Job) -> Result:
+    why = "since its other items would fail too"
+    if job.node.tolerate and not _is_fatal(last):
+        failed, most = _FAILURES.of(job.run)[job], job.node.tolerate.of(len(children))
+        why = (
+            f"since {failed:,} of {counted(len(children), 'item')} failed and it tolerates {most:,}"
         )
-        kind = "nothing" if value is None else f"a value of type {type(value).__name__}"
-        raise NodeFailure(f"`over` needs a list, and got {kind}{keys}")
-    most = limits.GENERATED_MAP_ITEMS if job.scope.generated_levels else limits.MAP_ITEMS
-    items = list(islice(value, most + 1))
-    if len(items) > most:
-        raise NodeFailure(f"`over` has more than {most:,} items, which is the limit. Batch them")
-    return items
+    reason = f'it stopped, {why}; "{last.name}" failed: {last.outcome.reason}'
+    result = gathered(job, children, "items")
+    return structs.replace(result, reason=reason, error=last.outcome.error)

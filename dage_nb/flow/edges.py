@@ -55,7 +55,7 @@ def _read_by(node: Node) -> dict[str, bool]:
     for key, reference in node.references:
         name = reference.name
         own_last_iteration = (
-            name == node.name and loops and key not in ("when", "condition", "over")
+            name == node.name and loops and key not in ("when", "condition", "over", "grid")
         )
         if reference.root == "nodes" and name not in node.soft_deps and not own_last_iteration:
             read[name] = read.get(name, False) or reference.field != "status"

@@ -5,9 +5,11 @@ from enum import Flag, auto
 from functools import cache
 from typing import Any, NamedTuple
 
+from dage_nb.data.shapes import shape_of
 from dage_nb.flow import limits
 from dage_nb.flow import parsers as p
 from dage_nb.flow.conditions import Condition, parse_condition
+from dage_nb.flow.experiments import Grid, parse_grid, parse_tolerance
 from dage_nb.flow.kinds import KINDS, TYPES
 from dage_nb.flow.model import AutoCommit, Budget, Replan, Retry
 from dage_nb.flow.problems import quoted
@@ -93,7 +95,9 @@ def _guard(value: object, _: LocalNames) -> Condition | None:
     return condition
 
 
-def _over(value: object, _: LocalNames) -> Template | list[Any]:
+def _over(value: object, _: LocalNames) -> Any:
+    if shape_of(value):
+        return value
     if isinstance(value, list | tuple | range):
         if len(value) > limits.MAP_ITEMS:
             raise ValueError(f"a map takes at most {limits.MAP_ITEMS:,} items.")
@@ -244,9 +248,17 @@ NODE_KEYS: dict[str, Key] = {
         "a JSON Schema or a pydantic class that the output must meet",
         _SAFE | _LATE,
     ),
-    "over": Key(_over, "data", "run once for each item of this list", _EDGE | Trait.NO_PROMPT),
+    "over": Key(
+        _over,
+        "data",
+        "run once for each item of this list, or row of this table",
+        _EDGE | Trait.NO_PROMPT,
+    ),
     "as": Key(_plain(_item_name), "value", "the item's name", _WHOLE, "item_name"),
     "unwrap": _switch("the list may be under items, results, list, data or findings", _WHOLE),
+    "grid": Key(parse_grid, "pairs", "run each combination: tone=a,b size=s,l", _EDGE),
+    "samples": _value(p.count(1, limits.MAP_ITEMS), "times to run each item", _EDGE),
+    "tolerate": _value(parse_tolerance, "items that may fail: 3 or 5%", _EDGE),
     "concurrency": _value(p.count(1), "a cap for its children", _EDGE),
     "until": Key(_condition, "value", "repeat until this holds", _SAFE | Trait.NO_PROMPT),
     "max_iterations": _value(p.count(1, limits.ITERATIONS), "the most repeats", _SAFE),
@@ -408,7 +420,7 @@ def references_in(parsed: object) -> Iterator[Reference]:
         parsed = parsed.template
     if isinstance(parsed, Template):
         yield from parsed.references
-    elif isinstance(parsed, Score):
+    elif isinstance(parsed, Score | Grid):
         yield from parsed.references()
     elif isinstance(parsed, (tuple, dict)):
         for item in parsed.values() if isinstance(parsed, dict) else parsed:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from dage_nb.flow.conditions import Condition
 from dage_nb.flow.document import Document, Keys
+from dage_nb.flow.experiments import Grid, Tolerance
 from dage_nb.flow.kinds import KINDS, Kind
 from dage_nb.flow.problems import Problem
 from dage_nb.flow.programs import Program
@@ -48,9 +49,12 @@ class Node(Struct, kw_only=True):
     expect: Any = None  # a JSON Schema
     expect_class: Any = None  # the pydantic class that gave it, if any
 
-    over: Template | list[Any] | None = None
+    over: Any = None  # a Template, a list, or from Python a table, a series or an array
     item_name: str = "item"  # `as`
     unwrap: bool = False
+    grid: Grid | None = None
+    samples: int | None = None
+    tolerate: Tolerance | None = None
     concurrency: int | None = None
     until: Condition | None = None
     max_iterations: int = 10
@@ -144,7 +148,7 @@ class Node(Struct, kw_only=True):
 
     @property
     def expands(self) -> str:
-        if self.over is not None:
+        if self.over is not None or self.grid or self.samples:
             return "map"
         if self.branches:
             return "branches"

@@ -12,10 +12,10 @@ from dage_nb.flow.keys import FLOW_KEYS, NODE_KEYS, Trait, keys_with, late_templ
 from dage_nb.flow.kinds import BODY_KEYS, TYPE_OF_BODY
 from dage_nb.flow.model import Node
 from dage_nb.flow.previous import OF_DEPS, output_of
-from dage_nb.flow.problems import Findings, Place, quoted
+from dage_nb.flow.problems import Findings, Place, did_you_mean, quoted
 from dage_nb.flow.programs import GIVEN_NAMES, compile_program
 from dage_nb.flow.pydantic_classes import is_model_class
-from dage_nb.flow.references import Reference, Template, literal
+from dage_nb.flow.references import GRID, Reference, Template, literal
 
 # ${a.output}, ${node.a.output}, {nodes.a.output}, {{ nodes.a.output }} and $nodes.a.output
 _NEAR_REFERENCE = re.compile(
@@ -37,6 +37,7 @@ _NEEDS = {
     "pick": "branches",
     "judge": "branches",
 }
+_MAKE_A_MAP = ("over", "grid", "samples")
 _OF_THE_WHOLE = frozenset(keys_with(Trait.OF_THE_WHOLE))
 _OF_A_GATE = frozenset(keys_with(Trait.OF_A_GATE))
 _UNREADABLE = object()  # replaces a value whose problem has been reported
@@ -74,6 +75,8 @@ class _Builder:
             self.item_names = (
                 item_name if self.has("as") and item_name.isidentifier() else "item",
             )
+        if self.has("grid"):
+            self.item_names += (GRID,)
 
     def has(self, key: str) -> bool:
         return self.keys.get(key) is not None
@@ -105,7 +108,27 @@ class _Builder:
         if self.references:
             self.references += self.implied_references()
         node.references = tuple(self.references)
+        self.check_map()
         return node
+
+    def check_map(self) -> None:
+        node = self.node
+        if self.written.get("tolerate") is not None and not any(map(self.has, _MAKE_A_MAP)):
+            self.error("tolerate", " has `tolerate`, which needs `over`, `grid` or `samples`.")
+        if not node.grid:
+            return
+        if node.item_name == "grid":
+            self.error("as", " has a `grid`, so its item needs another name.")
+        used = {ref.name: key for key, ref in node.references if ref.root == "grid"}
+        for name, key in used.items():
+            if name not in node.grid.axes:
+                hint = did_you_mean(name, node.grid.axes) or f" It has {', '.join(node.grid.axes)}."
+                self.error(key, f': its grid has no "{name}".{hint}')
+        if not any(variant.program for variant in node.variants()):
+            for name in (name for name in node.grid.axes if name not in used):
+                self.warn(
+                    "grid", f": nothing reads ${{grid.{name}}}, so its values change nothing."
+                )
 
     def implied_references(self) -> list[tuple[str, Reference]]:
         """`${run.previous}` and `${run.sections}` read the outputs of the dependencies."""
@@ -200,8 +223,9 @@ class _Builder:
             except ValueError as error:
                 self.error(key, f": {error}")
         elif node.program:
+            given = (*GIVEN_NAMES, *(name.rstrip(".") for name in self.item_names))
             for name in node.program.parameters:
-                if name not in (*GIVEN_NAMES, *self.item_names, *node.deps):
+                if name not in (*given, *node.deps):
                     node.deps += (name,)
             if "${nodes." in node.body.source and "prompt" not in node.body.source:
                 self.warn(key, ": ${...} is plain text in Python. Each dependency is a variable.")

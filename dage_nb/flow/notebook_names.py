@@ -16,6 +16,7 @@ def notebook_names(outermost: Graph) -> set[str]:
                 if (program := one.program) and program.code:
                     given = {*GIVEN_NAMES, *node.upstream, *node.soft_deps}
                     given.update([node.item_name] if node.over is not None else ())
+                    given.update(["grid"] if node.grid else ())
                     given.update([node.name, "loop"] if node.until else ())
                     names.update(names_read(program) - given)
     return {name for name in names if not name.startswith("__")}

@@ -54,12 +54,12 @@ def _plain(value: object) -> object:
     return value.tolist() if hasattr(value, "tolist") else str(value)  # as NumPy's numbers have
 
 
-def follow(value: object, path: Sequence[str]) -> object:
+def follow(value: object, path: Sequence[str], *, nullable: bool = False) -> object:
     """Walks keys, columns, list indexes and public attributes.
 
-    Raises LookupError, which names the step.
+    Raises LookupError, which names the step. If `nullable`, each part of a None is None.
     """
-    while path:
+    while path and not (nullable and value is None):
         value, taken = _step(value, path)
         path = path[taken:]
     return value

@@ -2,13 +2,13 @@
 
 from dage_nb.control.map import item_jobs
 from dage_nb.engine import events as ev
-from dage_nb.flow.values import as_text
 from dage_nb.launch.executor import guard_result
 from dage_nb.reuse import decision
 from dage_nb.reuse.alone import left_alone
 from dage_nb.reuse.cache_key import difference
 from dage_nb.reuse.receipts import receipt_in
 from dage_nb.reuse.state import HISTORY, RECEIPTS
+from dage_nb.reuse.value_outputs import output_of
 from dage_nb.runtime.context import RunContext
 from dage_nb.runtime.job import Job, Scope, enlist
 from dage_nb.runtime.references import value_of
@@ -86,7 +86,7 @@ def _predict(job: Job) -> str:
             job.result = skipped
             return f"it would be skipped: {skipped.reason}"
         decision.open_receipt(job)
-        if job.node.over is not None:
+        if job.node.expands == "map":
             return _predict_map(job)
     except NodeFailure as failure:
         return str(failure)
@@ -122,6 +122,6 @@ def _predict_map(job: Job) -> str:
             return foreseen[0][1]
     elif all(child.result for child in job.children):
         values = [value_of(child) for child in job.children]
-        job.result = Result(output=as_text(values), value=values)
+        job.result = Result(output=output_of(values), value=values)
         decision.seal(job, job.result)
     return f"{len(causes):,} of {len(job.children):,} items: {causes[0]}" if causes else ""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
 
+from dage_nb.control.frame import frame_of
 from dage_nb.engine import events as ev
 from dage_nb.flow.graph import reachable
 from dage_nb.flow.phrases import counted
@@ -46,6 +47,13 @@ class NodeResult:
         if (result := self._job.result) and result.ok and result.remote:
             result.remote.bring(self._job.name, result)
         return value_of(self._job)
+
+    def frame(self) -> Any:
+        """A map's results as a table: a row for each item, with its input, answer and cost.
+
+        It is a pandas DataFrame, unless the items came from Polars or Arrow.
+        """
+        return frame_of(self._job)
 
 
 class Run(Mapping[str, NodeResult]):

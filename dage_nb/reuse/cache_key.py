@@ -11,6 +11,7 @@ from dage_nb.reuse.fingerprints import Opaque, digest, fingerprint
 from dage_nb.reuse.inputs import input_digests, of_inputs
 from dage_nb.reuse.modules import module_digests
 from dage_nb.reuse.state import receipt_of
+from dage_nb.runtime.cases import case_of, sample_of
 from dage_nb.runtime.context import RunLocal
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.personas import persona_text
@@ -21,6 +22,7 @@ from dage_nb.runtime.result import NO_VALUE
 INPUT_DIGESTS = RunLocal(lambda _: dict[Job, dict[str, str]]())  # of `inputs`, as each job started
 _OF_ALL_ITEMS = RunLocal(lambda _: dict[Job, dict[str, str]]())  # what a map's items share
 _OF_AN_EFFECT = NODE_KEYS.keys() - keys_with(Trait.NO_EFFECT)
+_LISTS = ("over", "grid")
 _PHRASES = {
     "key": "its `{}` changed",
     "agent": "its agent changed",
@@ -36,7 +38,7 @@ _PHRASES = {
 def key_parts(job: Job) -> dict[str, str]:
     """The job's cache key. Raises Opaque, which names the variable, or NodeFailure."""
     node, parent = job.node, job.parent
-    if parent and parent.node.over is not None:  # the items of a map share most of them
+    if parent and parent.node.expands == "map":  # the items of a map share most of them
         by_map = _OF_ALL_ITEMS.of(job.run)
         if parent not in by_map:
             by_map[parent] = dict(_shared(job))
@@ -47,6 +49,11 @@ def key_parts(job: Job) -> dict[str, str]:
         parts.update(_resolved(job))
     if job.item is not NO_VALUE and node.kind.in_process:
         parts[f"var:{job.item_name}"] = _of_variable(job.item_name, job.item)
+    if node.kind.in_process and (case := case_of(job)) and case.combination:
+        values = {name: Resolver(job).live(one.value) for name, one in case.combination.items()}
+        parts["var:grid"] = _of_variable("grid", values)
+    if sample := sample_of(job):  # so the first is the result that it has without `samples`
+        parts["key:samples"] = str(sample)
     return parts
 
 
@@ -124,7 +131,7 @@ def _dependencies(job: Job) -> Iterator[tuple[str, str]]:
     if not home.upstream and not job.parent:
         return
     # An item is compared by itself, so that a longer list doesn't spoil the items it had.
-    lists = {ref.name for key, ref in home.references if key == "over" and not job.in_graph}
+    lists = {ref.name for key, ref in home.references if key in _LISTS and not job.in_graph}
     for other in upstream_of(job):
         receipt = receipt_of(other) if other.outcome.ok else None
         if receipt and other.home in lists and not _reads(job.node, other.home):
@@ -160,6 +167,7 @@ def _variables_read(job: Job, node: Node) -> Iterator[tuple[str, str]]:
             yield f"ref:{name}", seen_of(other)
     if namespace and node.program.code:
         given = {"vars", "inputs", *home.upstream, *([job.item_name] * (job.item is not NO_VALUE))}
+        given.update(["grid"] if home.grid else ())
         for name in sorted(names - given):
             if name in namespace:
                 yield f"var:{name}", _of_variable(name, namespace[name])
@@ -194,7 +202,9 @@ def _resolved(job: Job) -> Iterator[tuple[str, str]]:
     node, resolver = job.node, Resolver(job)
     for key, reference in node.references:
         is_own = reference.root == "loop" or (reference.root, reference.name) == ("nodes", job.home)
-        if key in ("when", "condition", "over") or is_own:
+        if key in ("when", "condition", *_LISTS) or is_own:
+            continue
+        if reference.root == "grid" and not case_of(job):
             continue
         if reference.root == "item" and job.item is NO_VALUE:  # a map, before it has items
             continue
@@ -206,7 +216,7 @@ def _resolved(job: Job) -> Iterator[tuple[str, str]]:
         else:
             text = resolver.text(reference, lenient=key in ("until", "eval"))
             yield f"ref:{reference.text}", digest(text)
-    if node.over is None:
+    if node.expands != "map":
         if node.context:
             yield "files:context", digest("\0".join(context_files(job, resolver)))
         if node.inputs:

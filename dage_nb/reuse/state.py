@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from dage_nb.reuse.figures import Figures, figures_of
 from dage_nb.reuse.receipts import Receipt
 from dage_nb.runtime.context import RunContext, RunLocal
 from dage_nb.runtime.job import Job
@@ -27,3 +28,8 @@ def stored_receipt(job: Job) -> dict[str, Any] | None:
     """The job's receipt as the journal holds it."""
     receipt = receipt_of(job)
     return receipt.stored() if receipt else None
+
+
+def job_figures(job: Job) -> Figures:
+    """What the job and its children cost, in this run or in the one that made their results."""
+    return figures_of(job.run.state.nodes[job.name], map(job_figures, job.children))

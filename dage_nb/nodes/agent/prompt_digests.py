@@ -11,6 +11,7 @@ from dage_nb.flow.keys import Trait, keys_with
 from dage_nb.flow.references import Reference
 from dage_nb.flow.values import as_text
 from dage_nb.reuse.fingerprints import digest
+from dage_nb.runtime.cases import case_of
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.prompt_files import context_files
 from dage_nb.runtime.references import Resolver
@@ -72,7 +73,9 @@ def _texts(job: Job) -> Iterator[str]:
         yield json.dumps([node.role, node.output, node.expect, node.adaptive], sort_keys=True)
     given = job.scope.owner.node.arguments if job.scope.owner else {}
     for reference in _references(job):
-        is_written = {"py": True, "item": job.item is not NO_VALUE}.get(reference.root)
-        if is_written or (reference.root == "vars" and reference.name not in given):
+        is_written = {"py": True, "item": job.item is not NO_VALUE, "grid": bool(case_of(job))}
+        if is_written.get(reference.root) or (
+            reference.root == "vars" and reference.name not in given
+        ):
             with contextlib.suppress(NodeFailure):
                 yield Resolver(job).text(reference)

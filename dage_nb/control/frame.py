@@ -1,0 +1,88 @@
+"""A map's results as a table: a row for each child, beside the item that it was given."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
+
+from dage_nb.control.items import Expansion
+from dage_nb.control.map import expansion_of
+from dage_nb.data.cells import free_name
+from dage_nb.data.frames import as_table, column_names, extended
+from dage_nb.flow.problems import DageError
+from dage_nb.reuse.state import job_figures
+from dage_nb.runtime.job import Job
+from dage_nb.runtime.references import value_of
+
+_Column = tuple[Hashable, list[Any]]
+
+
+def frame_of(job: Job) -> Any:
+    """Raises DageError unless the job is a map that has its items."""
+    if job.node.expands != "map":
+        raise DageError(f'"{job.name}" has no `over`, `grid` or `samples`. Its result is `.value`.')
+    if not (started := expansion_of(job)):
+        why = job.result.reason if job.result else "it has not started"
+        raise DageError(f'"{job.name}" has no items: {why}.')
+    expansion, children = started
+    table = as_table(expansion.source, job.node.item_name)
+    taken = set() if table is None else set(column_names(table))
+    columns: dict[Hashable, list[Any]] = {}
+
+    def add(named: Iterator[_Column], suffix: str) -> None:
+        for name, cells in named:
+            taken.add(name := free_name(name, taken, suffix))
+            columns[name] = cells
+
+    if table is None and job.node.over is not None:
+        add(_item_columns(expansion, job.node.item_name), "_item")
+    add(_grid_columns(job, expansion), "_grid")
+    add(_answer_columns(job, children), "_answer")
+    add(_run_columns(job, children), "_answer")
+    try:
+        return extended(table, [case.position for case in expansion.cases], columns)
+    except ImportError:
+        raise DageError("a table of results needs pandas or Polars. Install either.") from None
+
+
+def _item_columns(expansion: Expansion, item_name: str) -> Iterator[_Column]:
+    items = [expansion.items[case.position] for case in expansion.cases]
+    if items and all(isinstance(item, Mapping) for item in items):
+        for name in dict.fromkeys(name for item in items for name in item):
+            yield name, [item.get(name) for item in items]
+    else:
+        yield item_name, items
+
+
+def _grid_columns(job: Job, expansion: Expansion) -> Iterator[_Column]:
+    for name in job.node.grid.axes if job.node.grid else ():
+        yield name, [case.combination[name].label for case in expansion.cases]
+    if job.node.samples:
+        yield "_sample", [case.sample for case in expansion.cases]
+
+
+def _answer_columns(job: Job, children: list[Job]) -> Iterator[_Column]:
+    answers = list(map(_answer, children))
+    records = [answer if isinstance(answer, Mapping) else {} for answer in answers]
+    # The schema's fields are there even if no row has them, so that code which reads them works.
+    fields = dict.fromkeys((job.node.expect or {}).get("properties", ()))
+    fields |= dict.fromkeys(name for record in records for name in record)
+    for name in fields:
+        yield name, [record.get(name) for record in records]
+    others = [None if isinstance(answer, Mapping) else answer for answer in answers]
+    if not fields or any(answer is not None for answer in others):
+        yield "output", others
+
+
+def _answer(child: Job) -> object:
+    if (result := child.result) and result.ok and result.remote:
+        result.remote.bring(child.name, result)
+    return value_of(child)
+
+
+def _run_columns(job: Job, children: list[Job]) -> Iterator[_Column]:
+    states = [job.run.state.nodes[child.name] for child in children]
+    figures = list(map(job_figures, children))
+    yield "_status", [state.status for state in states]
+    yield "_error", [(state.end and state.end.reason) or None for state in states]
+    yield "_tokens", [one.tokens for one in figures]
+    yield "_cost_usd", [one.cost_usd for one in figures]
+    yield "_seconds", [one.seconds for one in figures]

@@ -1,0 +1,135 @@
+"""Builds a table from rows of another, with more columns, in that table's own library."""
+
+import json
+from collections.abc import Hashable, Mapping, Sequence
+from importlib.util import find_spec
+from typing import Any
+
+from dage_nb.data.cells import column_text, values_of
+from dage_nb.data.shapes import shape_of
+from dage_nb.data.text import plain
+
+Columns = Mapping[Hashable, list[Any]]
+
+
+def first_rows(data: Any, count: int | None) -> Any:
+    """A copy that later edits of the table, series or array leave alone."""
+    shape = shape_of(data)
+    assert shape
+    if shape.library == "pandas":
+        return getattr(data, "iloc", data)[:count].copy()
+    return data[:count].copy() if shape.library == "numpy" else data[:count]
+
+
+def as_table(data: Any, name: str) -> Any:
+    """A table as it is, or a series as one column, which is called `name` if it has no name.
+
+    None for other data.
+    """
+    shape = shape_of(data)
+    if not shape or shape.form == "array":
+        return None
+    if shape.form == "table":
+        return data
+    if shape.library == "pyarrow":
+        import pyarrow as pa
+
+        return pa.table({name: data})
+    if shape.library == "polars":
+        return data.to_frame(data.name or name)
+    if shape.class_name != "Series":
+        return _pandas(None, (), {getattr(data, "name", None) or name: values_of(data)})
+    return data.to_frame(name if data.name is None else data.name)
+
+
+def column_names(table: Any) -> list[Hashable]:
+    names = table.column_names if hasattr(type(table), "column_names") else table.columns
+    # Under names of several levels, one at the top hides all that start with it.
+    return [name[0] if isinstance(name, tuple) else name for name in names]
+
+
+def extended(table: Any, positions: Sequence[int], columns: Columns) -> Any:
+    """The table's rows at these positions, with the columns added.
+
+    With no table, it is one of pandas or else of Polars. Raises ImportError if neither is there.
+    """
+    shape = shape_of(table)
+    if shape:
+        library = shape.library
+    else:
+        library = "polars" if find_spec("polars") and not find_spec("pandas") else "pandas"
+    build = {"pandas": _pandas, "polars": _polars, "pyarrow": _arrow}[library]
+    return build(table, positions, columns)
+
+
+def _pandas(table: Any, positions: Sequence[int], columns: Columns) -> Any:
+    import pandas as pd
+
+    added = pd.DataFrame({i: _pandas_column(cells) for i, cells in enumerate(columns.values())})
+    depth = 1 if table is None else table.columns.nlevels
+    padded = [(name, *[""] * (depth - 1)) for name in columns]
+    added.columns = pd.MultiIndex.from_tuples(padded) if depth > 1 else list(columns)
+    if table is None:
+        return added
+    rows = table.iloc[list(positions)]
+    whole = pd.concat(
+        [rows.reset_index(drop=True), added], axis=1
+    )  # by position: labels may repeat
+    whole.index = rows.index
+    return whole
+
+
+def _pandas_column(cells: list[Any]) -> Any:
+    import pandas as pd
+
+    types = set(map(type, cells))
+    has_gaps = type(None) in types
+    types.discard(type(None))
+    if types == {bool}:
+        return pd.Series(cells, dtype="boolean" if has_gaps else bool)
+    if int in types:  # pandas would make floats of these, and round the large ones
+        largest = max(abs(cell) for cell in cells if type(cell) is int)
+        if types == {int} and largest < 1 << 63:
+            return pd.Series(cells, dtype="Int64" if has_gaps else "int64")
+        if largest > 1 << 53:
+            return pd.Series(cells, dtype=object)
+    return pd.Series(cells, dtype=None if types <= {int, float, str} or len(types) == 1 else object)
+
+
+def _polars(table: Any, positions: Sequence[int], columns: Columns) -> Any:
+    import polars as pl
+
+    def column(name: Hashable, cells: list[Any]) -> Any:
+        try:
+            if plain(series := pl.Series(column_text(name), _floats_alike(cells))) == plain(cells):
+                return series
+        except (TypeError, OverflowError, pl.exceptions.PolarsError):
+            pass
+        return pl.Series(column_text(name), _as_json(cells), pl.String)
+
+    kept = [] if table is None else table[list(positions)].get_columns()
+    return pl.DataFrame([*kept, *(column(name, cells) for name, cells in columns.items())])
+
+
+def _arrow(table: Any, positions: Sequence[int], columns: Columns) -> Any:
+    import pyarrow as pa
+
+    whole = pa.table(table).take(pa.array(positions, pa.int64()))
+    for name, cells in columns.items():
+        try:
+            column = pa.array(cells)
+        except (TypeError, OverflowError, pa.ArrowException):
+            column = pa.array(_as_json(cells), pa.string())
+        whole = whole.append_column(column_text(name), column)
+    return whole
+
+
+def _floats_alike(cells: list[Any]) -> list[Any]:
+    """Polars refuses 0.5 in a column that began with 1."""
+    has_floats = float in map(type, cells)
+    return [float(cell) if has_floats and type(cell) is int else cell for cell in cells]
+
+
+def _as_json(cells: list[Any]) -> list[str | None]:
+    """For cells that no one type of column holds."""
+    return [None if cell is None else json.dumps(plain(cell), ensure_ascii=False) for cell in cells]
