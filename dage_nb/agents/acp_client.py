@@ -154,9 +154,10 @@ class _Client:
 
     def answer(self, response: schema.PromptResponse) -> str:
         self._end_message()
-        if response.usage:
-            cache_reads = response.usage.cached_read_tokens or 0
-            self._reporter.usage(response.usage.total_tokens, None, cache_reads)
+        if usage := response.usage:
+            cached, written = usage.cached_read_tokens or 0, usage.output_tokens
+            written += usage.thought_tokens or 0
+            self._reporter.usage(usage.total_tokens, None, cached, output_tokens=written)
         if self._denied_write:
             raise denied(self._who, self._denied_write)
         if self._unanswered_refusal:  # some end their turn there, as if the work were done

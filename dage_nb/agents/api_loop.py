@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import importlib
 from collections.abc import AsyncIterable, Callable
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from dage_nb.agents.api_tools import Toolbox
 from dage_nb.agents.grants import require_remainder, warn_of_denial
 from dage_nb.agents.protocol import AgentError, Request
 from dage_nb.agents.stall import StallWatch
-from dage_nb.agents.wording import denied, instructions, main_argument
+from dage_nb.agents.wording import denied, instructions, main_argument, well_formed
 
 _MOST_REQUESTS = 500
 _BAD_CALLS_IN_A_ROW = 5
@@ -55,7 +56,7 @@ async def _converse(
         with as_agent_errors(advice):
             async with watch.watching(who):
                 result = await agent.run(
-                    request.prompt.encode(errors="replace").decode(),
+                    well_formed(request.prompt),
                     usage=progress.usage,
                     usage_limits=_Limits(request_limit=_MOST_REQUESTS, check_budget=check_budget),
                     event_stream_handler=progress.follow,
@@ -86,7 +87,7 @@ class _Progress:
     def __init__(self, request: Request, watch: StallWatch, toolbox: Toolbox) -> None:
         self.usage = RunUsage()  # the agent adds to it
         self._reporter, self._watch, self._toolbox = request.reporter, watch, toolbox
-        self._tokens, self._cache_reads, self._cost = 0, 0, 0.0
+        self._reported = RunUsage()
 
     async def follow(
         self, context: RunContext[object], events: AsyncIterable[messages.AgentStreamEvent]
@@ -110,11 +111,12 @@ class _Progress:
                     self._watch.tool_ended(event.tool_call_id)
 
     def report_usage(self) -> None:
-        tokens, cost = self.usage.total_tokens, float(self.usage.cost or 0)
-        if tokens > self._tokens:
-            priced = self.usage.cost is not None
-            more, cached = tokens - self._tokens, self.usage.cache_read_tokens
+        now, then = self.usage, self._reported
+        if now.total_tokens > then.total_tokens:
             self._reporter.usage(
-                more, cost - self._cost if priced else None, cached - self._cache_reads
+                now.total_tokens - then.total_tokens,
+                None if now.cost is None else float(now.cost - (then.cost or 0)),
+                now.cache_read_tokens - then.cache_read_tokens,
+                output_tokens=now.output_tokens - then.output_tokens,
             )
-            self._tokens, self._cache_reads, self._cost = tokens, cached, cost
+            self._reported = copy.copy(now)

@@ -144,7 +144,10 @@ class ChatCompletions:
                 cause += f" (check the model, and {_URL_VARIABLE}, which usually ends in /v1)"
             raise api_fault(self._who, cause, status, key_fix=_KEY_FIX)
         if "text/event-stream" not in response.headers.get("content-type", ""):
-            into.add(_read_chunk(await response.aread()))
+            whole = _read_chunk(await response.aread())
+            if not (whole.choices or whole.error):
+                raise msgspec.DecodeError("it has no choices")
+            into.add(whole)
             into.is_complete = True
             return
         async for event in httpx2.EventSource(response):

@@ -1,8 +1,10 @@
 """Claude Code, through the event stream of its print mode."""
 
+import base64
 import contextlib
 import json
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +12,8 @@ from typing import Any
 from dage_nb.agents import claude_tools
 from dage_nb.agents.grants import out_of_budget, require_remainder, warn_of_denial
 from dage_nb.agents.program import Program, missing_program
-from dage_nb.agents.protocol import AgentError, McpServer, Request
+from dage_nb.agents.protocol import AgentError, Attachment, McpServer, PlainCall, Reply, Request
+from dage_nb.agents.response_formats import Format, prompt_in, with_corrections
 from dage_nb.agents.stall import StallWatch
 from dage_nb.agents.structured import output_schema
 from dage_nb.agents.wording import api_fault, denied, instructions, main_argument
@@ -25,11 +28,16 @@ _TOKEN_KINDS = {  # as a message names them, and as the result does
     "cache_creation_input_tokens": "cacheCreationInputTokens",
     "cache_read_input_tokens": "cacheReadInputTokens",
 }
-_CACHE_READS = "cache_read_input_tokens"
+_CACHE_READS, _OUTPUT = "cache_read_input_tokens", "output_tokens"
+_SWITCHED_OFF_IN_A_PLAIN_CALL = (
+    "CLAUDE_CODE_DISABLE_CLAUDE_MDS",
+    "CLAUDE_CODE_DISABLE_AUTO_MEMORY",
+    "CLAUDE_CODE_DISABLE_ATTACHMENTS",  # or "@name" in a row would bring in that file
+)
 
 
 class Claude:
-    honours = frozenset({"tools", "mcp"})
+    honours = frozenset({"tools", "mcp", "attachments"})
 
     def __init__(self, model: str) -> None:
         self._model = model
@@ -41,19 +49,34 @@ class Claude:
         return claude_tools.tools_problem(_WHO, tools)
 
     async def run(self, request: Request) -> str:
+        can_write_notes = claude_tools.may_write(request) and not output_schema(request.schema)
+        preface = instructions(request, can_write_notes=can_write_notes)
+        prompt = f"Task:\n{request.prompt}" if _is_command(request.prompt) else request.prompt
+        with _file_flag("--append-system-prompt-file", preface) as system:
+            return await self._converse(request, [system], prompt)
+
+    async def complete(self, request: Request, call: PlainCall) -> Reply:
+        """Runs it in an empty folder, with no tools, no memory and none of its own instructions."""
+        env = {**request.env, **dict.fromkeys(_SWITCHED_OFF_IN_A_PLAIN_CALL, "1")}
+        request = replace(request, cwd=request.notes.parent, env=env, tools=())
+        form = Format.SCHEMA if output_schema(request.schema) else Format.TEXT
+        prompt = with_corrections(prompt_in(form, request), call)
+        text = {"type": "text", "text": " " * _is_command(prompt) + prompt}
+        message = {"role": "user", "content": [*map(_attached, call.attachments), text]}
+        line = json.dumps({"type": "user", "message": message}, ensure_ascii=False)
+        with _file_flag("--system-prompt-file", request.system) as system:
+            flags = [system, "--input-format=stream-json"]
+            return Reply(await self._converse(request, flags, f"{line}\n"))
+
+    async def _converse(self, request: Request, flags: list[str], stdin: str) -> str:
         # Work in the background would go on after the result, which is the end of the node.
         request = replace(request, env={**request.env, "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1"})
-        shape = output_schema(request.schema)
-        preface = instructions(
-            request, can_write_notes=claude_tools.may_write(request) and not shape
-        )
-        watch = StallWatch(request.env)
+        shape, watch = output_schema(request.schema), StallWatch(request.env)
         session = _Session(request, watch)
         with contextlib.ExitStack() as files:
             argv = ["claude", "-p", "--output-format=stream-json", "--verbose"]
             argv += ["--include-partial-messages", "--no-session-persistence"]
-            argv += claude_tools.permission_flags(request)
-            argv.append(files.enter_context(_file_flag("--append-system-prompt-file", preface)))
+            argv += [*claude_tools.permission_flags(request), *flags]
             if request.mcp_servers:
                 servers = claude_tools.mcp_config(request.mcp_servers)
                 argv.append(files.enter_context(_file_flag("--mcp-config", servers)))
@@ -64,14 +87,22 @@ class Claude:
                 argv.append(f"--model={model}")
             if shape:
                 argv.append(f"--json-schema={shape.text}")
-            # A leading slash would make the prompt a command.
-            prompt = f"Task:\n{request.prompt}" if _is_command(request.prompt) else request.prompt
-            await Program(_WHO, request).follow(argv, prompt, watch, session.take)
+            await Program(_WHO, request).follow(argv, stdin, watch, session.take)
         return shape.unwrap(session.answer()) if shape else session.answer()
 
 
 def _is_command(prompt: str) -> bool:
+    """Whether a leading slash would make the prompt one of the program's commands."""
     return prompt.lstrip().startswith("/")
+
+
+def _attached(file: Attachment) -> dict[str, object]:
+    data = base64.b64encode(file.data).decode()
+    source = {"type": "base64", "media_type": file.media_type, "data": data}
+    return {
+        "type": "image" if file.media_type.startswith("image/") else "document",
+        "source": source,
+    }
 
 
 @contextlib.contextmanager
@@ -90,7 +121,7 @@ class _Session:
         self._streaming = ""  # the id of the message that is arriving
         self._streamed: set[str] = set()
         self._counts: dict[tuple[str, str], int] = {}
-        self._tokens, self._cache_reads, self._cost = 0, 0, 0.0
+        self._spent, self._cost = Counter[str](), 0.0  # the tokens are by kind
         self._calls: dict[str, tuple[str, object]] = {}  # those under way
         self._last_text, self._has_finished = "", False
 
@@ -192,13 +223,12 @@ class _Session:
             if isinstance(count, int) and count > before:
                 self._counts[message, kind] = count
                 added[kind] = count - before
-        self._spend(sum(added.values()), added[_CACHE_READS])
+        self._spend(Counter(added))
 
-    def _spend(self, tokens: int, cache_reads: int) -> None:
-        if tokens > 0:
-            self._tokens += tokens
-            self._cache_reads += cache_reads
-            self._reporter.usage(tokens, None, cache_reads)
+    def _spend(self, more: Counter[str]) -> None:
+        if tokens := more.total():
+            self._spent += more
+            self._reporter.usage(tokens, None, more[_CACHE_READS], output_tokens=more[_OUTPUT])
 
     def _settle_usage(self) -> None:
         """Only the result has the cost, and the tokens of requests that weren't streamed."""
@@ -208,8 +238,7 @@ class _Session:
                     kind: sum(n for one in models.values() if isinstance(n := one.get(name), int))
                     for kind, name in _TOKEN_KINDS.items()
                 }
-                cache_reads = max(0, totals[_CACHE_READS] - self._cache_reads)
-                self._spend(sum(totals.values()) - self._tokens, cache_reads)
+                self._spend(Counter(totals) - self._spent)
         match self._result:
             case {"total_cost_usd": int(cost) | float(cost)}:
                 self._reporter.usage(None, cost - self._cost)

@@ -10,7 +10,8 @@ from pathlib import Path
 from dage_nb.agents import codex_tools
 from dage_nb.agents.grants import fix_for, granted, warn_of_denial
 from dage_nb.agents.program import Program, missing_program
-from dage_nb.agents.protocol import AgentError, McpServer, Request
+from dage_nb.agents.protocol import AgentError, McpServer, PlainCall, Reply, Request
+from dage_nb.agents.response_formats import Format, prompt_in, with_corrections
 from dage_nb.agents.stall import StallWatch
 from dage_nb.agents.structured import OutputSchema, output_schema
 from dage_nb.agents.wording import api_fault, brief, denied, instructions
@@ -39,25 +40,35 @@ class Codex:
         return codex_tools.grant_problem(_WHO, tools, servers)
 
     async def run(self, request: Request) -> str:
+        # Its read-only sandbox can't make an exception for the notes file.
+        can_write_notes = codex_tools.may_write(request) and not _shape(request)
+        preface = instructions(request, can_write_notes=can_write_notes)
+        return await self._converse(request, f"{preface}\n\n{request.prompt}")
+
+    async def complete(self, request: Request, call: PlainCall) -> Reply:
+        """Runs it in an empty folder, with no tools. Its own instructions can't be left out."""
+        request = replace(request, cwd=request.notes.parent, tools=())
+        prompt = prompt_in(Format.SCHEMA if _shape(request) else Format.TEXT, request)
+        prompt = f"{request.system}\n\n{with_corrections(prompt, call)}".strip()
+        return Reply(await self._converse(request, prompt))
+
+    async def _converse(self, request: Request, prompt: str) -> str:
         argv = ["codex", "exec", "--json", "--ephemeral", "--skip-git-repo-check"]
         servers, variables = codex_tools.mcp_flags(request.mcp_servers)
         request = replace(request, env={**request.env, **variables})
         argv += [*codex_tools.permission_flags(request), *servers]
         if model := request.model or self._model:
             argv.append(f"--model={model}")
-        shape = output_schema(request.schema)
-        shape = shape if shape and shape.is_closed else None  # Codex always asks for strict mode
-        # Its read-only sandbox can't make an exception for the notes file.
-        preface = instructions(
-            request, can_write_notes=codex_tools.may_write(request) and not shape
-        )
-        watch = StallWatch(request.env)
+        shape, watch = _shape(request), StallWatch(request.env)
         turn = _Turn(request, watch)
         with _without_litter(request.cwd), _schema_flags(shape) as flags:
-            await Program(_WHO, request).follow(
-                [*argv, *flags, "-"], f"{preface}\n\n{request.prompt}", watch, turn.take
-            )
+            await Program(_WHO, request).follow([*argv, *flags, "-"], prompt, watch, turn.take)
         return shape.unwrap(turn.answer()) if shape else turn.answer()
+
+
+def _shape(request: Request) -> OutputSchema | None:
+    shape = output_schema(request.schema)
+    return shape if shape and shape.is_closed else None  # Codex always asks for strict mode
 
 
 @contextlib.contextmanager
@@ -113,7 +124,9 @@ class _Turn:
                 match rest.get("usage"):
                     case {"input_tokens": int(read), "output_tokens": int(written), **more}:
                         cached = more.get("cached_input_tokens")
-                        self._reporter.usage(read + written, None, cached or 0)
+                        self._reporter.usage(
+                            read + written, None, cached or 0, output_tokens=written
+                        )
                 return True
         return False
 

@@ -143,7 +143,7 @@ class Reply(NamedTuple):
 class PlainBackend(Backend, Protocol):
     """A back end that can also call its model bare. Any other serves an llm node through `run`."""
 
-    honours: frozenset[str]  # the fields of PlainCall that it uses, besides `corrections`
+    honours: frozenset[str]  # also names the fields of PlainCall that it uses, but `corrections`
 
     async def complete(self, request: Request, call: PlainCall) -> Reply:
         """Sends `system` and `prompt` as they are, with no tools and no notes file.

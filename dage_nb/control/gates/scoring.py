@@ -163,6 +163,8 @@ async def _judge(job: Job, score: Score, target: str, report: str) -> str:
         'Answer with JSON: {"score": 0.0 to 1.0, "verdict": "pass" or "block", "reason": "..."}'
     )
     judge = job.helper("_judge_", "judge", prompt, role="context", retry=node.retry)
+    judge.node.type, judge.node.env, judge.node.system = node.type, node.env, node.system
+    judge.node.temperature, judge.node.seed = node.temperature, node.seed
     judge.node.persona = score.judge.persona or node.persona
     judge.node.timeout, judge.node.cwd = node.timeout, node.cwd
     judge.node.context, judge.node.context_limit = node.context, node.context_limit

@@ -43,6 +43,8 @@ async def _ask_back_end(
         return unanswered(error)
     if reply.is_cut_off:
         _accept_cut(job, reply)
+    if not reply.text.strip():
+        raise NodeFailure("its answer is empty")
     return answered(job, reply.text.strip())
 
 
@@ -104,6 +106,8 @@ def _complaint(node: Node, answer: str) -> str | None:
             schema = json.dumps(node.expect, ensure_ascii=False)
             wanted = "" if node.expect is None else f" that meets this schema: {schema}"
             return f"That answer is wrong: {problem}.\nAnswer again, with only JSON{wanted}"
+    elif not answer.strip():
+        return "That answer is empty.\nAnswer again."
     elif node.role == "gate" and read_verdict(answer) is None:
         return f"That answer has no clear verdict.\n{VERDICT_FORM}"
     return None
