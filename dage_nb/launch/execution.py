@@ -16,6 +16,7 @@ from dage_nb.flow.problems import FlowError
 from dage_nb.launch.executor import NodeExecutor
 from dage_nb.launch.plan import Plan
 from dage_nb.nodes.approval import deliver_answer
+from dage_nb.reuse.relatives import WHOLE_FLOW
 from dage_nb.reuse.state import FORCED, HISTORY
 from dage_nb.runtime.context import RunContext
 from dage_nb.runtime.job import Scope, enlist
@@ -209,5 +210,6 @@ def forecast_events(plan: Plan) -> list[ev.AnyEvent]:
 def _context_for(plan: Plan, folder: Path, record: ev.Listener) -> tuple[RunContext, Scope]:
     run = RunContext(plan.root, folder, plan.graph.settings, plan.options, record)
     FORCED.set(run, plan.forced)
+    WHOLE_FLOW.set(run, plan.whole)
     RESPONDER.set(run, plan.responder or Live())
     return run, Scope(plan.graph, plan.vars)

@@ -29,6 +29,7 @@ class Plan(NamedTuple):
     vars: dict[str, Any]
     forced: set[str]  # what --from runs again
     warnings: list[Problem]
+    whole: Graph  # with the nodes that were not asked for
     responder: "Responder | None"  # None, for live models and people
 
 
@@ -49,7 +50,7 @@ def prepare(
     findings.errors += misplaced_executors(graph)
     _check_options(graph, options, findings)
     findings.raise_errors()
-    graph = _select(graph, options.only)
+    whole, graph = graph, _select(graph, options.only)
     values = {**graph.settings.vars, **options.vars}
     folder = as_text(values.get("repo_dir")) or options.repo_dir or "."
     root = Path(os.path.realpath(os.path.expanduser(folder)))
@@ -73,7 +74,8 @@ def prepare(
     # Waiting has to keep the caller's loop turning only for nodes that run on it.
     loop = options.loop if options.loop and _awaits(graph) else None
     options = structs.replace(options, flow=flow, resume=resume, loop=loop)
-    return Plan(graph, options, root, values, _forced(graph, options), findings.warnings, responder)
+    forced = _forced(graph, options)
+    return Plan(graph, options, root, values, forced, findings.warnings, whole, responder)
 
 
 def is_declared_item(graph: Graph, name: str) -> bool:

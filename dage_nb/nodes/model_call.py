@@ -7,6 +7,7 @@ from dage_nb.agents.endpoints import Endpoints
 from dage_nb.agents.protocol import AgentError, Request
 from dage_nb.engine import events as ev
 from dage_nb.flow.phrases import one_line
+from dage_nb.reuse.own_edits import note_tool_call
 from dage_nb.runtime.budget import remainder
 from dage_nb.runtime.capture import Capture, set_output
 from dage_nb.runtime.context import RunContext, RunLocal
@@ -66,6 +67,7 @@ class _Reporter:
         self._capture.write("stderr", text)
 
     def tool(self, name: str, detail: str) -> None:
+        note_tool_call(self._job, name, detail)
         detail = self._job.run.secrets.hide(detail)[:2000]
         self._capture.notify(ev.ToolCalled(self._job.name, name, detail))
 

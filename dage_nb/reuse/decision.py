@@ -17,7 +17,7 @@ from dage_nb.reuse.cache_key import (
 from dage_nb.reuse.content_key import content_key
 from dage_nb.reuse.fingerprints import Opaque, digest, file_digest, is_json
 from dage_nb.reuse.inputs import input_digests, of_inputs
-from dage_nb.reuse.presence import missing_work
+from dage_nb.reuse.own_edits import own_edits
 from dage_nb.reuse.receipts import Receipt, read_receipt, receipt_in
 from dage_nb.reuse.state import FORCED, HISTORY, RECEIPTS
 from dage_nb.runtime.globs import matching_files
@@ -25,7 +25,7 @@ from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.result import NO_VALUE, NodeFailure, Result
 from dage_nb.store.history import Record
-from dage_nb.store.runs import carry_over, file_stem
+from dage_nb.store.runs import carry_over, file_stem, keep_stored
 
 FORCED_CAUSE = "--from runs it again"
 
@@ -56,7 +56,7 @@ def stored_result(job: Job) -> Result | None:
     open_receipt(job)
     if is_unit(job) and (job.run.options.resume or is_cached(job)):
         if record := assess(job).record:
-            return _take_over(job, record)
+            return take_over(job, record)
     return None
 
 
@@ -98,9 +98,26 @@ def _last_result(job: Job, *, resuming: bool) -> Verdict:
     then = receipt_in(latest)
     if not then:
         return Verdict(None, "it did not succeed last time")
-    cause = now.flaw or then.flaw or difference(then.parts, now.parts, job, resuming)
+    parts = _but_for_agents_edits(job, then, now.parts) if resuming else now.parts
+    cause = now.flaw or then.flaw or difference(then.parts, parts, job, resuming)
     cause = cause or _defect(job, latest, resuming=resuming)
     return Verdict(None if cause else latest, cause)
+
+
+def _but_for_agents_edits(job: Job, then: Receipt, parts: dict[str, str]) -> dict[str, str]:
+    """The parts with each module as it was, if only nodes of the run have edited it since.
+
+    Otherwise a run that is resumed would begin again at any node that came before such an edit.
+    """
+    labels = [one for one in then.parts if one.startswith("module:")]
+    if not (edited := [label for label in labels if then.parts[label] != parts.get(label)]):
+        return parts
+    from dage_nb.reuse.presence import is_a_nodes_edit
+
+    if all(is_a_nodes_edit(job, label.partition(":")[2], then.origin) for label in edited):
+        others = {label: part for label, part in parts.items() if not label.startswith("module:")}
+        return others | {label: then.parts[label] for label in labels}
+    return parts
 
 
 def _defect(job: Job, record: Record, *, resuming: bool) -> str:
@@ -111,9 +128,15 @@ def _defect(job: Job, record: Record, *, resuming: bool) -> str:
         return "its stored result has been deleted"
     if samples.is_taken(job, end):
         return "an equal node has taken its result"
-    writes = job.node.role != "context" and job.node.kind.writes_files
+    writes = job.node.role != "context" and any(
+        one.kind.writes_files for one in job.node.variants()
+    )
     if then.files is None and not resuming and writes:
         return "the files that it wrote could not be tracked; declare its `outputs`"
+    if not (then.changes or then.files or then.patches):
+        return ""
+    from dage_nb.reuse.presence import missing_work  # most flows start sooner without it
+
     return missing_work(job, record, then)
 
 
@@ -164,7 +187,8 @@ def recall(job: Job, record: Record) -> Result:
     )
 
 
-def _take_over(job: Job, record: Record) -> Result:
+def take_over(job: Job, record: Record) -> Result:
+    """Makes the record the job's result, and its stored files this run's too."""
     run, stem, result = job.run, file_stem(job.name), recall(job, record)
     receipt = RECEIPTS.of(run)[job]
     if result.output_file:
@@ -173,10 +197,11 @@ def _take_over(job: Job, record: Record) -> Result:
     for old, new in zip(receipt.patches, patches, strict=True):
         carry_over(record.folder / old, run.folder, new)
     receipt.patches = tuple(patches)
+    if receipt.changes:
+        keep_stored(run.folder, *receipt.changes)
     if change := record.node.change:
-        run.emit(
-            ev.FilesChanged(job.name, change.files, change.diff, patches[-1] if patches else None)
-        )
+        patch, change_id = (row[-1] if row else None for row in (patches, receipt.changes))
+        run.emit(ev.FilesChanged(job.name, change.files, change.diff, patch, change=change_id))
     return result
 
 
@@ -231,13 +256,17 @@ def _note_files(job: Job, receipt: Receipt, children: list[Job]) -> None:
     shared = [child for child in children if not child.sandbox]  # branches that wrote in place
     names = {name for writer in (job, *shared) for name in writer.changed_files}
     if job.node.outputs:
-        names.update(matching_files(job.root, Resolver(job).render_all(job.node.outputs)))
+        from dage_nb.workspace.states import printable
+
+        outputs = matching_files(job.root, Resolver(job).render_all(job.node.outputs))
+        names.update(map(printable, outputs))
     if names or job.node.outputs or job.tracked or any(child.tracked for child in children):
         receipt.files = tuple(sorted(name for name in names if (job.root / name).exists()))
     receipt.changeset = job.changeset
     at_start = INPUT_DIGESTS.of(job.run).get(job)
     if at_start is not None and job.changed_files:  # its own edits don't make it stale
-        edited = {n: d for n, d in input_digests(job).items() if n in job.changed_files}
-        untouched = {n: d for n, d in at_start.items() if n not in job.changed_files}
-        receipt.parts["files:inputs"] = of_inputs(untouched | edited)
+        now = input_digests(job)
+        own = own_edits(job, receipt, at_start, now)
+        digests = {name: part for name, part in at_start.items() if name not in own}
+        receipt.parts["files:inputs"] = of_inputs(digests | {n: now[n] for n in own if n in now})
         receipt.key = receipt.key and content_key(job, receipt.parts)

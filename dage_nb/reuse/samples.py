@@ -40,6 +40,13 @@ def candidates(job: Job) -> Iterator[Record]:
             yield HISTORY.of(run).record_of(sample)
 
 
+def with_its_key(job: Job) -> Iterator[Record]:
+    """The stored results with the job's key that no node has taken, offered before or not."""
+    for sample in _samples_for(job, any_item_or_try(job.name)):
+        if sample.id not in _TAKEN.of(job.run):
+            yield HISTORY.of(job.run).record_of(sample)
+
+
 def _samples_for(job: Job, family: str) -> list[Sample]:
     from dage_nb.store.index import key_of
 

@@ -13,6 +13,7 @@ from dage_nb.flow.child_names import any_item, renamed, without_try
 from dage_nb.flow.graph import reachable
 from dage_nb.flow.problems import FlowError
 from dage_nb.store.journal import read_events
+from dage_nb.store.landed import landed_changes
 from dage_nb.store.runs import JOURNAL
 
 
@@ -71,16 +72,7 @@ class StoredRun:
 
     def landed(self) -> Iterator[ev.FilesChanged]:
         """The changes that were made to the workspace itself, in their order."""
-        nodes = self.state.nodes
-        # Competing branches work in copies, and the winner's work lands as their parent's.
-        racing = [n for n, node in nodes.items() if node.info.expands == "branches" and node.change]
-        in_copies = reachable(
-            [name for race in racing for name in self.children[race]], self.children.__getitem__
-        )
-        for change in self.changes:
-            node = nodes.get(change.node)
-            if node and node.attempts and not change.aside and change.node not in in_copies:
-                yield change
+        return landed_changes(self.state, self.changes)
 
 
 class Work(NamedTuple):

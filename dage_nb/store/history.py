@@ -44,6 +44,22 @@ class Write(NamedTuple):
     event: ev.FilesChanged
 
 
+class Work(NamedTuple):
+    """A change set that a node of a stored run made, or reused."""
+
+    run: str
+    flow: str
+    change: str  # its id
+    node: str
+    owner: str  # the flow's own node that this one is, or is a part or a helper of
+    origin: str  # as in NodeInfo
+    by_agent: bool
+    is_reused: bool
+    time: float
+    made: float  # no later than when it really landed
+    end_at: int | None
+
+
 class History:
     """The stored runs of one flow, but for the one in the folder `current`."""
 
@@ -99,6 +115,13 @@ class History:
         for run, flow, origin, at in self._index.execute(query, (path, since)).fetchall():
             if event := self._event(run, at, ev.FilesChanged):
                 yield Write(run, flow == self._flow, origin, event)
+
+    def works(self) -> list[Work]:
+        """Those of all flows, oldest first."""
+        return [Work(*row) for row in self._index.execute("SELECT * FROM works ORDER BY time")]
+
+    def end_of(self, work: Work) -> ev.NodeEnded | None:
+        return self._event(work.run, work.end_at, ev.NodeEnded)
 
     def _record(
         self, run: str, status: ev.NodeStatus, end: int | None, change: int | None, resumable: bool

@@ -3,7 +3,16 @@
 import sys
 from importlib import import_module
 
-NAMES = ("commands", "python_nodes", "footprint", "worktrees", "cluster", "dashboard", "showcase")
+NAMES = (
+    "commands",
+    "python_nodes",
+    "footprint",
+    "worktrees",
+    "reuse",
+    "cluster",
+    "dashboard",
+    "showcase",
+)
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or NAMES:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from dage_nb.control.placement.answers import as_result, save_answer, take_earlier
 from dage_nb.control.placement.changes import Written, describe, record_aside, record_landed
 from dage_nb.flow.phrases import listed
+from dage_nb.reuse.own_edits import ISOLATED
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.result import Result
 
@@ -36,6 +37,7 @@ async def land(job: Job, tree: "Worktree", result: Result) -> Result:
     except (asyncio.CancelledError, GitError, OSError):
         await set_aside(job, tree)
         raise
+    ISOLATED.of(job.run).add(job)
     record_landed(job, written, landed)
     return result
 
