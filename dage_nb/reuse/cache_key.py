@@ -7,6 +7,7 @@ from dage_nb.flow.model import Node
 from dage_nb.flow.names_read import names_mentioned, names_read
 from dage_nb.flow.programs import Program
 from dage_nb.flow.pydantic_classes import is_model_class, schema_of, validators_of
+from dage_nb.reuse.agent_flag import flag_difference
 from dage_nb.reuse.fingerprints import Opaque, digest, fingerprint
 from dage_nb.reuse.inputs import input_digests, of_inputs
 from dage_nb.reuse.modules import module_digests
@@ -75,6 +76,8 @@ def difference(then: dict[str, str], now: dict[str, str], job: Job, resuming: bo
                 continue
             return "its dependencies changed"
         if then.get(label) != now.get(label) and not ignored:
+            if kind == "agent" and (cause := flag_difference(job)):
+                return cause
             return _PHRASES.get(kind, "{} changed").format(name)
     return None
 

@@ -38,3 +38,15 @@ def test_a_shared_run_replays_and_raises_where_it_differs(kernel):
     kernel.run(f"os.chdir({str(shared)!r})")
     kernel.run("%%dage check --gate --deps a\ngrep goodbye made.txt")
     assert "at check" in kernel.refuse("%dage replay .")  # beside a recording, the cells count
+
+
+def test_a_forecast_says_when_the_agent_flag_is_what_differs(kernel):
+    kernel.run("%%dage ask --agent command:cat\nHello.")
+    kernel.run('%dage run --agent "command:tr a b"')
+    dry_run = "%dage run --dry-run"
+    assert "reusable" in kernel.run(f'{dry_run} --agent "command:tr a b"').text
+    assert "ran with `--agent 'command:tr a b'`, and this run has no" in kernel.run(dry_run).text
+    assert "`--agent command:rev` is not the" in kernel.run(f"{dry_run} --agent command:rev").text
+    kernel.run("%dage run")
+    kernel.run("%%dage ask --agent command:rev\nHello.")
+    assert "its agent changed" in kernel.run(dry_run).text
