@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from dage_nb.flow.document import Document, Keys
@@ -37,6 +38,7 @@ class _Word(NamedTuple):
 _Flag = tuple[str, list[_Word]]  # a flag's name, and the words after it
 
 
+@lru_cache(maxsize=2048)  # the kernel goes through all open cells each time that one runs
 def split_cell(source: str) -> Cell | None:
     """None for any other kind of cell. Comments and blank lines may come first."""
     source = source.replace("\r\n", "\n").removeprefix("\ufeff")

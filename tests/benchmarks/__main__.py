@@ -11,6 +11,7 @@ NAMES = (
     "reuse",
     "cluster",
     "dashboard",
+    "cells",
     "showcase",
 )
 

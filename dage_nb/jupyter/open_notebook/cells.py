@@ -38,6 +38,7 @@ class Reports:
         self.newest: dict[str, OpenNotebook] = {}  # by path
         self._carried: dict[str, OpenNotebook] = {}  # by page: the last that a request had
         self._in_use: str | None = None  # the page that last ran a cell
+        self._last_request: tuple[object, OpenNotebook | None] = None, None
 
     @property
     def in_use(self) -> OpenNotebook | None:
@@ -45,7 +46,13 @@ class Reports:
 
     def of_request(self, metadata: dict[str, Any]) -> OpenNotebook | None:
         """The notebook as it was when this request was sent, if the extension sent it."""
-        if not (notebook := _read(metadata.get("dage"))):
+        report = metadata.get("dage")
+        if report is not self._last_request[0]:
+            self._last_request = report, self._carried_by(report)
+        return self._last_request[1]
+
+    def _carried_by(self, report: object) -> OpenNotebook | None:
+        if not (notebook := _read(report)):
             return None
         if not notebook.cells:
             carried = self._carried.get(notebook.page)
