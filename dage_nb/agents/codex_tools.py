@@ -42,7 +42,8 @@ def permission_flags(request: Request) -> list[str]:
 
 def mcp_flags(servers: Sequence[McpServer]) -> tuple[list[str], dict[str, str]]:
     """The flags, and the variables that they name. Anyone can read a secret in a flag."""
-    flags, env = [], {}
+    flags: list[str] = []
+    env: dict[str, str] = {}
 
     def variable(value: str) -> str:
         env[name := f"DAGE_MCP_{len(env)}"] = value

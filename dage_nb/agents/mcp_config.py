@@ -7,8 +7,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from dage_nb.agents.protocol import McpServer
+from dage_nb.agents.grants import grant_problem
+from dage_nb.agents.protocol import AgentError, McpServer
+from dage_nb.agents.registry import find_backend
 from dage_nb.flow import parsers as p
+from dage_nb.flow.model import Node
 from dage_nb.flow.problems import FlowError, Place, did_you_mean
 from dage_nb.formats.json_reader import read_json_value
 
@@ -16,6 +19,25 @@ _VARIABLE = re.compile(r"\$\{(?:env:)?(?P<name>[^}:]*(?::(?!-)[^}]*)?)(?::-(?P<d
 _TRANSPORTS = p.choice("stdio", "http", "sse", streamablehttp="http", **{"streamable-http": "http"})
 _USED = ("type", "command", "args", "env", "url", "headers", "disabled")
 _ONLY_OF_AN_EDITOR = ("alwaysAllow", "autoApprove", "description", "gallery", "timeout", "version")
+
+
+def checked_servers(
+    node: Node, spec: str, root: Path, env: Mapping[str, str]
+) -> tuple[McpServer, ...]:
+    """The node's MCP servers. Raises AgentError unless its agent can have them and its `tools`."""
+    try:
+        servers = read_mcp_config(node.mcp, root, env) if node.mcp else None
+    except FlowError as error:
+        raise AgentError(str(error), fatal=True) from None
+    if problem := grant_problem(find_backend(spec), spec, node.tools, servers):
+        raise AgentError(problem, fatal=True)
+    for server in servers or ():
+        # Some agents go on without a word when a server doesn't start.
+        command = str(root / server.command) if os.sep in server.command else server.command
+        if command and not shutil.which(command, path={**env, **server.env}.get("PATH")):
+            message = f'the MCP server "{server.name}" runs "{server.command}", which is missing.'
+            raise AgentError(f"{message} Install it, or give its full path.", fatal=True)
+    return servers or ()
 
 
 def read_mcp_config(written: str, root: Path, env: Mapping[str, str]) -> tuple[McpServer, ...]:
@@ -33,14 +55,6 @@ def read_mcp_config(written: str, root: Path, env: Mapping[str, str]) -> tuple[M
                 return servers
     example = '{"mcpServers": {"NAME": {"command": "PROGRAM", "args": []}}}'
     raise FlowError(f"it names no MCP server. Write it as {example}.", Place(written))
-
-
-def missing_command(server: McpServer, folder: Path, env: Mapping[str, str]) -> str | None:
-    """Some agents go on without a word when a server doesn't start."""
-    command = str(folder / server.command) if os.sep in server.command else server.command
-    if not command or shutil.which(command, path={**env, **server.env}.get("PATH", os.defpath)):
-        return None
-    return f'the MCP server "{server.name}" needs "{server.command}", which is not installed.'
 
 
 def _server(name: str, entry: object, env: Mapping[str, str], source: str) -> McpServer | None:

@@ -121,7 +121,7 @@ class _Attempt:
         job, node, result = self._job, self._job.node, report.result
         result.value = NO_VALUE
         if result.exit_code is not None:
-            return exit_result(result.exit_code, self._capture)
+            return exit_result(result.exit_code, self._capture, report.failures)
         set_output(job, result, result.output)
         if report.payload:
             try:
@@ -132,7 +132,7 @@ class _Attempt:
             result.remote = HeldValue(self._link, problem=report.problem)
         elif report.held:
             result.remote = self._hold(report.abridged)
-        checked_here = node.output == "json" or node.until or node.adaptive
+        checked_here = node.output == "json" or node.until or node.adaptive or node.role == "gate"
         held = held_by(result)
         if held and (checked_here or (report.held and not node.idempotent)):
             await held.fetch(job, result)

@@ -33,6 +33,7 @@ class Report(NamedTuple):
     held: bool = False  # the value is large, and is the task's result
     abridged: bool = False  # so is its text, and the output only describes it
     problem: str = ""  # why the value can't travel
+    failures: str = ""  # the notes of the commands that failed within a script
 
 
 class Delivery(NamedTuple):

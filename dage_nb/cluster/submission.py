@@ -11,6 +11,7 @@ from dage_nb.cluster.worker import Payloads, ShellCommand, label
 from dage_nb.flow.names_read import dependencies_read, names_read
 from dage_nb.nodes.python.run import variables_for
 from dage_nb.nodes.shell import script_and_values
+from dage_nb.nodes.shell_failures import watched_script
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.result import NO_VALUE
@@ -83,7 +84,8 @@ def _python_values(job: Job, ready: Payloads) -> tuple[Payloads, Payloads]:
 def _shell_command(job: Job, resolver: Resolver) -> ShellCommand:
     node = job.node
     env = resolver.environment()
-    env = {name: env[name] for name in (*node.env, "DAGE_NODE", "DAGE_RUN_ID")}
+    env = {name: env[name] for name in (*job.run.file_env, *node.env, "DAGE_NODE", "DAGE_RUN_ID")}
     folder = resolver.path(resolver.render(node.cwd)) if node.cwd else resolver.folder()
     stdin = resolver.render(node.input).encode(errors="replace") if node.input else None
-    return ShellCommand(*script_and_values(job, resolver), str(folder), env, stdin)
+    script, values = script_and_values(job, resolver)
+    return ShellCommand(watched_script(node, script) or script, values, str(folder), env, stdin)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import tempfile
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,10 +15,12 @@ from dage_nb.cluster.pickling import LARGE_BYTES, pack, unpack
 from dage_nb.data.shapes import is_large
 from dage_nb.flow import limits
 from dage_nb.flow.programs import compile_program
+from dage_nb.nodes.python.folder import SharedFolder
 from dage_nb.nodes.python.routing import route_output, unroute_output
 from dage_nb.nodes.python.run import evaluate
 from dage_nb.nodes.python.threads import Workers
 from dage_nb.nodes.shell import bash_argv, find_bash
+from dage_nb.nodes.shell_failures import NOTES_VARIABLE, read_notes
 from dage_nb.processes.spawn import Processes
 from dage_nb.reuse.fingerprints import digest
 from dage_nb.runtime.result import NO_VALUE, NodeFailure, Result
@@ -26,6 +28,7 @@ from dage_nb.runtime.result import NO_VALUE, NodeFailure, Result
 # A payload's key is its kind ("code", "variable" or "input") and its name.
 Payloads = dict[tuple[str, str], Any]
 Outcome = tuple[Report, bytes | None]
+_folder = cache(SharedFolder)  # the worker's own
 
 
 def label(kind: str, name: str) -> str:
@@ -89,14 +92,16 @@ async def _work(name: str, payloads: Payloads, box: Mailbox) -> Outcome:
     values = {key: unpack(label(*key), payload) for key, payload in payloads.items()}
     code = values.pop(("code", ""))
     if isinstance(code, ShellCommand):
-        return _report_of(Result(exit_code=await _run_shell(code, box)))
+        status, failures = await _run_shell(code, box)
+        return Report(Result(exit_code=status, value=None), failures=failures), None
     inputs = {name: value for (kind, name), value in values.items() if kind == "input"}
     variables = {"__name__": "__main__", **inputs, "inputs": inputs}
     variables |= {name: value for (kind, name), value in values.items() if kind == "variable"}
     return _with_payload(name, await _run_python(code, variables, box))
 
 
-async def _run_shell(command: ShellCommand, box: Mailbox) -> int:
+async def _run_shell(command: ShellCommand, box: Mailbox) -> tuple[int, str]:
+    """Gives its exit status, and the notes of what failed within it."""
     if not os.path.isdir(command.folder):
         raise NodeFailure(
             f"the worker has no folder {command.folder}. Share it with the workers, or give the "
@@ -108,6 +113,9 @@ async def _run_shell(command: ShellCommand, box: Mailbox) -> int:
         def scratch_folder() -> Path:
             return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dage-")))
 
+        notes = scratch_folder() / "failures" if NOTES_VARIABLE in command.script else None
+        if notes:
+            env[NOTES_VARIABLE] = str(notes)
         argv = bash_argv(find_bash(), command.script, command.values, env, scratch_folder)
         stack.push_async_callback(processes.close)
         try:
@@ -122,14 +130,15 @@ async def _run_shell(command: ShellCommand, box: Mailbox) -> int:
         except (OSError, ValueError) as error:
             raise NodeFailure(f"bash could not start: {error}") from None
         async with process:
-            return await process.wait()
+            return await process.wait(), read_notes(notes) if notes else ""
 
 
 async def _run_python(code: object, variables: dict[str, Any], box: Mailbox) -> Result:
     threads = Workers()
     route_output(box)
     try:
-        return await evaluate(compile_program(code), variables, box, threads, None)
+        with _folder().kept(program := compile_program(code)):
+            return await evaluate(program, variables, box, threads, None)
     finally:
         threads.close()
         unroute_output(box)

@@ -1,13 +1,14 @@
 """What a graph needs from the machine, checked before any of it runs."""
 
-import os
-from collections.abc import Callable, Iterator
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dage_nb.flow.model import Graph, Node
-from dage_nb.flow.problems import Problem, did_you_mean
+from dage_nb.flow.problems import NOWHERE, FlowError, Problem, did_you_mean
+from dage_nb.runtime.environment import read_env_files, run_environment
 from dage_nb.runtime.options import Options, agent_spec
 from dage_nb.runtime.skills import skill_file
 
@@ -27,6 +28,7 @@ def missing_in_run(graph: Graph, run: "RunContext", root: Path, agent: str | Non
         remote_problem=REMOTE_HOST.of(run).problem,
         needs_agents=not RESPONDER.of(run).recorded_run,
         agent=agent,
+        run_env=run.env,
     )
 
 
@@ -38,6 +40,7 @@ def missing_requirements(
     remote_problem: Callable[[], str | None],
     needs_agents: bool,
     agent: str | None = None,
+    run_env: Mapping[str, str] | None = None,
 ) -> list[Problem]:
     """Lists what the graph lacks, each once. `agent` is the back end that its nodes inherit."""
 
@@ -45,15 +48,23 @@ def missing_requirements(
     def agent_problem(spec: str, model: str | None, names: tuple[str, ...]) -> str | None:
         from dage_nb.agents.registry import spec_problem
 
-        return spec_problem(spec, {**dict.fromkeys(names, "set by the node"), **os.environ}, model)
+        return spec_problem(spec, {**dict.fromkeys(names, "set by the node"), **env}, model)
 
     def note(node: Node, key: str, lack: str | None) -> None:
         if lack:
             found.setdefault(lack, Problem(node.keys.place_of(key), f'node "{node.name}": {lack}'))
 
     found: dict[str, Problem] = {}
+    try:
+        env = run_env or run_environment(read_env_files(graph.settings.env_file, root))
+    except FlowError as error:
+        if needs_agents:  # a replay lacks the file, which is never shared
+            place, message = error.problems[0]
+            of_the_key = graph.document.settings.place_of("env_file")
+            return [Problem(of_the_key if place == NOWHERE else place, message)]
+        env = run_environment({})
     remote_lack = cache(remote_problem)
-    for node, inherited in _nodes(graph, agent):
+    for node, inherited in _nodes(graph, agent or env.get("DAGE_AGENT")):
         for key, reference in node.references:
             if reference.root == "py" and reference.name not in (options.namespace or {}):
                 hint = did_you_mean(reference.name, options.namespace or ())
@@ -70,6 +81,8 @@ def missing_requirements(
             problem = None if own_setting else agent_problem(spec, node.model, tuple(node.env))
             note(node, "agent", problem)
             note(node, "skills", _skill_problem(node, root))
+            if node.kind.is_agent and (node.tools is not None or node.mcp) and not problem:
+                note(node, "mcp" if node.mcp else "tools", _grant_problem(node, spec, root, env))
     return list(found.values())
 
 
@@ -91,3 +104,34 @@ def _skill_problem(node: Node, root: Path) -> str | None:
         if not skill_file(name, root):
             return f'there is no skill "{name}". Put its SKILL.md in .claude/skills/{name}/.'
     return None
+
+
+def _grant_problem(node: Node, spec: str, root: Path, env: Mapping[str, str]) -> str | None:
+    from dage_nb.agents.mcp_config import checked_servers
+    from dage_nb.agents.protocol import AgentError
+
+    try:
+        checked_servers(node, spec, root, {**env, **dict.fromkeys(node.env.keys() - env, "")})
+    except AgentError as error:
+        return str(error)
+    return None
+
+
+def uncounted_budget(graph: Graph, options: Options) -> list[Problem]:
+    """Warns of each back end that says that it never reports what the budget counts."""
+    budget = graph.settings.budget
+    if budget.usd is None and budget.tokens is None:
+        return []
+    from dage_nb.agents.protocol import AgentError
+    from dage_nb.agents.registry import find_backend
+    from dage_nb.runtime.budget import uncounted_warning
+
+    asking = (pair for pair in _nodes(graph, None) if pair[0].kind.calls_model)
+    specs = {agent_spec(options.agent, node.agent or inherited) for node, inherited in asking}
+    warnings = []
+    for spec in sorted(specs):
+        with contextlib.suppress(AgentError):  # which is reported by itself
+            for unit in sorted(getattr(find_backend(spec), "uncounted", ())):
+                if getattr(budget, unit) is not None:
+                    warnings.append(Problem(NOWHERE, uncounted_warning(budget, unit, spec)))
+    return warnings

@@ -23,7 +23,14 @@ from dage_nb.flow.shell_rules import (
     split_variable,
 )
 
-__all__ = ["Script", "UnsafeReference", "compile_command", "variable_name"]
+__all__ = [
+    "Script",
+    "Token",
+    "UnsafeReference",
+    "command_lists",
+    "compile_command",
+    "variable_name",
+]
 
 # Some text is read once for each level around it, so depth needs a limit for time to stay linear.
 _MAX_DEPTH = 100
@@ -59,6 +66,12 @@ class Script(NamedTuple):
     """Holes that bash evaluates: the script may run only if their values match `-?[0-9]+`."""
 
 
+class Token(NamedTuple):
+    start: int
+    end: int
+    syntax: str  # a reserved word or an operator, `&&` as two. Empty for all else.
+
+
 def variable_name(hole: int) -> str:
     return f"__dage_{hole}"
 
@@ -72,6 +85,23 @@ def compile_command(parts: Sequence[str | int]) -> Script:
     if source.count("\0") != len(holes):
         raise UnsafeReference(holes[0], "the command holds a NUL character. Remove it")
 
+    reader = _read(source)
+    pieces: list[str] = []
+    done = 0
+    for start, end, replacement in sorted(reader.edits, key=lambda edit: edit[:2]):
+        pieces += source[done:start], replacement
+        done = end
+    text = "".join(pieces) + source[done:]
+    text = HOLE.sub(lambda hole: f"${{{variable_name(int(hole[1]))}}}", text)
+    return Script(text, reader.rules.finish())
+
+
+def command_lists(script: str) -> list[list[Token]]:
+    """The script's own commands, and then those of each `$(…)`. Patterns of `case` are left out."""
+    return _read(script).lists
+
+
+def _read(source: str) -> "_Reader":
     reader = _Reader(source, Rules())
     steps = [reader.commands()]
     while steps:
@@ -81,15 +111,7 @@ def compile_command(parts: Sequence[str | int]) -> Script:
             steps.pop()
         if len(steps) > _MAX_DEPTH * _STEPS_PER_LEVEL:
             refuse(source, f"the command nests more than {_MAX_DEPTH} deep. Move some to a script")
-
-    pieces: list[str] = []
-    done = 0
-    for start, end, replacement in sorted(reader.edits, key=lambda edit: edit[:2]):
-        pieces += source[done:start], replacement
-        done = end
-    text = "".join(pieces) + source[done:]
-    text = HOLE.sub(lambda hole: f"${{{variable_name(int(hole[1]))}}}", text)
-    return Script(text, reader.rules.finish())
+    return reader
 
 
 class _Command:
@@ -120,6 +142,7 @@ class _Reader:
         self.in_heredoc_text = False
         self.edits: list[tuple[int, int, str]] = []
         self.heredocs: list[_Heredoc] = []
+        self.lists: list[list[Token]] = []
 
     def peek(self) -> str:
         return self.text[self.at : self.at + 1]
@@ -144,23 +167,29 @@ class _Reader:
         """A list of commands, to the end of the text or of the substitution."""
         command, subshells, in_pattern, may_end_case = _Command(), 0, False, False
         outer_heredocs = len(self.heredocs)
+        self.lists.append(tokens := [])
         while True:
             self.take(_BLANKS)
-            words = command.words
+            start, words = self.at, command.words
             if not self.peek():
                 self.end_command(command)
                 return
             if redirection := self.take(_REDIRECTION):
                 yield self.redirection(redirection, command)
+                tokens.append(Token(start, self.at, ""))
             elif not in_pattern and self.skip("(("):
                 yield self.double_parentheses()
-                subshells += not self.skip(")")
+                is_arithmetic = self.skip(")")
+                subshells += not is_arithmetic
+                tokens.append(Token(start, self.at, "" if is_arithmetic else "(("))
                 command = _Command()
             elif operator := self.take(_OPERATOR):
                 awaits_in = len(words) == 2 and self.is_keyword(words[0], "case", "for", "select")
                 if not (awaits_in and operator == "\n"):
                     self.end_command(command)
                     command = _Command()
+                if not in_pattern and (operator != ")" or subshells):
+                    tokens.append(Token(start, self.at, operator))
                 if operator == "\n":
                     yield self.heredoc_bodies(outer_heredocs, in_substitution)
                     continue
@@ -177,10 +206,13 @@ class _Reader:
                     return
             elif not words and not in_pattern and self.skip("!("):
                 subshells += 1
+                tokens += Token(start, start + 1, "!"), Token(start + 1, self.at, "(")
             else:
                 word = Word(self.at)
                 yield self.word(word, may_assign=not words and not in_pattern)
                 written = self.text[word.start : min(self.at, word.start + 9)]
+                opens = not words and written in ("case", "for", "select")
+                syntax = written if in_pattern or opens or self.opens_body(words, written) else ""
                 if in_pattern:
                     in_pattern = not (may_end_case and written == "esac")
                 elif self.peek() in ("<", ">") and _DESCRIPTOR.fullmatch(word.text):
@@ -195,6 +227,8 @@ class _Reader:
                     self.rules.assignment(word.text)
                 else:
                     words.append(word)
+                if not in_pattern:
+                    tokens.append(Token(start, self.at, syntax))
 
     def is_keyword(self, word: Word, *keywords: str) -> bool:
         return word.text in keywords and self.text.startswith(word.text, word.start)

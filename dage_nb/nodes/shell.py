@@ -11,6 +11,7 @@ from pathlib import Path
 from dage_nb.flow.commands import command_of
 from dage_nb.flow.phrases import one_line
 from dage_nb.flow.shell import variable_name
+from dage_nb.nodes import shell_failures
 from dage_nb.runtime.capture import Capture, show_resolved
 from dage_nb.runtime.context import RunLocal
 from dage_nb.runtime.job import Job
@@ -29,6 +30,10 @@ def find_bash() -> str:
 async def run_shell(job: Job, resolver: Resolver, capture: Capture) -> Result:
     node, env = job.node, resolver.environment()
     script, values = script_and_values(job, resolver)
+    notes = None
+    if watched := shell_failures.watched_script(node, script):
+        script, notes = watched, job.run.scratch_folder() / "failures"
+        env[shell_failures.NOTES_VARIABLE] = str(notes)
     argv = bash_argv(_BASH.of(job.run), script, values, env, job.run.scratch_folder)
     try:
         process = job.run.processes.start(
@@ -42,17 +47,28 @@ async def run_shell(job: Job, resolver: Resolver, capture: Capture) -> Result:
     except (OSError, ValueError) as error:
         raise NodeFailure(f"bash could not start: {error}") from None
     async with process:
-        return exit_result(await process.wait(), capture)
+        code = await process.wait()
+    return exit_result(code, capture, shell_failures.read_notes(notes) if notes else "")
 
 
-def exit_result(code: int, capture: Capture) -> Result:
-    result = Result(exit_code=code)
+def exit_result(code: int, capture: Capture, notes: str) -> Result:
+    """`notes` are those of the commands that failed within the script."""
+    job, result = capture.job, Result(exit_code=code)
+    failures = shell_failures.failures(job.node.body.source, notes) if notes else []
     if not code:
+        for warning in shell_failures.warnings(job.name, [] if job.node.strict else failures):
+            job.run.warn(warning, job.name)
         return result
     capture.close()
     cause = f"exit status {code}" if code > 0 else f"ended by a signal ({signal.strsignal(-code)})"
-    last_line = capture.last_words.strip().rpartition("\n")[2]
-    last_line = one_line(re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", last_line), 160)
+    if (
+        job.node.strict
+        and failures
+        and failures[-1].status == code
+        and "\n" in job.node.body.source.strip()
+    ):
+        cause += f" at line {failures[-1].line}, `{failures[-1].text}`"
+    last_line = one_line(capture.last_words.strip().rpartition("\n")[2], 160)
     return result.fail(f"{cause}: {last_line}" if last_line else cause, repairable=True)
 
 

@@ -42,11 +42,15 @@ class Guard:
     def add_process(self, serial: str, pid: int) -> None:
         """For a process of that tree that shares our session, and so has only its tag."""
         if not TAGS_ARE_READABLE:
-            import psutil
+            self.adopt(serial, pid)
 
-            with contextlib.suppress(psutil.Error):
-                self._known.setdefault(serial, []).append(psutil.Process(pid))
-                self._tell(-pid)
+    def adopt(self, serial: str, pid: int) -> None:
+        """Counts the process to that tree, whatever its session and its environment."""
+        import psutil
+
+        with contextlib.suppress(psutil.Error):
+            self._known.setdefault(serial, []).append(psutil.Process(pid))
+            self._tell(-pid)
 
     async def end_tree(self, serial: str, sessions: Collection[int] = ()) -> None:
         from dage_nb.processes.watchdog import end_trees

@@ -11,6 +11,7 @@ from dage_nb.engine import events as ev
 from dage_nb.flow import limits
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.result import Result
+from dage_nb.runtime.screen import Screen
 from dage_nb.store.runs import file_stem, run_file
 
 LAST_WORDS = 3000
@@ -26,13 +27,18 @@ class Capture:
 
     def __init__(self, job: Job) -> None:
         self.job, self.node = job, job.name
-        self.last_words = ""
+        self._screen = Screen(LAST_WORDS)
         self._loop = asyncio.get_running_loop()
         self._context = copy_context()  # in a writer's, the views would count as the node's code
         self._lock = threading.RLock()
         self._streams: dict[ev.Stream, _Stream] = {}
         self._notices: list[ev.AnyEvent] = []
         self._flush_is_due = self._closed = False
+
+    @property
+    def last_words(self) -> str:
+        """The end of all that it wrote, as a terminal would have left it."""
+        return self._screen.text()
 
     def write(self, name: ev.Stream, data: str | bytes) -> None:
         with self._lock:
@@ -62,7 +68,8 @@ class Capture:
     def into(self, result: Result) -> Result:
         """Closes, and gives the result whichever of its output and error it still lacks."""
         self.close()
-        result.last_words = (self.last_words + result.error)[-LAST_WORDS:].strip()
+        error = Screen(LAST_WORDS).write(result.error).text() if result.error else ""
+        result.last_words = (self.last_words + error)[-LAST_WORDS:].strip()
         if not result.error and (stderr := self._streams.get("stderr")):
             result.error = stderr.text()[-_ERROR_CHARACTERS:]
         if not result.output and (stdout := self._streams.get("stdout")):
@@ -70,7 +77,7 @@ class Capture:
         return result
 
     def _took(self, text: str) -> None:
-        self.last_words = (self.last_words + text[-LAST_WORDS:])[-LAST_WORDS:]
+        self._screen.write(text)
         self._flush_soon()
 
     def _flush_soon(self) -> None:

@@ -1,5 +1,6 @@
 """What the nodes of one run share."""
 
+import contextlib
 import os
 import shutil
 from collections.abc import Awaitable, Callable
@@ -11,7 +12,9 @@ from dage_nb.engine import events as ev
 from dage_nb.engine.runner import Runner
 from dage_nb.engine.state import RunState
 from dage_nb.flow.model import Settings
+from dage_nb.flow.problems import FlowError
 from dage_nb.processes.spawn import Processes
+from dage_nb.runtime.environment import env_file_path, read_env_files, run_environment
 from dage_nb.runtime.options import Options
 from dage_nb.store.secrets import Secrets
 
@@ -32,8 +35,14 @@ class RunContext:
     ) -> None:
         self.root, self.folder, self.id = root, folder, folder.name
         self.settings, self.options = settings, options
-        self.env = dict(os.environ)
+        self.file_env: dict[str, str] = {}  # what `env_file` says
+        with contextlib.suppress(FlowError):  # it was checked, but a replay or a forecast goes on
+            self.file_env = read_env_files(settings.env_file, root)
+        self.env = run_environment(self.file_env)
         self.secrets = Secrets.around(root, options.namespace)
+        self.secrets.learn(self.file_env)
+        for name in settings.env_file:
+            self.secrets.learn_file(env_file_path(name, root))
         self.secrets.learn_variables({"vars": {**settings.vars, **options.vars}})
         self.state = RunState()
         self.processes = Processes()

@@ -167,7 +167,7 @@ class Job(Struct, eq=False):
 
     def agent_spec(self) -> str:
         inherited = (job.node.agent for job in self.lineage() if job.node.agent)
-        return agent_spec(self.run.options.agent, next(inherited, None))
+        return agent_spec(self.run.options.agent, next(inherited, self.run.env.get("DAGE_AGENT")))
 
     def info(self) -> ev.NodeInfo:
         node = self.node

@@ -14,6 +14,7 @@ from dage_nb.engine import events as ev
 from dage_nb.engine.state import RunState
 from dage_nb.flow.problems import FlowError, Place
 from dage_nb.store.runs import JOURNAL, run_file
+from dage_nb.workspace.fork_safety import keep_from_forks
 
 FORMAT, VERSION = "dage-journal", 1
 _STREAMED_BYTES = 1 << 20  # of each node's live output; its log has the rest
@@ -63,6 +64,7 @@ class Journal:
         """It gets its name once it is locked, or a reader could take the run for dead."""
         draft = run_file(self._folder, f"{JOURNAL}.part")
         file = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o666)
+        keep_from_forks(file)
         fcntl.flock(file, fcntl.LOCK_EX)
         draft.replace(self._folder / JOURNAL)
         return file

@@ -4,21 +4,23 @@ from collections.abc import Awaitable, Callable
 
 from dage_nb.control.gates.commit import commit_verified, recall_repairs
 from dage_nb.control.gates.recheck import is_rechecking, recheck, second_check
+from dage_nb.control.gates.repair_prompt import repair_prompt, upstream_prompts
 from dage_nb.control.placement.placement import CONFINED
-from dage_nb.flow import graph
 from dage_nb.flow.references import literal
 from dage_nb.reuse.decision import passed_last_time
-from dage_nb.runtime.capture import LAST_WORDS
+from dage_nb.runtime.context import RunLocal
+from dage_nb.runtime.globs import matching_files
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.result import Result
 
-_UPSTREAM_CHARACTERS = 500
 _REPAIR_SECONDS = 1800.0
+_LOOKED_UP = RunLocal(lambda _: set[str]())
 
 
 async def run_gate(job: Job, check: Callable[[Job], Awaitable[Result]]) -> Result:
     recall_repairs(job)
+    _warn_of_idle_globs(job)
     result = await check(job)
     for _ in range(_efforts(job)):
         if result.ok or not result.repairable or is_rechecking(job) or not _has_agent(job):
@@ -51,6 +53,16 @@ async def _conclude(job: Job, result: Result) -> Result:
     return result
 
 
+def _warn_of_idle_globs(job: Job) -> None:
+    """A misspelt glob protects nothing. Each is looked up once, and not for each item."""
+    for pattern in Resolver(job).render_all(job.node.protect):
+        if pattern not in (seen := _LOOKED_UP.of(job.run)):
+            seen.add(pattern)
+            if not matching_files(job.root, [pattern]):
+                message = f'"{job.home}": no file matches its `protect` glob "{pattern}".'
+                job.run.warn(f"{message} Globs count from the workspace.", job.name)
+
+
 def _efforts(job: Job) -> int:
     node, settings = job.node, job.scope.graph.settings
     stated = settings.max_gate_efforts
@@ -75,49 +87,13 @@ async def _repair(job: Job, failure: Result) -> str | None:
     repair = job.helper(
         "_autofix_",
         "repair",
-        _repair_prompt(job, failure, protected),
+        repair_prompt(job, failure, protected),
         protect=tuple(map(literal, protected)),
         timeout=_REPAIR_SECONDS,
     )
     await job.run_children([repair])
     broken = await recheck(job) if repair.outcome.ok or repair.changed_files else None
     return broken if repair.outcome.ok else f"its repair failed: {repair.outcome.reason}"
-
-
-def _repair_prompt(job: Job, failure: Result, protected: list[str]) -> str:
-    node = job.node
-    last_words = failure.output[-LAST_WORDS:] if node.kind.calls_model else failure.last_words
-    parts = [
-        f'The check "{job.name}" failed. Find the cause and fix it, with as small a change as '
-        "will do. Don't weaken the check or its tests. It runs again when you are done.",
-        f"The {node.kind.body_noun}:\n{Resolver(job).render(node.body)[:20_000]}",
-        f"How it failed: {failure.reason}",
-        f"The last that it wrote:\n{last_words}",
-    ]
-    if node.cwd:
-        parts.append(f"It runs in the folder {node.cwd.source}.")
-    if goals := _upstream_prompts(job):
-        parts.append(f"What the work that it checks was for:\n{goals}")
-    if protected:
-        parts.append(
-            f"If you change any of these, your repair is discarded: {', '.join(protected)}"
-        )
-    return "\n\n".join(parts)
-
-
-def _upstream_prompts(job: Job) -> str:
-    """The prompts of the nearest agents before the gate, also behind a build step."""
-    nodes = job.scope.graph.nodes
-
-    def beyond(name: str) -> tuple[str, ...]:
-        return () if nodes[name].kind.calls_model else nodes[name].upstream
-
-    near = graph.reachable(nodes[job.home].upstream, beyond)
-    prompts = [
-        node.body.source for name, node in nodes.items() if name in near and node.kind.calls_model
-    ]
-    share = _UPSTREAM_CHARACTERS // max(len(prompts), 1)
-    return "\n".join(prompt[:share] for prompt in prompts)[:_UPSTREAM_CHARACTERS]
 
 
 async def _annotate(job: Job) -> None:
@@ -127,7 +103,7 @@ async def _annotate(job: Job) -> None:
     prompt = (
         f"Compare these design documents with what has now been built: {', '.join(documents)}. "
         "Where the code differs from a document, add a short note there that says how. Change no "
-        f"other file.\n\nWhat the work was for:\n{_upstream_prompts(job)}"
+        f"other file.\n\nWhat the work was for:\n{upstream_prompts(job)}"
     )
     annotator = job.helper("_annotate_", "annotate", prompt, timeout=_REPAIR_SECONDS)
     CONFINED.of(job.run)[annotator] = documents

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from dage_nb.agents.asking import ask
-from dage_nb.agents.protocol import AgentError
+from dage_nb.agents.protocol import AgentError, Request
 from dage_nb.agents.registry import find_backend, spec_problem
 from dage_nb.flow.answers import says_complete
 from dage_nb.nodes.agent.prompt_digests import prompt_digests
@@ -40,6 +40,8 @@ async def _ask_back_end(job: Job, resolver: Resolver, capture: Capture, prompt: 
     )
     try:
         backend = find_backend(job.agent_spec())
+        if node.tools is not None or node.mcp:
+            request = _with_grants(job, request)
         for _ in range(max(node.max_runs, 1)):
             require_budget(job)
             answer = await ask(backend, request)
@@ -49,6 +51,21 @@ async def _ask_back_end(job: Job, resolver: Resolver, capture: Capture, prompt: 
     except AgentError as error:
         return unanswered(error)
     return answered(job, answer)
+
+
+def _with_grants(job: Job, request: Request) -> Request:
+    from dage_nb.agents.mcp_config import checked_servers
+
+    servers, tools = (
+        checked_servers(job.node, job.agent_spec(), job.run.root, request.env),
+        job.node.tools,
+    )
+    for server in servers:
+        job.run.secrets.learn(server.env)
+        job.run.secrets.learn_variables({"headers": dict(server.headers), "url": server.url})
+    if tools is not None and job.origin in ("repair", "annotate"):  # their gate may only read
+        tools = tuple(dict.fromkeys(("read", "write", *tools)))
+    return replace(request, tools=tools, mcp_servers=servers)
 
 
 def _is_read_only(job: Job, resolver: Resolver) -> bool:

@@ -1,5 +1,6 @@
 """Which Python node the running code belongs to, and what that node owns."""
 
+import asyncio
 import io
 import os
 import re
@@ -15,6 +16,7 @@ import msgspec
 
 from dage_nb.engine import events as ev
 from dage_nb.flow.programs import Program
+from dage_nb.nodes.python.pools import Pools
 from dage_nb.nodes.python.subprocesses import Subprocesses
 
 _T = TypeVar("_T")
@@ -49,6 +51,7 @@ class Owner:
         self._output, self._program = output, program
         self.figures: OrderedDict[int, Any] = OrderedDict()
         self.subprocesses = Subprocesses(output.write)
+        self.pools = Pools(self.subprocesses.adopt)
         self.has_ended = False
         self._displays = 0
 
@@ -69,6 +72,12 @@ class Owner:
             self.has_ended = True
             OWNER.reset(self._token)
             self.subprocesses.close()
+
+    async def end(self) -> None:
+        """Ends all that the node's code has started, at a timeout or a cancel."""
+        if self.pools.stop():
+            await asyncio.to_thread(self.pools.settle)
+        await self.subprocesses.end()
 
     def show(self, value: _T) -> _T:
         """Displays a value that has a rich form, as a cell would."""

@@ -65,8 +65,10 @@ class _Stream:
         self.write("".join(lines))
 
     def flush(self) -> None:
-        if current_owner() is None:
+        if (owner := current_owner()) is None:
             self.original.flush()
+        else:
+            owner.pools.notice(sys._getframe(1))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.original, name)

@@ -4,12 +4,13 @@ import asyncio
 import linecache
 import traceback
 from collections.abc import Mapping
-from types import CoroutineType, FunctionType
 from typing import Any
 
 from dage_nb.flow.names_read import names_mentioned, names_read
 from dage_nb.flow.phrases import one_line
 from dage_nb.flow.programs import RESULT, Program
+from dage_nb.nodes.python.folder import SharedFolder
+from dage_nb.nodes.python.gate_values import captured_output, objection_to
 from dage_nb.nodes.python.imports import IMPORTS
 from dage_nb.nodes.python.owner import Output, Owner
 from dage_nb.nodes.python.routing import route_output, unroute_output
@@ -17,6 +18,7 @@ from dage_nb.nodes.python.threads import Workers
 from dage_nb.reuse.value_outputs import output_of
 from dage_nb.runtime.capture import Capture, set_output
 from dage_nb.runtime.context import RunContext, RunLocal
+from dage_nb.runtime.environment import lend_to_process, take_back
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver, value_of
 from dage_nb.runtime.result import NO_VALUE, Result
@@ -24,11 +26,13 @@ from dage_nb.runtime.result import NO_VALUE, Result
 
 def _start_workers(run: RunContext) -> Workers:
     workers = Workers()
-    run.cleanups += [lambda: unroute_output(run), workers.close]
+    lend_to_process(run, run.env, tuple(run.file_env))
+    run.cleanups += [lambda: take_back(run), lambda: unroute_output(run), workers.close]
     return workers
 
 
 _WORKERS = RunLocal(_start_workers)
+_FOLDER = RunLocal(lambda _: SharedFolder())
 
 
 async def run_python(job: Job, resolver: Resolver, capture: Capture) -> Result:
@@ -40,8 +44,16 @@ async def run_python(job: Job, resolver: Resolver, capture: Capture) -> Result:
     IMPORTS.forget_outdated(run.root)
     workers = _WORKERS.of(run)
     route_output(run)
-    result = await evaluate(program, variables, capture, workers, run.options.loop)
-    return judged(job, set_output(job, result, result.output))
+    with _FOLDER.of(run).kept(program) as stay:
+        result = await evaluate(program, variables, capture, workers, run.options.loop)
+    result = judged(job, set_output(job, result, result.output))
+    if stay.moved_to:
+        doubt = f"ran while another node or a cell had moved the process to {stay.moved_to}"
+        fix = "Use paths or `cwd=` instead of `os.chdir`"
+        if job.node.role == "gate":
+            return result.fail(f"it {doubt}, so it may have judged other files. {fix}")
+        run.warn(f'"{job.home}" {doubt}. {fix}.', job.name)
+    return result
 
 
 async def evaluate(
@@ -57,7 +69,7 @@ async def evaluate(
             return await workers.run_on(loop, _await(program, variables, owner))
         return await workers.call(lambda: _call(program, variables, owner))
     except asyncio.CancelledError:
-        await owner.subprocesses.end()
+        await owner.end()
         raise
 
 
@@ -79,16 +91,11 @@ def variables_for(job: Job) -> dict[str, Any]:
 
 
 def judged(job: Job, result: Result) -> Result:
-    # NumPy's and pandas' comparisons give a False of their own.
-    is_boolean = type(result.value).__name__ in ("bool", "bool_")
-    if job.node.role == "gate" and is_boolean and not result.value:
-        return result.fail("its value is False", repairable=True)
-    if job.node.role == "gate" and isinstance(result.value, CoroutineType | FunctionType):
-        verb = "call"
-        if isinstance(result.value, CoroutineType):
-            verb = "await"
-            result.value.close()
-        return result.fail(f"its value is a check that never ran: {verb} {result.value.__name__}")
+    if job.node.role == "gate" and (objection := objection_to(result.value, job.node.body.source)):
+        if objection.fails:
+            result.error = captured_output(result.value)[-16_000:]
+            return result.fail(objection.reason, repairable=objection.repairable)
+        job.run.warn(f'the gate "{job.name}" passed, though {objection.reason}.', job.name)
     if result.error.rpartition("\n")[2].startswith("NameError"):
         unlinked = [name for name in job.scope.jobs if f"'{name}'" in result.reason]
         if unlinked:

@@ -6,12 +6,13 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial, wraps
 from typing import Any
 
 from dage_nb.nodes.python.owner import OWNER, Owner, current_owner
 from dage_nb.nodes.python.threads import Stopped
+from dage_nb.runtime.environment import INLINE_PLOTS
 
 # Popen's first parameters, in their order.
 _POPEN = "args bufsize executable stdin stdout stderr preexec_fn close_fds shell cwd env".split()  # noqa: SIM905
@@ -65,11 +66,10 @@ def _submit(
 
 
 def _run_task(owner: Owner | None, task: Callable[[], Any]) -> Any:
-    if owner and owner.subprocesses.stopped:
-        raise Stopped
     token = OWNER.set(owner)
     try:
-        return task()
+        with owner.pools.task() if owner else nullcontext():
+            return task()
     finally:
         OWNER.reset(token)
 
@@ -85,6 +85,7 @@ def _popen(init: Callable[..., None], popen: Any, /, *args: Any, **options: Any)
             asked = options.get(name)
             options[name] = pipe if asked is None else pipes.get(id(asked), asked)
         env = os.environ if options.get("env") is None else options["env"]
+        env = dict(pair for pair in env.items() if pair != INLINE_PLOTS)  # only a kernel has that
         init(popen, *args[:1], **{**options, "env": {**env, **inherited.env}})
         owner.subprocesses.started(popen.pid)
 

@@ -44,13 +44,20 @@ class Subprocesses:
         with self._lock:
             if self.stopped:
                 raise Stopped
-            if not self._serial and not self._closed:
+            if not self._writers and not self._closed:
                 Context().run(self._open)  # the watchdog and the relay are ours, not the node's
             yield Inheritance(self._writers, {} if self._closed else {_guard.tag: self._serial})
 
     def started(self, pid: int) -> None:
         if not self._closed:
             _guard.add_process(self._serial, pid)
+
+    def adopt(self, pid: int) -> None:
+        """Takes in a process that was started in another way, and so has no tag."""
+        with self._lock, _guard_lock:
+            if not self._serial or not _guard.is_armed:
+                self._serial = _guard.new_tree()
+            _guard.adopt(self._serial, pid)
 
     def write_after(self, stream: Stream, text: str) -> None:
         """Writes the node's own print, after all that they have written so far."""
@@ -88,7 +95,7 @@ class Subprocesses:
 
     def _open(self) -> None:
         with _guard_lock:
-            self._serial = _guard.new_tree()
+            self._serial = self._serial or _guard.new_tree()
         for name in ("stdout", "stderr"):
             reader, self._writers[name] = os.pipe()
             os.set_blocking(reader, False)

@@ -22,6 +22,14 @@ class Stopped(BaseException):
     """Raised inside a node's code at a timeout or a cancel."""
 
 
+def raise_in(thread: int, error: type[BaseException] | None) -> None:
+    """Raises it at that thread's next line of Python. None takes back one that has not arrived."""
+    import ctypes
+
+    raised = ctypes.py_object(error) if error else None
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), raised)
+
+
 class _Call(Struct, eq=False):
     function: Callable[[], Any]
     future: "asyncio.Future[Any]"
@@ -127,15 +135,12 @@ class Workers:
 
     def _abandon(self, call: _Call) -> None:
         """Stops it at its next line of Python. A call into C, such as a sleep, ends first."""
-        import ctypes
-
         with self._lock:
             if call in self._waiting:
                 self._waiting.remove(call)
             elif thread := _settle(call):
                 self._threads.discard(thread)
-                identity = ctypes.c_ulong(thread.ident or 0)
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(identity, ctypes.py_object(Stopped))
+                raise_in(thread.ident or 0, Stopped)
 
     def _spare(self) -> asyncio.AbstractEventLoop:
         if self._spare_loop is None:

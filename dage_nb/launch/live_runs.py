@@ -1,0 +1,45 @@
+"""Keeps `--resume` and `run NODE` from starting a node that a live run has yet to finish."""
+
+import contextlib
+import fcntl
+from collections.abc import Iterator
+from pathlib import Path
+
+from dage_nb.engine.state import RunState
+from dage_nb.flow.problems import FlowError
+from dage_nb.launch.plan import Plan
+from dage_nb.store.journal import is_running, read_events, read_start
+from dage_nb.store.runs import run_folders
+from dage_nb.workspace.fork_safety import keep_from_forks
+
+
+@contextlib.contextmanager
+def sole_continuation(plan: Plan) -> Iterator[None]:
+    """Raises FlowError if the plan would repeat a live run's work. Start the run within this."""
+    if not plan.options.resume and not plan.options.only:
+        yield
+        return
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # no run is stored here, or none can be
+            lock = stack.enter_context((plan.root / ".dage/starting.lock").open("a"))
+            keep_from_forks(lock.fileno())
+            fcntl.flock(lock, fcntl.LOCK_EX)  # or two that start together would miss each other
+        for folder in run_folders(plan.root):
+            if node := _unfinished_in(folder, plan):
+                raise FlowError(
+                    f'the run {folder.name} is still going, and has yet to finish "{node}", which '
+                    "would run twice. Wait for it, or cancel it."
+                )
+        yield
+
+
+def _unfinished_in(folder: Path, plan: Plan) -> str | None:
+    try:
+        start = read_start(folder) if is_running(folder) else None
+        if not start or start.flow != plan.options.flow:
+            return None
+        state = RunState(read_events(folder))
+    except FileNotFoundError:  # pruned meanwhile
+        return None
+    shared = (name for name in state.nodes if name in plan.graph.nodes and not state.end)
+    return next((name for name in shared if not state.nodes[name].end), None)

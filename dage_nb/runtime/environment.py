@@ -1,0 +1,119 @@
+"""The environment of a run's nodes: the same in a kernel as in a terminal, with `env_file`."""
+
+import io
+import os
+import sys
+import threading
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from dage_nb.flow.problems import FlowError, Place
+
+# What ipykernel sets for a cell's `!command`, whose output is shown and not read by a program.
+_KERNEL_COLOURS = {"CLICOLOR": "1", "CLICOLOR_FORCE": "1", "FORCE_COLOR": "1"}
+INLINE_PLOTS = ("MPLBACKEND", "module://matplotlib_inline.backend_inline")
+_LARGEST_FILE_BYTES = 1 << 20
+
+_Changes = dict[str, str | None]  # None is unset
+_lock = threading.Lock()
+_borrowers: dict[Hashable, _Changes] = {}
+_replaced: dict[str, tuple[str | None, str | None]] = {}  # the process's own value, and the lent
+
+
+def run_environment(from_files: Mapping[str, str]) -> dict[str, str]:
+    """A variable that is already set wins over a file's, as with `load_dotenv`."""
+    env = {**from_files, **_own_environment()}
+    in_kernel = "ipykernel.zmqshell" in sys.modules
+    if in_kernel or "JPY_PARENT_PID" in env:  # or started from one, by `!dage run`
+        for name, value in (*_KERNEL_COLOURS.items(), INLINE_PLOTS):
+            if env.get(name) == value:
+                del env[name]
+    # Jupyter doesn't activate a kernel's environment. A terminal's is the user's choice.
+    programs, path = os.path.dirname(sys.executable), env.get("PATH", os.defpath)
+    if in_kernel and programs not in map(os.path.normpath, path.split(os.pathsep)):
+        env["PATH"] = f"{programs}{os.pathsep}{path}"
+    return env
+
+
+def read_env_files(names: Sequence[str], root: Path) -> dict[str, str]:
+    """Their variables, of which a later file's win. Raises FlowError, which quotes no line."""
+    if not names:
+        return {}
+    from dotenv.main import resolve_variables
+
+    written = [pair for name in names for pair in _assignments(name, root)]
+    return {name: value or "" for name, value in resolve_variables(written, override=False).items()}
+
+
+def env_file_path(name: str, root: Path) -> Path:
+    return root / os.path.expanduser(name)
+
+
+def lend_to_process(borrower: Hashable, env: Mapping[str, str], names: Sequence[str]) -> None:
+    """Makes `os.environ` agree with `env` in these and the kernel's variables, until `take_back`.
+
+    Python nodes run in this process, and can have no environment of their own.
+    """
+    own = _own_environment()
+    wanted = {name: env.get(name) for name in (*names, *_KERNEL_COLOURS, "PATH")}
+    with _lock:
+        _borrowers[borrower] = {name: new for name, new in wanted.items() if new != own.get(name)}
+        _apply()
+
+
+def take_back(borrower: Hashable) -> None:
+    with _lock:
+        _borrowers.pop(borrower, None)
+        _apply()
+
+
+def _apply() -> None:
+    wanted = {name: value for changes in _borrowers.values() for name, value in changes.items()}
+    for name in _replaced.keys() | wanted.keys():
+        now = os.environ.get(name)
+        own, lent = _replaced.pop(name, (now, now))
+        own = own if now == lent else now  # else a cell or a node has set it since
+        value = wanted.get(name, own)
+        if name in wanted:
+            _replaced[name] = own, value
+        if value is None:
+            os.environ.pop(name, None)
+        elif value != now:
+            os.environ[name] = value
+
+
+def _own_environment() -> dict[str, str]:
+    """`os.environ`, less what another run has lent it."""
+    with _lock:
+        env: _Changes = dict(os.environ)
+        env |= {name: own for name, (own, lent) in _replaced.items() if env.get(name) == lent}
+    return {name: value for name, value in env.items() if value is not None}
+
+
+def _assignments(name: str, root: Path) -> Iterator[tuple[str, str]]:
+    from dotenv.parser import parse_stream
+
+    try:
+        with env_file_path(name, root).open(encoding="utf-8-sig") as file:
+            text = file.read(_LARGEST_FILE_BYTES + 1)
+    except OSError as error:
+        message = f"the `env_file` {name} can't be read: {error.strerror}."
+        raise FlowError(f"{message} Its path counts from {root}.") from None
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:
+        raise FlowError("this is not UTF-8 text. Save it as UTF-8.", Place(name))
+    if len(text) > _LARGEST_FILE_BYTES:
+        raise FlowError("it is over 1 MB, the limit for an `env_file`.", Place(name))
+    for line in parse_stream(io.StringIO(text)):
+        written = line.original.string
+        number = line.original.line + written[: -len(written.lstrip())].count("\n")
+        if line.error or (line.key and not (line.key.isascii() and line.key.isprintable())):
+            message = "this line can't be read. Write it as NAME=value, and close its quotes."
+            raise FlowError(message, Place(name, number))
+        if line.key and line.value is not None:
+            if line.value[:1] in ("“", "‘"):
+                raise FlowError(
+                    'the quotes here are curly. Use straight ones: "', Place(name, number)
+                )
+            yield line.key, line.value

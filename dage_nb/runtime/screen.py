@@ -1,0 +1,68 @@
+"""The end of a program's output as a terminal would leave it: no colours, and no redraws."""
+
+import re
+from typing import Self
+
+_MOVES = "ABEFGJK"
+# Any escape sequence but those that move the cursor or erase: colours, titles, links and so on.
+_DECORATION = re.compile(
+    rf"\x1b(?:\[(?![0-9]{{0,4}}[{_MOVES}])[0-?]*[ -/]*[@-~]"
+    r"|\][^\a\x1b\n]*(?:\a|\x1b\\)|[()].|[78=>])"
+)
+_UNFINISHED = re.compile(r"\x1b(?:\[[0-?]*[ -/]*|\][^\a\x1b\n]*\x1b?|[()])?\Z")
+_LONGEST_SEQUENCE = 2000
+_CONTROL = re.compile(rf"([\n\r\b]|\x1b\[[0-9]{{0,4}}[{_MOVES}])")
+
+
+class Screen:
+    """Takes text in pieces, and keeps the last `size` characters. A redraw replaces its line."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._lines = [""]
+        self._row = 0
+        self._at_line_start = False
+        self._held = ""  # the start of an escape sequence
+
+    def write(self, text: str) -> Self:
+        text, self._held = self._held + text, ""
+        if "\x1b" in text:
+            if unfinished := _UNFINISHED.search(text, max(0, len(text) - _LONGEST_SEQUENCE)):
+                text, self._held = text[: unfinished.start()], unfinished[0]
+            text = _DECORATION.sub("", text)
+        text = text.replace("\r\n", "\n")
+        if len(text) > self._size and not any(control in text for control in "\r\x1b\b"):
+            self._lines, self._row = [""], 0
+            text = text[-self._size :]
+        for index, piece in enumerate(_CONTROL.split(text)):
+            if index % 2:
+                self._control(piece)
+            elif piece:
+                kept = "" if self._at_line_start else self._lines[self._row]
+                self._lines[self._row] = (kept + piece.replace("\x1b", ""))[-self._size :]
+                self._at_line_start = False
+        if self._row > 2 * self._size:  # each line holds at least its end
+            del self._lines[: self._row - self._size]
+            self._row = self._size
+        return self
+
+    def text(self) -> str:
+        return "\n".join(self._lines)[-self._size :]
+
+    def _control(self, control: str) -> None:
+        action, count = control[-1], int(control[2:-1] or 0)
+        if action in "\nBE":
+            self._row += min(count or 1, len(self._lines) - self._row)
+            self._lines += [""] * (self._row == len(self._lines))
+        elif action in "AF":
+            self._row = max(0, self._row - (count or 1))
+        elif action == "\b":
+            self._lines[self._row] = self._lines[self._row][:-1]
+        elif action in "JK":
+            # Clearing the whole screen would take the error with it.
+            if action == "J" and not count:
+                del self._lines[self._row + 1 :]
+            if (action == "K" and count) or (self._at_line_start and not count):
+                self._lines[self._row] = ""
+        if action not in "\bJK":
+            self._at_line_start = action != "G" or count <= 1
