@@ -35,7 +35,7 @@ class ModelCompletion:
             opening = model_request_stream(
                 self._model,
                 _conversation(request, call, form),
-                model_settings=_settings(call),
+                model_settings=_settings(call, self._model),
                 model_request_parameters=_parameters(request, form),
             )
             async with watch.watching(who), opening as stream:
@@ -82,10 +82,12 @@ def _conversation(request: Request, call: PlainCall, form: Format) -> list[messa
     return turns
 
 
-def _settings(call: PlainCall) -> ModelSettings:
+def _settings(call: PlainCall, model: Model) -> ModelSettings:
     settings = ModelSettings()
     if call.temperature is not None:
         settings["temperature"] = call.temperature
+        if model.system == "anthropic":  # later versions of its API have no temperature
+            settings["extra_headers"] = {"anthropic-version": "2023-06-01"}
     if call.seed is not None:
         settings["seed"] = call.seed
     if call.max_tokens is not None:

@@ -9,7 +9,7 @@ from dage_nb.flow import parsers as p
 from dage_nb.flow.commands import command_of
 from dage_nb.flow.document import Keys, overlay
 from dage_nb.flow.keys import FLOW_KEYS, NODE_KEYS, Trait, keys_with, late_template, references_in
-from dage_nb.flow.kinds import BODY_KEYS, TYPE_OF_BODY
+from dage_nb.flow.kinds import BODY_KEYS, KINDS, TYPE_OF_BODY
 from dage_nb.flow.model import Node
 from dage_nb.flow.previous import OF_DEPS, output_of
 from dage_nb.flow.problems import Findings, Place, did_you_mean, quoted
@@ -146,7 +146,10 @@ class _Builder:
             stated = NODE_KEYS["type"].parse(self.keys["type"], ()) if self.has("type") else None
         except ValueError:
             stated = None  # reported when the key is read
-        if stated and (self.written.get("type") or stated in implied or not implied):
+        takes_prompt = stated and KINDS[stated].calls_model and "prompt" in bodies
+        if stated and (
+            self.written.get("type") or stated in implied or takes_prompt or not implied
+        ):
             return str(stated)
         if len(set(implied)) > 1:
             self.error(bodies[1], f" has both `{bodies[0]}` and `{bodies[1]}`. Keep one.")

@@ -198,7 +198,7 @@ def _of_variable(name: str, value: object) -> str:
 
 
 def _of_model_class(model: object) -> str:
-    return fingerprint([schema_of(model), validators_of(model)])
+    return fingerprint([schema_of(model), *map(fingerprint, validators_of(model))])
 
 
 def _resolved(job: Job) -> Iterator[tuple[str, str]]:
