@@ -24,7 +24,8 @@ def shell_of_cell() -> Any:
 def cell_of_file(name: str) -> str | None:
     """The cell that the kernel compiled under this file name."""
     shell = kernel_shell()
-    number = shell.compile._filename_map.get(name) if shell else None
+    numbers = getattr(shell.compile, "_filename_map", {}) if shell else {}  # IPython 7 has none
+    number = numbers.get(name)
     return f"cell [{number}]" if number else None
 
 
