@@ -63,7 +63,7 @@ def missing_requirements(
             of_the_key = graph.document.settings.place_of("env_file")
             return [Problem(of_the_key if place == NOWHERE else place, message)]
         env = run_environment({})
-    remote_lack = cache(remote_problem)
+    remote_lack, old_git = cache(remote_problem), cache(_old_git)
     for node, inherited in _nodes(graph, agent or env.get("DAGE_AGENT")):
         for key, reference in node.references:
             if reference.root == "py" and reference.name not in (options.namespace or {}):
@@ -72,6 +72,8 @@ def missing_requirements(
                 note(node, key, f"{reference.text} names no variable {where}.{hint}")
         if node.is_remote:
             note(node, "executor", remote_lack())
+        if _has_its_changes_tracked(node, graph):
+            note(node, "type", old_git())
         if not needs_agents:
             continue
         if node.kind.calls_model and (node.body.source or (node.score and node.score.judge)):
@@ -84,6 +86,22 @@ def missing_requirements(
             if node.kind.is_agent and (node.tools is not None or node.mcp) and not problem:
                 note(node, "mcp" if node.mcp else "tools", _grant_problem(node, spec, root, env))
     return list(found.values())
+
+
+def _has_its_changes_tracked(node: Node, graph: Graph) -> bool:
+    is_asked_for = node.cache or node.protect or node.scratch == "worktree" or node.branches
+    return node.kind.is_agent or bool(
+        node.kind.writes_files and (is_asked_for or graph.settings.auto_commit)
+    )
+
+
+def _old_git() -> str | None:
+    """With no git at all, nodes just share the folder."""
+    import shutil
+
+    from dage_nb.workspace.git import git_problem
+
+    return git_problem() if shutil.which("git") else None
 
 
 def _nodes(graph: Graph, agent: str | None) -> Iterator[tuple[Node, str | None]]:

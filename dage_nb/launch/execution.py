@@ -15,6 +15,7 @@ from dage_nb.flow.child_names import declared_name
 from dage_nb.flow.problems import FlowError
 from dage_nb.launch.executor import NodeExecutor
 from dage_nb.launch.plan import Plan
+from dage_nb.launch.upkeep import prune, settle_landing
 from dage_nb.nodes.approval import deliver_answer
 from dage_nb.reuse.relatives import WHOLE_FLOW
 from dage_nb.reuse.state import FORCED, HISTORY
@@ -24,7 +25,6 @@ from dage_nb.runtime.remote import REMOTE_HOST
 from dage_nb.runtime.responder import RESPONDER, Live
 from dage_nb.sharing.recorder import Recorder
 from dage_nb.store.journal import Journal
-from dage_nb.store.pruning import prune_runs
 from dage_nb.store.results import write_results
 from dage_nb.store.runs import mark_latest, new_run_folder
 
@@ -95,7 +95,9 @@ class Execution:
             self._begin()
             tasks = enlist(run, self._scope.populate(run))
             self._begun.set()
-            if recorder:
+            if problem := await settle_landing(run):
+                self._stopped = ("failed", problem)
+            elif recorder:
                 await recorder.begin()
             if self._stopped:
                 self._loop.call_soon(run.runner.cancel)
@@ -141,8 +143,7 @@ class Execution:
         self._flush()
         try:
             write_results(run.folder, run.state)
-            if keep := run.settings.max_runs_history:
-                prune_runs(run.root, keep)
+            prune(run)
         except OSError as error:
             run.warn(f"results.json could not be written: {error}")
         if not self._stopped:
