@@ -25,7 +25,6 @@ def check(job: Job, resolver: Resolver, result: Result) -> Result:
         _check_verdict(result, whole_output(job, result))
     if result.ok:
         _warn_if_unfinished(job, result)
-        _warn_of_idle_inputs(job, resolver)
     elif node.kind.calls_model:
         job.correction = _correction(result)
     return result
@@ -33,8 +32,6 @@ def check(job: Job, resolver: Resolver, result: Result) -> Result:
 
 def repeat_warnings(job: Job, result: Result) -> None:
     """Says of a reused result what was said when it was made, since it is no surer now."""
-    if job.node.inputs and not job.node.expands:
-        _warn_of_idle_inputs(job, Resolver(job))
     if job.node.kind.calls_model and not job.node.expands:
         _warn_if_unfinished(job, result)
         if job.node.output == "json":
@@ -96,13 +93,6 @@ def _warn_if_unfinished(job: Job, result: Result) -> None:
             "so its work may be unfinished.",
             job.name,
         )
-
-
-def _warn_of_idle_inputs(job: Job, resolver: Resolver) -> None:
-    for pattern in resolver.render_all(job.node.inputs):
-        if not matching_files(job.root, [pattern]):
-            message = f'no file matches its input "{pattern}", so no edit there makes it run again.'
-            job.run.warn(f'"{job.home}": {message}', job.name)
 
 
 def _correction(result: Result) -> str:

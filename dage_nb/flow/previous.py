@@ -1,6 +1,6 @@
 """The references that stand for whichever of a node's dependencies succeeded."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from dage_nb.flow.model import Node
 from dage_nb.flow.references import Reference
@@ -13,10 +13,11 @@ def output_of(name: str) -> Reference:
 
 
 def of_dependencies(
-    field: str, node: Node, succeeded: Callable[[str], bool], text_of: Callable[[Reference], str]
+    field: str, node: Node, succeeded: Collection[str], text_of: Callable[[Reference], str]
 ) -> str:
     """The output of the last that succeeded or, for `sections`, of each under its name."""
-    names = [*filter(succeeded, (field == "sections" and node.sources) or node.deps)]
+    listed = node.sources if field == "sections" and node.sources else node.deps
+    names = [name for name in listed if name in succeeded]
     if field == "previous" or len(names) == 1:
         return text_of(output_of(names[-1])) if names else ""
     return as_sections(names, text_of)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 from dage_nb.data.shapes import is_large, shape_of
@@ -9,6 +10,8 @@ from dage_nb.data.text import plain, shortened_type
 from dage_nb.flow import limits
 from dage_nb.flow.conditions import Condition
 from dage_nb.flow.json_answers import read_json
+from dage_nb.flow.phrases import one_line
+from dage_nb.flow.previous import OF_DEPS, of_dependencies
 from dage_nb.flow.references import Reference, Template
 from dage_nb.flow.values import as_text, follow
 from dage_nb.runtime.globs import matching_files
@@ -26,6 +29,7 @@ class Resolver:
     def __init__(self, job: Job, root: Path | None = None) -> None:
         self.job, self.root = job, root or job.root
         self._texts: dict[Reference, str] = {}
+        self._missing: set[Reference] = set()
 
     def render(self, template: Template) -> str:
         return template.render(self.text)
@@ -35,7 +39,17 @@ class Resolver:
 
     def holds(self, condition: Condition) -> bool:
         """Evaluates a guard. A field that isn't there is empty, as it is on a skipped node."""
-        return condition.holds(lambda reference: self.text(reference, lenient=True))
+        job, text_of = self.job, partial(self.text, lenient=True)
+        holds = condition.holds(text_of)
+        doubts = list(condition.doubts(text_of, self._missing))
+        source = condition.template.source
+        if holds and not doubts and condition in (job.node.until, *job.node.eval):
+            if "null" not in source:  # a success that rests on a field's absence may rest on a typo
+                absent = filter(self._missing.__contains__, condition.template.references)
+                doubts = [f"{one.text} is not there, and counts as empty" for one in absent]
+        for doubt in doubts:
+            job.run.warn(f'"{job.home}": in `{one_line(source, 100)}`, {doubt}.', job.name)
+        return holds
 
     def live(self, written: object) -> object:
         """The value itself, if the template is one reference. Else its text."""
@@ -66,6 +80,7 @@ class Resolver:
             value = None if whole is None else _follow(whole, reference.path)
         except LookupError as error:
             if lenient:
+                self._missing.add(reference)
                 return None
             raise NodeFailure(f"{reference.text}: {error}") from None
         is_cell = shape_of(whole) and not shape_of(value)
@@ -124,7 +139,11 @@ class Resolver:
         return self._of_run(name)
 
     def _of_run(self, field: str) -> str:
-        run = self.job.run
+        run, jobs = self.job.run, self.job.scope.jobs
+        if field in OF_DEPS:
+            node = jobs[self.job.home].node
+            succeeded = {name for name in node.deps if (end := jobs[name].result) and end.ok}
+            return of_dependencies(field, node, succeeded, self.text)
         if field == "summary":
             return "\n".join(
                 f"{name}: {node.status}"
@@ -151,7 +170,9 @@ class Resolver:
             case "output":
                 return self._output(other, result, reference)
             case "json":
-                return _json_of(other, result, reference) if result.ok else None
+                return (
+                    _json_of(other, result, reference) if result.ok else _kept_json(other, result)
+                )
             case "output_file":
                 return str(_output_file(other, result))
             case "changeset":
@@ -218,6 +239,18 @@ def _json_of(job: Job, result: Result, reference: Reference) -> object:
         return json_in(job, whole_output(job, result), f'the output of "{job.name}"')
     except ValueError as error:
         raise NodeFailure(f'{reference.text}: "{job.name}" gave no JSON ({error})') from None
+
+
+def _kept_json(job: Job, failure: Result) -> object:
+    """What `optional: partial` hands on, as a linter's findings when it exits 1."""
+    if not job.node.keeps_partial:
+        return None
+    if failure.value is not NO_VALUE:
+        return failure.value
+    try:
+        return json_in(job, whole_output(job, failure), f'the output of "{job.name}"')
+    except ValueError:
+        return None
 
 
 def _output_file(job: Job, result: Result) -> Path:

@@ -108,10 +108,20 @@ def test_a_gate_that_had_nothing_to_check_says_so(project, keys):
     assert '"check"' in warning
 
 
-def test_an_input_that_matches_nothing_is_named_each_time(project):
-    project.write("src/a.py", "")
-    flow = one(cache=True, role="context", inputs=["src", "tsets"])
-    for reused in (False, True):
-        run = project.run(flow)
-        (warning,) = run.warnings
-        assert run["n"].reused is reused and '"tsets"' in warning
+@pytest.mark.parametrize(
+    ("said", "keys", "doubt"),
+    [
+        ("No.", {"when": "${nodes.n.output}"}, '"No." counts as true'),
+        ("7 files", {"when": "${nodes.n.output} > 5"}, '"7 files" is no number'),
+        ('{"level": 1}', {"when": "${nodes.n.json.levl} == 1"}, "levl} is not there"),
+        ('{"bugs": 3}', {"role": "gate", "eval": "!${nodes.n.json.bug}"}, "bug} is not there"),
+        ("no", {"when": "${nodes.n.output}"}, None),
+        ("{}", {"when": "${nodes.n.json.error} && ${nodes.n.json.error} > 1"}, None),
+        ("{}", {"role": "gate", "eval": "${nodes.n.json.error} == null"}, None),
+    ],
+)
+def test_a_condition_that_cannot_judge_its_value_says_so(project, said, keys, doubt):
+    answers(project, said)
+    flow = one()
+    flow["nodes"]["next"] = {"prompt": "Go on.", **keys}
+    assert [doubt in text for text in project.run(flow).warnings] == [True] * bool(doubt)
