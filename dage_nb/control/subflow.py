@@ -5,6 +5,7 @@ import contextlib
 from dage_nb.control.children import failure_of, handed_up
 from dage_nb.control.inheritance import inheritance
 from dage_nb.control.requirements import missing_in_run
+from dage_nb.control.routing import final_of
 from dage_nb.flow import limits
 from dage_nb.flow.child_names import numbered
 from dage_nb.flow.document import Document
@@ -39,8 +40,8 @@ async def run_subflow(job: Job, resolver: Resolver, capture: Capture) -> Result:
     states_a_cap = graph.document.settings.keys() & {"concurrency", "max_concurrent"}
     own_cap = graph.settings.concurrency if states_a_cap or scope.generated_levels else None
     await job.run_children(children, min(filter(None, (node.concurrency, own_cap)), default=None))
-    required = [child for child in scope.jobs.values() if not child.node.optional]
-    result = failure_of(required, "nodes") or handed_up(scope.jobs[scope.graph.final], children)
+    required = [child for child in scope.jobs.values() if not child.is_optional]
+    result = failure_of(required, "nodes") or handed_up(final_of(scope), children)
     if result.ok and node.role == "gate" and not any(map(_is_a_passed_gate, scope.jobs.values())):
         job.run.warn(f'no gate within "{job.name}" passed, so it checked nothing.', job.name)
     if node.graft and result.ok:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from dage_nb.cluster.host import DaskHost
 from dage_nb.cluster.selection import uses_cluster
+from dage_nb.control.routing import final_of
 from dage_nb.engine import events as ev
 from dage_nb.engine.runner import Runner
 from dage_nb.flow.child_names import declared_name
@@ -156,7 +157,9 @@ class Execution:
             lost := [j for j in self._scope.jobs.values() if j.outcome.status == "cancelled"]
         ):
             status, reason = "cancelled", f'"{lost[0].name}" was cancelled'
-        run.emit(ev.RunEnded(status, self._scope.graph.final, reason))
+        # After a failure, an earlier node's output would be taken for the result of the whole.
+        final = final_of(self._scope).name if status == "success" else self._scope.graph.final
+        run.emit(ev.RunEnded(status, final, reason))
         self._close_journal()
 
     def _record(self, event: ev.AnyEvent) -> None:

@@ -16,6 +16,7 @@ from dage_nb.control.gates.rework import run_reworked
 from dage_nb.control.gates.scoring import run_scored
 from dage_nb.control.loop import run_loop
 from dage_nb.control.map import run_map
+from dage_nb.control.routing import refusal_before
 from dage_nb.flow.phrases import one_line
 from dage_nb.launch.attempts import run_with_retries
 from dage_nb.reuse import decision
@@ -54,7 +55,7 @@ class NodeExecutor:
             return True
         if result.status == "skipped":
             return result.blocked_by is None
-        return result.status == "failed" and job.node.optional
+        return result.status == "failed" and job.is_optional
 
     def skip(self, name: str, root: str) -> None:
         root = self._jobs[root].outcome.blocked_by or root
@@ -71,6 +72,8 @@ async def _live(job: Job) -> Result:
     node, run, host = job.node, job.run, REMOTE_HOST.of(job.run)
     if gate := broken_gate_before(job):
         return Result("skipped", reason=f'"{gate}" failed', blocked_by=gate)
+    if node.awaited and (barrier := refusal_before(job)):
+        return Result("skipped", reason=f'"{barrier.name}" failed', blocked_by=barrier.name)
     if node.references:
         if any(ref.name == "default_branch" and ref.root == "run" for _, ref in node.references):
             run.default_branch = await run.workspace.default_branch()

@@ -93,6 +93,15 @@ class Job(Struct, eq=False):
         assert self.result, f"{self.name} has not ended"
         return self.result
 
+    @property
+    def is_optional(self) -> bool:
+        """Whether its failure blocks nothing. `optional: errors` excuses no finding or verdict."""
+        node, result = self.node, self.result
+        if node.optional_as == "errors" and result:
+            judged = result.refused or result.undecided or result.repairable
+            return node.optional and not (judged or node.kind.asks_person or node.expands)
+        return node.optional
+
     def lineage(self) -> "Iterator[Job]":
         """Itself, its parent, and so on up."""
         job: Job | None = self
@@ -158,6 +167,7 @@ class Job(Struct, eq=False):
                 result.reused,
                 result.replayed,
                 receipt,
+                binding=self.node.optional and result.status == "failed" and not self.is_optional,
             )
         )
 

@@ -51,5 +51,5 @@ def _block_behind(gate: Job) -> None:
     """Stops the dependants that have yet to start, which the scheduler has let through."""
     edges = {name: node.needs for name, node in gate.scope.graph.nodes.items()}
     behind = graph.reachable([gate.home], graph.dependants_of(edges).__getitem__)
-    if not gate.node.optional:
+    if not gate.is_optional:
         _REVOKED.of(gate.run).update({gate.scope.prefix + name: gate.name for name in behind})
