@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from dage_nb.launch.plan import Plan
 from dage_nb.store.journal import is_running, read_events, read_start
 from dage_nb.store.runs import run_folders
 from dage_nb.workspace.fork_safety import keep_from_forks
+
+_FIRST_WORDS_SECONDS = 5  # a run that has just started has yet to list its nodes
 
 
 @contextlib.contextmanager
@@ -34,12 +37,13 @@ def sole_continuation(plan: Plan) -> Iterator[None]:
 
 
 def _unfinished_in(folder: Path, plan: Plan) -> str | None:
-    try:
-        start = read_start(folder) if is_running(folder) else None
-        if not start or start.flow != plan.options.flow:
-            return None
-        state = RunState(read_events(folder))
-    except FileNotFoundError:  # pruned meanwhile
-        return None
-    shared = (name for name in state.nodes if name in plan.graph.nodes and not state.end)
-    return next((name for name in shared if not state.nodes[name].end), None)
+    deadline = time.monotonic() + _FIRST_WORDS_SECONDS
+    with contextlib.suppress(FileNotFoundError):  # pruned meanwhile
+        while is_running(folder) and time.monotonic() < deadline:
+            if (start := read_start(folder)) and start.flow != plan.options.flow:
+                return None
+            if nodes := RunState(read_events(folder)).nodes:
+                shared = (name for name in nodes if name in plan.graph.nodes)
+                return next((name for name in shared if not nodes[name].end), None)
+            time.sleep(0.01)
+    return None

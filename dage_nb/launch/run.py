@@ -13,6 +13,7 @@ from dage_nb.flow.graph import reachable
 from dage_nb.flow.phrases import counted
 from dage_nb.flow.problems import DageError, did_you_mean
 from dage_nb.launch.execution import Execution
+from dage_nb.launch.live_runs import sole_continuation
 from dage_nb.launch.plan import Plan
 from dage_nb.runtime.job import JOBS, Job
 from dage_nb.runtime.references import value_of
@@ -179,16 +180,17 @@ OBSERVERS: list[Callable[[Plan], Observer]] = []
 
 
 def start(plan: Plan, listeners: Sequence[ev.Listener] = ()) -> Run:
-    """Returns once the run has its nodes. Raises FlowError if it can't be stored."""
+    """Returns once the run has its nodes. Raises FlowError if it can't or mustn't start."""
     observers = [observe(plan) for observe in OBSERVERS]
     heard = [partial(lambda observer, event: observer(run, event), one) for one in observers]
-    execution = Execution(plan, [*listeners, *heard])
-    run = Run(execution)
-    try:
-        execution.start()
-    except KeyboardInterrupt:  # or it would go on, with nobody holding it
-        execution.cancel()
-        raise
+    with sole_continuation(plan):
+        execution = Execution(plan, [*listeners, *heard])
+        run = Run(execution)
+        try:
+            execution.start()
+        except KeyboardInterrupt:  # or it would go on, with nobody holding it
+            execution.cancel()
+            raise
     return run
 
 

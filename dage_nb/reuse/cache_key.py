@@ -1,6 +1,7 @@
 """A node's cache key: a digest of each thing that its result depends on, under a label."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from dage_nb.flow.keys import NODE_KEYS, Trait, keys_with
 from dage_nb.flow.model import Node
@@ -66,6 +67,7 @@ def difference(then: dict[str, str], now: dict[str, str], job: Job, resuming: bo
         kind, _, name = label.partition(":")
         if resuming:  # these two vary with timing, and are made of results that were kept
             ignored = name in ("${run.summary}", "${run.discoveries}")
+            ignored |= label == "files:env_file"  # mending it is a common reason to resume
         else:
             ignored = kind == "run"
         if kind == "var" and label not in now and _is_never_read(job, name):
@@ -114,6 +116,11 @@ def _shared(job: Job) -> Iterator[tuple[str, str]]:
             yield f"agent:{variant.name if variant is not node else ''}", digest(spec)
         if variant.skills and variant.kind.calls_model:
             yield "files:skills", digest(skill_text(variant.skills, job.run.root))
+        if variant.mcp and variant.kind.is_agent:
+            yield "files:mcp", file_digest(job.run.root / Path(variant.mcp).expanduser())
+        if job.run.file_env and variant.kind.runs_code:  # a new key is no new result
+            settings = (f"{name}={job.run.env[name]}" for name in sorted(job.run.file_env))
+            yield "files:env_file", digest(job.run.secrets.hide("\0".join(settings)))
         if variant.persona:
             yield "files:persona", digest(persona_text(job, variant.persona))
         if variant.subflow:

@@ -7,6 +7,8 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 from typing import ParamSpec, TextIO, TypeVar
 
+from dage_nb.workspace.fork_safety import keep_from_forks
+
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _POLL_SECONDS = 0.01
@@ -22,6 +24,7 @@ def state_folder(root: Path) -> Path:
 
 
 def try_lock(file: TextIO, mode: int = fcntl.LOCK_EX) -> bool:
+    keep_from_forks(file.fileno())
     try:
         fcntl.flock(file, mode | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -33,6 +36,7 @@ def try_lock(file: TextIO, mode: int = fcntl.LOCK_EX) -> bool:
 def git_lock(root: Path) -> Iterator[None]:
     """Blocks. Keeps a snapshot from seeing half a merge, and git's own locks from clashing."""
     with (state_folder(root) / "git.lock").open("a") as file, _unlocking(file):
+        keep_from_forks(file.fileno())
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
 

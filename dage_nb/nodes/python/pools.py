@@ -15,6 +15,7 @@ from dage_nb.nodes.python.threads import Stopped, raise_in
 _POLL_SECONDS = 0.002
 _START_SECONDS = 10.0
 _TERMINATE_SECONDS = 1.0
+ANY_STOPPED = threading.Event()  # this process may have threads whose work nobody wants
 
 
 class Pools:
@@ -63,6 +64,7 @@ class Pools:
 
     def stop(self) -> bool:
         """Stops the tasks and lets nothing more start. Says whether to `settle` the processes."""
+        ANY_STOPPED.set()
         with self._lock:
             self._stopped = True
             while self._task_threads:
