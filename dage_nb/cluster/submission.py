@@ -23,7 +23,7 @@ async def submit(job: Job, resolver: Resolver, cluster: Cluster, ticket: str) ->
     """Sends the job's code and values, and returns the Dask future. Raises NodeFailure."""
     connection = await cluster.connection()
     async with cluster.packing:
-        is_item = job.parent is not None and job.parent.node.over is not None
+        is_item = job.parent is not None and job.parent.node.expands == "map"
         shared = cluster.shared.setdefault(job.parent.name, {}) if job.parent and is_item else {}
         ready: Payloads = {}
         if job.node.program:

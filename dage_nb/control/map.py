@@ -1,13 +1,15 @@
 """Runs a node once for each item of a list or a table, each combination of a grid, and sample."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from msgspec import structs
 
 from dage_nb.control.children import gathered, listed
 from dage_nb.control.items import Expansion, expand
-from dage_nb.flow.phrases import counted
-from dage_nb.runtime.cases import CASES
+from dage_nb.flow.phrases import counted, dollars, duration
+from dage_nb.reuse.state import job_figures
+from dage_nb.runtime.cases import CASES, CUT_SHORT
 from dage_nb.runtime.context import RunLocal
 from dage_nb.runtime.job import Job, detached
 from dage_nb.runtime.result import Result
@@ -22,7 +24,11 @@ async def run_map(job: Job) -> Result:
     children = item_jobs(job)
     if not children and job.node.role == "gate":
         job.run.warn(f'the gate "{job.name}" has no items, so it checked nothing.', job.name)
+    if left_out := _EXPANDED.of(job.run)[job][0].left_out:
+        CUT_SHORT.of(job.run).append(job)
     await job.run_children(children, job.node.concurrency)
+    if left_out:
+        job.run.warn(_partial_note(job, children, left_out), job.name)
     if last := _STOPPED_BY.of(job.run).get(job):
         return _stopped(job, children, last)
     statuses = Counter(child.outcome.status for child in children)
@@ -84,3 +90,22 @@ def _stopped(job: Job, children: list[Job], last: Job) -> Result:
     reason = f'it stopped, {why}; "{last.name}" failed: {last.outcome.reason}'
     result = gathered(job, children, "items")
     return structs.replace(result, reason=reason, error=last.outcome.error)
+
+
+def _partial_note(job: Job, children: list[Job], left_out: int) -> str:
+    """Says what --limit left out, and what that would cost at the mean of the items that ran."""
+    ran = [job_figures(one) for one in children if one.outcome.status in ("success", "failed")]
+
+    def rest(figures: Iterable[float | None]) -> float:
+        known = [figure for figure in figures if figure is not None]
+        return sum(known) / len(known) * left_out if known else 0
+
+    run = job.run
+    caps = (job.node.concurrency, run.options.concurrency or run.settings.concurrency, left_out)
+    tokens, cost = rest(one.tokens for one in ran), rest(one.cost_usd for one in ran)
+    seconds = rest(one.seconds for one in ran) / min(filter(None, caps))
+    parts = [dollars(cost)] * bool(cost) + [f"{tokens:,.0f} tokens"] * bool(tokens)
+    parts += [duration(seconds)] * bool(seconds)
+    total = counted(len(children) + left_out, "item")
+    note = f'this run is partial: "{job.name}" ran {len(children):,} of its {total}.'
+    return note + f" The other {left_out:,} would take about {', '.join(parts)}." * bool(parts)

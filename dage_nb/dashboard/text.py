@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from html import escape
 
+from dage_nb.flow.phrases import dollars as dollars
+from dage_nb.flow.phrases import duration as duration
 from dage_nb.flow.phrases import listed
 
 _TERMINAL_CODES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)|\([A-Z])")
@@ -36,21 +38,6 @@ def both_ends(text: str, limit: int) -> str:
         return text
     half = limit // 2
     return f"{text[:half]}\n… {len(text) - 2 * half:,} characters not shown …\n{text[-half:]}"
-
-
-def duration(seconds: float) -> str:
-    if seconds < 0.9995:
-        return f"{seconds * 1000:.0f}ms"
-    if seconds < 59.95:
-        return f"{seconds:.1f}s"
-    minutes, rest = divmod(round(seconds), 60)
-    if minutes < 60:
-        return f"{minutes}m {rest}s"
-    return f"{minutes // 60}h {minutes % 60}m"
-
-
-def dollars(amount: float) -> str:
-    return f"${amount:.4f}" if 0 < amount < 0.01 else f"${amount:,.2f}"
 
 
 def name_list(names: Sequence[str], most: int, total: int | None = None) -> str:

@@ -33,8 +33,9 @@ _FROM_TEXT: dict[type, Callable[[str], object]] = {
 _READERS = {cls.__name__: read for cls, read in _FROM_TEXT.items()}
 
 
-class Unstorable(Exception):
-    """The value is or holds one of this type, for which there is no format."""
+class Unstorable(TypeError):
+    def __init__(self, type_name: str) -> None:
+        super().__init__(f"there is no format for a {type_name}")
 
 
 class Encoder:

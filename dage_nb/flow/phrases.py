@@ -23,3 +23,18 @@ def listed(names: Sequence[str], most: int = 8, total: int | None = None) -> str
     rest = (total or len(names)) - len(names[:most])
     shown = ", ".join(names[:most])
     return f"{shown} and {rest:,} more" if rest else shown
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f}ms"
+    if seconds < 59.95:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes}m {rest}s"
+    return f"{minutes // 60}h {minutes % 60}m"
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:.4f}" if 0 < amount < 0.01 else f"${amount:,.2f}"

@@ -15,7 +15,7 @@ from dage_nb.control.gates.recheck import broken_gate_before, watch_for_repairs
 from dage_nb.control.gates.rework import run_reworked
 from dage_nb.control.gates.scoring import run_scored
 from dage_nb.control.loop import run_loop
-from dage_nb.control.map import run_map
+from dage_nb.control.map import count_failure, run_map
 from dage_nb.control.routing import refusal_before
 from dage_nb.flow.phrases import one_line
 from dage_nb.launch.attempts import run_with_retries
@@ -24,6 +24,7 @@ from dage_nb.reuse.alone import left_alone
 from dage_nb.reuse.state import stored_receipt
 from dage_nb.runtime.context import RunContext
 from dage_nb.runtime.job import JOBS, Job
+from dage_nb.runtime.late_keys import fill_late_keys
 from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.remote import REMOTE_HOST
 from dage_nb.runtime.responder import RESPONDER
@@ -53,6 +54,8 @@ class NodeExecutor:
         if result.ok:
             _spread(job, result)
             return True
+        if result.status == "failed":
+            count_failure(job)
         if result.status == "skipped":
             return result.blocked_by is None
         return result.status == "failed" and job.is_optional
@@ -80,6 +83,8 @@ async def _live(job: Job) -> Result:
         await host.fetch_referenced(job)
     if skipped := guard_result(job):
         return skipped
+    if node.late:
+        fill_late_keys(job)
     await host.fetch_read(job)
     if result := decision.stored_result(job):
         recall_changes(job)
@@ -109,8 +114,8 @@ def guard_result(job: Job) -> Result | None:
 
 def _work(job: Job) -> Awaitable[Result]:
     node = job.node
-    if node.over is not None or node.branches:
-        parts = run_branches if node.over is None else run_map
+    if node.expands in ("map", "branches"):
+        parts = run_map if node.expands == "map" else run_branches
         return run_gate_in_parts(job, parts) if node.role == "gate" else parts(job)
     work: Callable[[Job], Awaitable[Result]] = run_with_retries
     if node.until:

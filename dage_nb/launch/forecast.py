@@ -11,6 +11,7 @@ from dage_nb.reuse.state import HISTORY, RECEIPTS
 from dage_nb.reuse.value_outputs import output_of
 from dage_nb.runtime.context import RunContext
 from dage_nb.runtime.job import Job, Scope, enlist
+from dage_nb.runtime.late_keys import fill_late_keys
 from dage_nb.runtime.references import value_of
 from dage_nb.runtime.result import NodeFailure, Result
 from dage_nb.store.history import Record
@@ -85,6 +86,8 @@ def _predict(job: Job) -> str:
         if skipped := guard_result(job):
             job.result = skipped
             return f"it would be skipped: {skipped.reason}"
+        if job.node.late:
+            fill_late_keys(job)
         decision.open_receipt(job)
         if job.node.expands == "map":
             return _predict_map(job)

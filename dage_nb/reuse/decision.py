@@ -1,6 +1,7 @@
 """Keeps a stored result instead of running a node again, if nothing it depends on has changed."""
 
 import json
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +20,14 @@ from dage_nb.reuse.fingerprints import Opaque, digest, file_digest, is_json
 from dage_nb.reuse.inputs import input_digests, of_inputs
 from dage_nb.reuse.own_edits import own_edits
 from dage_nb.reuse.receipts import Receipt, read_receipt, receipt_in
-from dage_nb.reuse.state import FORCED, HISTORY, RECEIPTS
+from dage_nb.reuse.state import FORCED, HISTORY, RECEIPTS, job_figures
+from dage_nb.reuse.stored_values import (
+    carry_value_over,
+    store_value,
+    stored_value,
+    unreadable_value,
+)
+from dage_nb.runtime.cases import CUT_SHORT
 from dage_nb.runtime.globs import matching_files
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver
@@ -133,6 +141,8 @@ def _defect(job: Job, record: Record, *, resuming: bool) -> str:
     )
     if then.files is None and not resuming and writes:
         return "the files that it wrote could not be tracked; declare its `outputs`"
+    if cause := unreadable_value(job, then, record.folder):
+        return cause
     if not (then.changes or then.files or then.patches):
         return ""
     from dage_nb.reuse.presence import missing_work  # most flows start sooner without it
@@ -180,7 +190,7 @@ def recall(job: Job, record: Record) -> Result:
     then.parts, then.key, then.node = now.parts, now.key, then.node or end.node
     job.changeset = then.changeset
     job.changed_files = record.node.change.files if record.node.change else ()
-    value = NO_VALUE if then.value is None else json.loads(then.value)
+    value = stored_value(job, then, record.folder)
     file = output_path(record)
     return Result(
         output=end.output, value=value, output_file=file, exit_code=end.exit_code, reused=True
@@ -197,6 +207,7 @@ def take_over(job: Job, record: Record) -> Result:
     for old, new in zip(receipt.patches, patches, strict=True):
         carry_over(record.folder / old, run.folder, new)
     receipt.patches = tuple(patches)
+    carry_value_over(receipt, record.folder, run.folder)
     if receipt.changes:
         keep_stored(run.folder, *receipt.changes)
     if change := record.node.change:
@@ -225,16 +236,21 @@ def seal(job: Job, result: Result) -> None:
     receipt.digest = digest(receipt.lineage + seen)
     if is_unit(job):
         _note_value(job, receipt, result)
+        _note_figures(job, receipt)
+        _note_partial(job, receipt)
         if job.tracked or job.node.outputs or children:
             _note_files(job, receipt, children)
     else:
         inner = [receipts[child] for child in children if child in receipts]
         receipt.origin = digest("".join(one.origin for one in inner))
         receipt.opaque = any(one.opaque for one in inner)
+        if receipt.opaque and all(one.content or not one.opaque for one in inner):
+            receipt.content = digest(receipt.digest + " ".join(one.content for one in inner))
 
 
 def _note_value(job: Job, receipt: Receipt, result: Result) -> None:
     value, hide = result.value, job.run.secrets.hide
+    shows_secret = result.hidden or hide(result.output) != result.output
     if result.remote:
         receipt.opaque, receipt.flaw = True, "its value was left on the cluster"
     elif value is None:
@@ -242,14 +258,29 @@ def _note_value(job: Job, receipt: Receipt, result: Result) -> None:
     elif value is not NO_VALUE and (type(value) is not str or value != result.output):
         receipt.opaque = not is_json(value)
         text = "" if receipt.opaque else json.dumps(value)
-        if receipt.opaque or len(text) > limits.OUTPUT_CHARACTERS:
+        if receipt.opaque and not shows_secret:
+            store_value(job, receipt, value)
+        elif receipt.opaque or len(text) > limits.OUTPUT_CHARACTERS:
             receipt.flaw = f"its value, of type {type(value).__name__}, can't be stored as JSON"
         elif hide(text) == text:
             receipt.value = text
         else:
             receipt.flaw = "its value holds a secret, which is never stored"
-    if result.hidden or hide(result.output) != result.output:
+    if shows_secret:
         receipt.flaw = "its output holds a secret, which is never stored"
+
+
+def _note_figures(job: Job, receipt: Receipt) -> None:
+    started = job.run.state.nodes[job.name].started
+    tokens, cost_usd, _ = job_figures(job)
+    receipt.figures = tokens, cost_usd, round(time.time() - started, 4) if started else None
+
+
+def _note_partial(job: Job, receipt: Receipt) -> None:
+    """Keeps what saw only some of a map's items from standing in for a whole run."""
+    for cut in CUT_SHORT.of(job.run):
+        if job.node.role == "gate" or job in cut.lineage():
+            receipt.flaw = "it ran with --limit"
 
 
 def _note_files(job: Job, receipt: Receipt, children: list[Job]) -> None:

@@ -15,6 +15,7 @@ class Case(NamedTuple):
 
 
 CASES = RunLocal(lambda _: dict[Job, Case]())
+CUT_SHORT = RunLocal(lambda _: list[Job]())  # the maps of which --limit has left items out
 
 
 def case_of(job: Job) -> Case | None:

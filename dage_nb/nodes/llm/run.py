@@ -15,6 +15,7 @@ from dage_nb.nodes.llm.question import VERDICT_FORM, Question, question_of
 from dage_nb.nodes.model_call import answered, request_for, unanswered, warn_once
 from dage_nb.runtime.budget import require_budget
 from dage_nb.runtime.capture import Capture, show_resolved
+from dage_nb.runtime.cases import sample_of
 from dage_nb.runtime.context import RunContext, RunLocal
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver
@@ -51,7 +52,7 @@ async def _ask_back_end(
 async def _converse(job: Job, resolver: Resolver, capture: Capture, question: Question) -> Reply:
     """The first reply that will do, or else the last."""
     node, run, backend = job.node, job.run, _backend(job)
-    seed = node.seed
+    seed = None if node.seed is None else node.seed + sample_of(job)  # or samples would be equal
     call = PlainCall(node.temperature, seed, node.max_tokens, question.attachments)
     _check_support(job, backend, call)
     # Only a program can write notes, and a folder for each of 50,000 rows is slow.

@@ -87,6 +87,8 @@ def variables_for(job: Job) -> dict[str, Any]:
         variables["loop"] = {"iteration": job.iteration, "feedback": job.feedback}
     if job.item is not NO_VALUE:
         variables[job.item_name] = job.item
+    if node.grid:
+        variables["grid"] = Resolver(job).combination()
     return variables
 
 
