@@ -116,6 +116,8 @@ def _decide(text: str) -> bool | None:
     if _RETRACTION.search(text, last.end):
         return None
     failures = [one for one in earlier if one.passes is False]
+    if any(one.is_json and not text[: one.start].strip() for one in failures):
+        return False  # the answer is that JSON, and the line after it only obeys the prompt
     if last.is_json and any(not one.is_json for one in failures):
         return None  # a reviewer quotes JSON more often than it changes its way of answering
     # A summary at the top, and then a verdict for each file.

@@ -80,6 +80,7 @@ FAILURES = [
     '{"verdict": "fail", "files": [{"verdict": "pass"}, {"verd',
     '{"verdict": "pass", "continue": false}',
     '{"verdict": "pass with reservations"}',
+    '{"verdict": "block"}\nVERDICT: PASS',
 ]
 UNCLEAR = [
     "",
