@@ -14,6 +14,7 @@ from dage_nb.reuse.decision import is_cached
 from dage_nb.runtime.context import RunLocal
 from dage_nb.runtime.globs import matches, widen
 from dage_nb.runtime.job import Job, Work
+from dage_nb.runtime.personas import persona_access
 from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.result import NodeFailure, Result
 
@@ -47,6 +48,7 @@ async def _place_agent(job: Job, work: Work) -> Result:
         return result
     only_reads = node.role in ("context", "gate")
     is_confined = bool(node.protect and job.origin) or job in CONFINED.of(job.run)
+    is_confined |= persona_access(job) != "write"
     if await job.workspace.in_repository():
         # In place, what the user edits meanwhile would be committed as the agent's.
         wanted = node.worktree if node.worktree is not None else commits(job) or could_overlap(job)
@@ -95,6 +97,12 @@ async def _in_worktree(job: Job, work: Work) -> Result:
             return result
         if result.ok and (trespass := _trespass(job, await job.workspace.call(tree.change))):
             result.fail(f"{trespass}, so nothing was merged")
+        if result.ok and persona_access(job) != "write":
+            if change := await job.workspace.call(tree.change):
+                message = f"its persona only reads, so its changes to {listed(change.files)}"
+                job.run.warn(f'"{job.name}": {message} were not merged.', job.name)
+                await set_aside(job, tree)
+                return result
         if result.ok:
             return await land(job, tree, result)
         await set_aside(job, tree)

@@ -35,7 +35,8 @@ class _Translation:
         grafts = [name for name, one in phases.items() if one.written.get("expandMode") == "graft"]
         names = Names(phases, grafts)
         incremental = fields.get("incremental", bool, False)
-        around = Surroundings(names, incremental, self.inline_flow, self.saved_flow)
+        optional = frozenset(name for name, one in phases.items() if one.written.get("optional"))
+        around = Surroundings(names, incremental, optional, self.inline_flow, self.saved_flow)
         nodes = Keys(place=fields.written.place_of("phases"))
         for name, phase in phases.items():
             nodes.put(name, translate_phase(name, phase, around), phase.written.place)
@@ -45,6 +46,8 @@ class _Translation:
         if is_plan and fields.written.get("phases") == []:
             nodes["nothing-to-do"] = dict(_NOTHING_TO_DO)
         flow = _settings(fields, names)
+        if optional or any("when" in node for node in nodes.values()):  # else the last one runs
+            flow["fallback"] = True
         flow.put("nodes", nodes, nodes.place)
         fields.report_the_rest()
         return flow

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from dage_nb.flow.document import Keys
 from dage_nb.flow.json_answers import LIST_KEYS
+from dage_nb.flow.previous import as_sections
 from dage_nb.flow.references import ROOTS, escape
 from dage_nb.formats.taskflow.fields import Fields
 from dage_nb.formats.taskflow.placeholders import Names, Placeholders
@@ -26,6 +27,7 @@ class Surroundings(NamedTuple):
 
     names: Names
     incremental: bool
+    optional: frozenset[str]  # the phases that may fail
     inline_flow: Callable[[object, Fields], Keys]
     saved_flow: Callable[[str], str]
 
@@ -56,9 +58,14 @@ class _Phase:
         if self.type in _OF_AGENTS:
             self.agent_settings()
         getattr(self, f"as_{self.type}")()
+        branches = self.keys.get("branches")
+        variants = [self.keys, *(branches if isinstance(branches, list) else ())]
+        if any("persona" in one for one in variants) and not fields.written.get("tools"):
+            self.put("persona_limits", True, "agent")
         self.copy(str, "output")
         self.copy(dict, "expect")
-        self.copy(bool, "optional", "final", "idempotent")
+        self.optional()
+        self.copy(bool, "final", "idempotent")
         self.retry()
         self.cache()
         default = _SCRIPT_MILLISECONDS if self.type == "script" else None
@@ -72,18 +79,33 @@ class _Phase:
         deps, sources = ([*map(owner, fields.texts(key))] for key in ("dependsOn", "from"))
         self.put("deps", deps, "dependsOn")
         self.put("from", sources)
-        self.copy(str, "join")
+        either = fields.choice("join", "all", "any") == "any"
+        self.put("join", "checked" if either else None)
         upstream = list(dict.fromkeys(deps + sources))
-        if self.type == "reduce" and len(sources) > 1:
-            previous = "\n\n---\n\n".join(f"### {name}\n\n{_output(name)}" for name in sources)
-        elif self.type == "reduce" and sources:
-            previous = _output(sources[0])
-        else:  # of several alternatives, those that didn't run are empty
-            either = self.keys.get("join") == "any"
-            previous = "".join(map(_output, upstream if either else upstream[-1:]))
-        self.placeholders.fixed["previous.output"] = previous
+        self.placeholders.fixed["previous.output"] = self.previous(upstream, sources, either)
         if when := fields.get("when", str):
             self.put("when", self.placeholders.condition(when))
+
+    def previous(self, upstream: list[str], sources: list[str], either: bool) -> str:
+        """Names the nodes outright where they are sure to have succeeded."""
+        reduces = self.type == "reduce" and bool(sources)
+        read = sources if reduces else upstream[-1:]
+        if read and (either or not self.flow.optional.isdisjoint(read)):
+            return "${run.sections}" if reduces else "${run.previous}"
+        return (
+            as_sections(read, lambda one: one.text)
+            if len(read) > 1
+            else "".join(map(_output, read))
+        )
+
+    def optional(self) -> None:
+        """In taskflow a BLOCK or a rejection counts even so, and a failure's output is kept."""
+        optional = self.fields.get("optional", bool)
+        if optional and self.type in ("gate", "approval"):
+            optional = "errors"
+        elif optional and self.type in ("script", "map", "parallel"):
+            optional = "partial"
+        self.put("optional", optional)
 
     def agent_settings(self) -> None:
         fields = self.fields
