@@ -33,6 +33,7 @@ class RunOptions(TypedDict, total=False):
     from_: str | Iterable[str]
     alone: bool
     force: bool
+    fresh: bool
     approve: str | Iterable[str]
     dask: Any  # a scheduler's address, "local" or a distributed.Client
 
@@ -119,6 +120,7 @@ class Flow:
             resume=given.get("resume", False),
             from_nodes=_names(given.get("from_")),
             alone=given.get("alone", False),
+            fresh=given.get("fresh", False),
             force=given.get("force", False),
             approve=_names(given.get("approve")),
             dask=given.get("dask"),

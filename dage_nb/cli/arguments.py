@@ -18,6 +18,7 @@ def options_from(arguments: Namespace) -> Options:
         resume=given.get("resume", False),
         from_nodes=names(given.get("from_nodes", ())),
         alone=given.get("alone", False),
+        fresh=given.get("fresh", False),
         force=given.get("force", False),
         approve=names(given.get("approve", ())),
         dask=given.get("dask"),

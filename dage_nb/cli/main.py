@@ -16,6 +16,7 @@ MODULES = {
     "validate": "inspecting",
     "show": "inspecting",
     **dict.fromkeys(("status", "runs", "logs", "clean"), "stored"),
+    **dict.fromkeys(("diff", "undo", "apply"), "undoing"),
     "plan": "planning",
     "export": "exporting",
     "share": "sharing",

@@ -24,6 +24,9 @@ VERBS = {
     "status": "say how a stored run went",
     "runs": "list the stored runs",
     "logs": "print what a node wrote",
+    "diff": "print the patch of what a run, or just NODE, did to the files",
+    "undo": "take those changes back",
+    "apply": "put those changes in place",
     "clean": "remove old runs and idle worktrees",
     "plan": "have an agent draft a flow; run nothing",
     "export": "convert a flow to YAML or to a notebook",
@@ -96,6 +99,11 @@ def verb_parser(verb: str, *, magic: bool) -> argparse.ArgumentParser:
             add("--resume", action="store_true", help="keep what the last run finished")
             add("--from", **_NAMES, dest="from_nodes", help="resume, and run this node again")
             add("--alone", action="store_true", help="with --from, run no other failed node again")
+            add(
+                "--fresh",
+                action="store_true",
+                help="take back an edited agent's earlier work first",
+            )
             add("--force", action="store_true", help="ignore the cache")
             add("--approve", **_NAMES, help="approve this node without asking")
             add("--dask", metavar="ADDRESS|local", help="the cluster for `executor: dask`")
@@ -112,6 +120,10 @@ def verb_parser(verb: str, *, magic: bool) -> argparse.ArgumentParser:
         case "logs":
             add("node", metavar="NODE")
             add("run", nargs="?", metavar="RUN", help="its id; the latest by default")
+        case "diff" | "undo" | "apply":
+            add("nodes", nargs="*", metavar="NODE")
+            add("--run", metavar="RUN", help="its id; the latest by default")
+            add("--repo-dir", metavar="DIR", help="the workspace; the current folder by default")
         case "clean":
             add("--keep", type=_count, default=10, metavar="N", help="runs to keep (default: 10)")
         case "plan":

@@ -156,6 +156,16 @@ class FilesChanged(Event, frozen=True):
     change: Verbatim[str | None] = None  # the id of this attempt's change set, in the store
 
 
+class FilesRestored(Event, frozen=True):
+    """Under `fresh`, the work of earlier runs was taken back, or put in place again."""
+
+    nodes: Verbatim[tuple[str, ...]]  # whose work it is; the flow may no longer have them
+    changes: Verbatim[tuple[str, ...]]  # the ids of its change sets
+    taken_back: bool
+    files: Verbatim[tuple[str, ...]] = ()
+    landed: Verbatim[str | None] = None  # the id of what this did to the files
+
+
 class AttemptFailed(Event, frozen=True):
     """An attempt failed, and the node goes on: to a retry, an iteration or a repair."""
 
@@ -225,6 +235,7 @@ AnyEvent = (
     | SnapshotTaken
     | UsageReported
     | FilesChanged
+    | FilesRestored
     | AttemptFailed
     | NodeWaiting
     | NodeAnswered

@@ -384,6 +384,7 @@ FLOW_KEYS: dict[str, Setting] = {
     "budget": Setting(
         p.record(Budget, usd=p.number(0), tokens=p.count(0)), _SAFE | Trait.OF_THE_RUN
     ),
+    "fresh": Setting(p.flag, _SAFE | Trait.OF_THE_RUN),
     "max_output": Setting(p.count(0), _SAFE),
     "design_docs": Setting(p.texts, _SAFE),
     "max_runs_history": Setting(p.count(0), _SAFE | Trait.OF_THE_RUN),

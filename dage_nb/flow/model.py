@@ -194,6 +194,7 @@ class Settings(Struct, kw_only=True):
     auto_commit: AutoCommit | None = None
     replan: Replan = Replan()
     budget: Budget = Budget()
+    fresh: bool = False
     max_output: int = 0
     design_docs: tuple[str, ...] = ()
     max_runs_history: int = 0

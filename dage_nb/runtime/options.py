@@ -20,6 +20,7 @@ class Options(Struct, kw_only=True):
     from_nodes: tuple[str, ...] = ()
     alone: bool = False  # with `from_nodes`: leave the other nodes as the last run did
     force: bool = False
+    fresh: bool = False
     limit: int | None = None  # each map runs only its first items
     approve: tuple[str, ...] = ()
     dask: Any = None  # a scheduler's address, "local" or a Client

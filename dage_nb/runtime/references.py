@@ -14,6 +14,7 @@ from dage_nb.flow.phrases import one_line
 from dage_nb.flow.previous import OF_DEPS, of_dependencies
 from dage_nb.flow.references import Reference, Template
 from dage_nb.flow.values import as_text, follow
+from dage_nb.runtime.diffs import diff_of
 from dage_nb.runtime.globs import matching_files
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.result import NO_VALUE, NodeFailure, Result
@@ -177,6 +178,8 @@ class Resolver:
                 return str(_output_file(other, result))
             case "changeset":
                 return other.changeset
+            case "diff":
+                return diff_of(other)
         return "\n".join(matching_files(other.root, Resolver(other).render_all(other.node.outputs)))
 
     def _output(self, other: Job, result: Result, reference: Reference) -> str:

@@ -1,0 +1,79 @@
+"""`diff`, `undo` and `apply`."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+
+from dage_nb.cli.arguments import workspace_from
+from dage_nb.cli.progress import plain
+from dage_nb.engine.state import RunState
+from dage_nb.flow.parsers import names
+from dage_nb.flow.phrases import counted, listed
+from dage_nb.flow.problems import FlowError
+from dage_nb.store.journal import read_events, read_start
+from dage_nb.store.runs import find_run, run_folders
+from dage_nb.undo.landing import FilesUnchanged
+from dage_nb.undo.stored_run import Done, RunChanges
+
+
+def diff(arguments: Namespace) -> int:
+    folder = _run_folder(arguments)
+    patch = RunChanges(folder, names(arguments.nodes)).diff()
+    if not patch:
+        print(f"{_subject(arguments, folder)} changed no file that was tracked.", file=sys.stderr)
+    elif sys.stdout.isatty() or not hasattr(sys.stdout, "buffer"):
+        print(plain(patch.decode(errors="replace")), end="")
+    else:  # for `git apply`, byte for byte
+        sys.stdout.buffer.write(patch)
+    return 0
+
+
+def undo(arguments: Namespace) -> int:
+    return _land(arguments, RunChanges.undo, "Took back", "apply")
+
+
+def apply(arguments: Namespace) -> int:
+    return _land(arguments, RunChanges.apply, "Applied", "undo")
+
+
+def _land(arguments: Namespace, action: Callable[[RunChanges], Done], verb: str, back: str) -> int:
+    folder = _run_folder(arguments)
+    try:
+        done = action(RunChanges(folder, names(arguments.nodes)))
+    except FilesUnchanged as error:
+        print(plain(str(error)), file=sys.stderr)
+        return 1
+    if not done.nodes:
+        print(f"{_subject(arguments, folder)} changed no file that was tracked.")
+    elif not done.files:
+        print(f"The files are that way already, for {listed(done.nodes)} of run {folder.name}.")
+    else:
+        lines = [f"{verb} the changes of {listed(done.nodes, 20)}, of run {folder.name}."]
+        if done.along:
+            lines.append(f"With them went those of {listed(done.along, 20)}, to the same lines.")
+        lines.append(f"{counted(len(done.files), 'file')} changed: {listed(done.files, 20)}.")
+        again = " ".join([back, *names(arguments.nodes), "--run", folder.name])
+        print(plain("\n".join([*lines, f"`{again}` reverses this."])))
+    return 0
+
+
+def _run_folder(arguments: Namespace) -> Path:
+    """By default the last run, of the notebook if one asks, in which the named nodes took part."""
+    root, wanted = workspace_from(arguments), names(arguments.nodes)
+    flow = getattr(arguments, "flow", None)
+    last = None
+    for folder in () if arguments.run else run_folders(root):
+        start = read_start(folder)
+        if start and start.flow == (flow := flow or start.flow):
+            last = last or folder
+            if not wanted or RunState(read_events(folder)).nodes.keys() >= {*wanted}:
+                return folder
+    if flow and not last:
+        raise FlowError("this flow has no stored run. Name another flow's with --run.")
+    return last or find_run(root, arguments.run)
+
+
+def _subject(arguments: Namespace, folder: Path) -> str:
+    nodes = names(arguments.nodes)
+    return f"In run {folder.name}, {listed(nodes)}" if nodes else f"Run {folder.name}"
