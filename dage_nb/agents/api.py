@@ -37,7 +37,7 @@ class Endpoint:
     """An agent runs in the built-in tool loop. All requests of a run share their clients."""
 
     honours = frozenset({"temperature", "seed", "max_tokens", "attachments", "tools", "mcp"})
-    paces_itself = True
+    paces_itself = enforces_read_only = True
     name: str
     hosted_url: ClassVar[str] = ""
 

@@ -5,7 +5,8 @@ import contextlib
 import copy
 import importlib
 from collections.abc import AsyncIterable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from pydantic_ai import Agent, RunContext, Tool, messages
 from pydantic_ai.models import Model
@@ -21,6 +22,7 @@ from dage_nb.agents.wording import denied, instructions, main_argument, well_for
 
 _MOST_REQUESTS = 500
 _BAD_CALLS_IN_A_ROW = 5
+_DESCRIPTIONS: dict[str, Any] = {}  # by the name of a Toolbox's tool
 
 
 async def run_loop(model: Model, request: Request, advice: Advice) -> str:
@@ -42,8 +44,7 @@ async def _converse(
     agent = Agent(
         model,
         instructions=f"Your workspace is {request.cwd}.\n\n{preface}",
-        # One at a time, so that two edits of a file don't lose one.
-        tools=[Tool(tool, sequential=True) for tool in toolbox.tools()],
+        tools=list(map(_as_tool, toolbox.tools())),
         toolsets=servers,
         retries=_BAD_CALLS_IN_A_ROW,
     )
@@ -70,6 +71,17 @@ async def _converse(
     for tool, fix in toolbox.denials.items():
         warn_of_denial(request, who, tool, fix)
     return result.output
+
+
+def _as_tool(function: Callable[..., Any]) -> Tool[object]:
+    """Describes each tool once: that takes longer than a short conversation does."""
+    known = _DESCRIPTIONS.get(function.__name__)
+    description = replace(known, function=function) if known else None
+    # One at a time, so that two edits of a file don't lose one.
+    tool = Tool[object](function, sequential=True, function_schema=description)
+    if not known:  # without the function, which would keep its whole run alive
+        _DESCRIPTIONS[function.__name__] = replace(tool.function_schema, function=object)
+    return tool
 
 
 @dataclass(repr=False, kw_only=True)

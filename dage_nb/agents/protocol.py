@@ -111,6 +111,8 @@ class DeclaringBackend(Backend, Protocol):
 
     honours: frozenset[str]  # "tools" and "mcp". A node that sets one that isn't here is refused.
     uncounted: frozenset[str]  # the units of a budget that it never reports: "usd" and "tokens"
+    enforces_read_only: bool  # with its usual tools, a read-only node can't write to the workspace
+    paces_itself: bool  # it keeps each request to `rate`; otherwise its starts are paced
 
     def grant_problem(self, tools: Sequence[str], servers: Sequence[McpServer]) -> str | None:
         """Why it can't be given just these tools and servers, with the fix."""

@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING
 
 from dage_nb.flow.model import Graph, Node
 from dage_nb.flow.problems import NOWHERE, FlowError, Problem, did_you_mean
+from dage_nb.flow.values import as_text, follow
 from dage_nb.runtime.environment import read_env_files, run_environment
 from dage_nb.runtime.options import Options, agent_spec
 from dage_nb.runtime.skills import skill_file
 
 if TYPE_CHECKING:  # `validate` starts sooner without the runtime
     from dage_nb.runtime.context import RunContext
+
+_UNKNOWN = "${...}"  # the back end that a sub-flow inherits from a reference
 
 
 def missing_in_run(graph: Graph, run: "RunContext", root: Path, agent: str | None) -> list[Problem]:
@@ -77,15 +80,33 @@ def missing_requirements(
         if not needs_agents:
             continue
         if node.kind.calls_model and (node.body.source or (node.score and node.score.judge)):
-            spec = agent_spec(options.agent, node.agent or inherited)
+            spec = _foreseen(
+                agent_spec(options.agent, node.agent or inherited), node, graph, options
+            )
             # A node's own PATH or endpoint may hold references, and is only known when it starts.
             own_setting = any(name == "PATH" or name.endswith("_URL") for name in node.env)
-            problem = None if own_setting else agent_problem(spec, node.model, tuple(node.env))
+            names = tuple(node.env)
+            problem = agent_problem(spec, node.model, names) if spec and not own_setting else None
             note(node, "agent", problem)
             note(node, "skills", _skill_problem(node, root))
-            if node.kind.is_agent and (node.tools is not None or node.mcp) and not problem:
+            if node.kind.is_agent and (node.tools is not None or node.mcp) and spec and not problem:
                 note(node, "mcp" if node.mcp else "tools", _grant_problem(node, spec, root, env))
     return list(found.values())
+
+
+def _foreseen(spec: str, node: Node, graph: Graph, options: Options) -> str | None:
+    """The spec with its references filled in. None, if one has no value before the run."""
+    template = node.late.get("agent")
+    if not template or template.source != spec:
+        return None if spec == _UNKNOWN else spec
+    # A sub-flow's variables are its own.
+    is_outermost = any(node is one for outer in graph.nodes.values() for one in outer.variants())
+    variables = {**graph.settings.vars, **options.vars} if is_outermost else {}
+    roots = {"vars": variables, "py": options.namespace or {}}
+    try:
+        return template.render(lambda ref: as_text(follow(roots[ref.root][ref.name], ref.path)))
+    except LookupError:
+        return None
 
 
 def _has_its_changes_tracked(node: Node, graph: Graph) -> bool:
@@ -111,7 +132,8 @@ def _nodes(graph: Graph, agent: str | None) -> Iterator[tuple[Node, str | None]]
         for node in graph.nodes.values():
             for variant in node.variants():
                 yield variant, agent
-                key = (id(variant.subflow), variant.agent or agent)
+                is_late = "agent" in variant.late
+                key = (id(variant.subflow), _UNKNOWN if is_late else variant.agent or agent)
                 if variant.subflow and key not in seen:
                     seen.add(key)
                     stack.append((variant.subflow, key[1]))
