@@ -1,6 +1,7 @@
 """All that is checked before a run. Nothing here runs, spends or writes."""
 
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -33,6 +34,18 @@ class Plan(NamedTuple):
     responder: "Responder | None"  # None, for live models and people
 
 
+class Proposal(NamedTuple):
+    """A run as it was asked for, before any check."""
+
+    document: Document
+    options: Options
+    responder: "Responder | None"
+
+
+# Each may change every run of this process, as `dage run NOTEBOOK` and a notebook's replay do.
+REVISERS: list[Callable[[Proposal], Proposal]] = []
+
+
 def prepare(
     document: Document,
     options: Options,
@@ -44,6 +57,8 @@ def prepare(
 
     Unless it is `to_run`, what the machine lacks is only a warning.
     """
+    for revise in REVISERS:
+        document, options, responder = revise(Proposal(document, options, responder))
     graph = validate(document, read_used, options.vars)
     findings = Findings()
     findings.warnings += graph.warnings
@@ -52,8 +67,7 @@ def prepare(
     findings.raise_errors()
     whole, graph = graph, _select(graph, options.only)
     values = {**graph.settings.vars, **options.vars}
-    folder = as_text(values.get("repo_dir")) or options.repo_dir or "."
-    root = Path(os.path.realpath(os.path.expanduser(folder)))
+    root = workspace_of(values, options)
     lacks = missing_requirements(
         graph,
         options,
@@ -76,6 +90,12 @@ def prepare(
     options = structs.replace(options, flow=flow, resume=resume, loop=loop)
     forced = _forced(graph, options)
     return Plan(graph, options, root, values, forced, findings.warnings, whole, responder)
+
+
+def workspace_of(values: Mapping[str, Any], options: Options) -> Path:
+    """`values` are the run's variables."""
+    folder = as_text(values.get("repo_dir")) or options.repo_dir or "."
+    return Path(os.path.realpath(os.path.expanduser(folder)))
 
 
 def is_declared_item(graph: Graph, name: str) -> bool:
