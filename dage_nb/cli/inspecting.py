@@ -46,7 +46,7 @@ def print_validation(plan: Plan) -> None:
 def show(arguments: Namespace) -> int:
     events = events_to_show(arguments)
     if arguments.output:
-        write_view(events, Path(arguments.output))
+        write_view(events, Path(arguments.output), workspace_from(arguments))
     else:
         print_graph(events)
     return 0
@@ -64,16 +64,20 @@ def events_to_show(arguments: Namespace) -> "list[AnyEvent]":
     return read_events(find_run(workspace_from(arguments), name))
 
 
-def write_view(events: "Sequence[AnyEvent]", path: Path) -> None:
+def write_view(events: "Sequence[AnyEvent]", path: Path, workspace: Path) -> None:
     from dage_nb.dashboard.drawing import draw_svg
     from dage_nb.dashboard.page import standalone_page
     from dage_nb.engine.state import RunState
+    from dage_nb.store.run_files import StoredFiles
 
+    state = RunState(events)
     if path.suffix.lower() == ".svg":
-        nodes = RunState(events).nodes
+        nodes = state.nodes
         text = draw_svg([n.info for n in nodes.values()], {k: n.status for k, n in nodes.items()})
     elif path.suffix.lower() in (".html", ".htm"):
-        text = standalone_page(events)
+        text = standalone_page(
+            events, StoredFiles(workspace, state.start.id if state.start else "")
+        )
     else:
         raise FlowError(f"{path} must end in .svg, for the drawing, or .html, for a page.")
     try:

@@ -1,7 +1,7 @@
 """A run as a dashboard needs it: its state, with bounded output and indexes kept up to date."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from dage_nb.dashboard.drawing import group_of
 from dage_nb.dashboard.text import head
@@ -36,12 +36,15 @@ class Board:
             "waiting": {},
             "failed": {},
         }
-        self.reused = 0
+        # All of each group's nodes, drawn or not.
+        self.members: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        self.reused = Counter[Group]()
         self.latest = 0.0
         # What changed since a reader last emptied these.
         self.touched: dict[str, None] = {}
         self.reshaped: set[Group] = set()
         self._brief: set[str] = set()
+        self._changes: defaultdict[str, list[ev.FilesChanged]] = defaultdict(list)
         self._drawn_count = self._drawn_late = self._output_size = 0
         for event in events:
             self.apply(event)
@@ -51,6 +54,23 @@ class Board:
 
     def text_limit(self, name: str) -> int:
         return _BRIEF_TEXT if name in self._brief else _FULL_TEXT
+
+    def changes_of(self, name: str) -> list[ev.FilesChanged]:
+        """What a node's attempts left in the workspace or, if the last was set aside, that one."""
+        changes = self._changes.get(name, [])
+        if changes and changes[-1].aside:
+            return changes[-1:]
+        return list({one.patch or one.diff: one for one in changes if not one.aside}.values())
+
+    def draw_on_request(self, name: str, events: Callable[[], Iterable[ev.AnyEvent]]) -> None:
+        """Draws a node that was only counted. `events` gives its own, if its output is needed."""
+        if self.is_drawn(name):
+            return
+        if self.state.nodes[name].end:
+            self.transcripts[name] = Transcript()
+            for event in events():
+                self._note(name, event)
+        self._draw(name)
 
     def apply(self, event: ev.AnyEvent) -> None:
         self.latest = event.time
@@ -67,43 +87,25 @@ class Board:
             return
         node = self.state.nodes[name]
         before = node.status
-        if node.end and isinstance(event, ev.NodeEnded):  # a later repair broke a gate that passed
-            self.transcripts[name].add("attempt", "Checked again")
         self.state.apply(event)
         self.touched[name] = None
         if node.status != before:
             self._tally(name, before, -1)
             self._tally(name, node.status, +1)
-        self._record(name, event)
-
-    def _record(self, name: str, event: ev.AnyEvent) -> None:
+        self._note(name, event)
         match event:
-            case ev.NodeOutput():
-                if event.dropped:
-                    gap = f"{event.dropped:,} characters came too fast to show"
-                    self.transcripts[name].add("note", gap)
-                self.transcripts[name].add(event.stream, event.text)
             case ev.NodeEnded():
                 self._settle(event)
-            case ev.NodeStarted() if (attempt := self.state.nodes[name].attempts) > 1:
-                self.transcripts[name].add("attempt", f"Attempt {attempt}")
-            case ev.NodeResolved():
-                self.resolved[name] = head(event.text, _FULL_TEXT)
-            case ev.ToolCalled():
-                self.transcripts[name].add("tool", head(event.detail, 1000), head(event.tool, 80))
-            case ev.NodeDisplayed():
-                self.transcripts[name].display(event.data)
-            case ev.AttemptFailed():
-                if not self.transcripts[name].last_attempt() and event.output:
-                    self.transcripts[name].add("stdout", event.output)
-                self.transcripts[name].add("note", head(event.reason, 500), "failed")
-            case ev.NodeAnswered():
-                verb = {"approve": "Approved", "reject": "Rejected", "edit": "Edited"}
-                self.transcripts[name].add("note", verb[event.decision])
-            case ev.Committed():
-                self.transcripts[name].add("note", f"Committed {event.commit[:8]} {event.subject}")
+            case ev.FilesChanged():
+                self._changes[name].append(event)
             case ev.ReuseForecast():
                 self.forecasts[name] = event
+
+    def _note(self, name: str, event: ev.AnyEvent) -> None:
+        if isinstance(event, ev.NodeResolved):
+            self.resolved[name] = head(event.text, _FULL_TEXT)
+        else:
+            self.transcripts[name].record(event)
 
     def _add(self, info: ev.NodeInfo) -> None:
         name = info.name
@@ -111,6 +113,8 @@ class Board:
         self.infos[name] = info
         group = self.groups[name] = group_of(info, self.infos)
         self._tally(name, "pending", +1)
+        if group is not None:
+            self.members[group][name] = self.touched[name] = None
         if info.origin == "repair" and info.parent:
             self.repairs[info.parent][name] = None
         if (
@@ -127,6 +131,9 @@ class Board:
         group = self.groups.pop(name)
         self._drawn_count -= self.drawn[group].pop(name, None) is not None
         self.repairs.get(self.infos.pop(name).parent or "", {}).pop(name, None)
+        self.members.get(group or "", {}).pop(name, None)
+        for held in (self.transcripts, self.resolved, self._changes):
+            held.pop(name, None)
         self.reshaped.add(group)
         self.touched[name] = None
 
@@ -156,7 +163,7 @@ class Board:
 
     def _settle(self, end: ev.NodeEnded) -> None:
         name = end.node
-        self.reused += end.reused and self.groups[name] is None
+        self.reused[self.groups[name]] += end.reused
         if end.blocked_by:
             self.blocked[end.blocked_by].append(name)
         if not self.is_drawn(name):

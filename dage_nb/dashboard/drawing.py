@@ -1,11 +1,10 @@
 """The graph as SVG: bare for the live view to style, or complete to stand alone."""
 
 import base64
-import unicodedata
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from html import escape
 
+from dage_nb.dashboard.labels import shortened, text_width
 from dage_nb.dashboard.layout import Edge, lay_out, layered
 from dage_nb.dashboard.look import COLOURS, ICONS, outline
 from dage_nb.dashboard.routes import BOX_HEIGHT
@@ -13,7 +12,6 @@ from dage_nb.dashboard.text import dotted, head, markup
 from dage_nb.engine.events import NodeInfo, NodeStatus
 
 _TEXT_LEFT, _TEXT_RIGHT = 32, 12
-_WIDEST_LABEL = 180
 
 # An image can't see the page's theme. Its boxes are opaque, so it reads on any background.
 _STANDALONE_STYLE = (
@@ -82,7 +80,7 @@ def bare_svg(
     captions: Mapping[str, str] = {},
     preamble: str = "",
 ) -> str:
-    labels = [_label(node) for node in nodes]
+    labels = _labels(nodes)
     widths = tuple(map(_box_width, nodes, labels))
     edges = _edges(nodes)
     layout = lay_out(widths, edges)
@@ -150,33 +148,16 @@ def _edges(nodes: Sequence[NodeInfo]) -> tuple[Edge, ...]:
     return tuple(edges.values())
 
 
-def _label(node: NodeInfo) -> str:
-    """A long name loses its middle, since names in one flow tend to differ at the end."""
-    label = node.name.removeprefix(f"{node.parent}/") if node.parent else node.name
-    if len(label) < 60 and _text_width(label) <= _WIDEST_LABEL:
-        return label
-    keep = min(len(label) // 2, 14)
-    while _text_width(short := f"{label[:keep]}…{label[-keep:]}") > _WIDEST_LABEL:
-        keep -= 1
-    return short
+def _labels(nodes: Sequence[NodeInfo]) -> list[str]:
+    names = [n.name.removeprefix(f"{n.parent}/") if n.parent else n.name for n in nodes]
+    short = shortened(names)
+    return [short.get(name, name) for name in names]
 
 
 def _box_width(node: NodeInfo, label: str) -> int:
     """Even, and with room for the captions to come, so that a box never changes size."""
     caption = "000/000 · 00m 00s" if is_group(node) else f"{kind_of(node)} · reusable"
-    text = max(_text_width(label), 0.82 * _text_width(caption))
+    if node.expands == "map":
+        caption = "000/000 · 0 failed · 00m left"
+    text = max(text_width(label), 0.82 * text_width(caption))
     return 2 * round((_TEXT_LEFT + text + _TEXT_RIGHT) / 2)
-
-
-@lru_cache(maxsize=256)
-def _text_width(text: str) -> float:
-    """An estimate in pixels. The reader's fonts are unknown, so it errs on the wide side."""
-    return sum(map(_letter_width, text))
-
-
-def _letter_width(letter: str) -> float:
-    if letter in "mwMW@%…" or unicodedata.east_asian_width(letter) in "WF":
-        return 13
-    if letter in "fijlrtI.,:;'|![]() /-·":
-        return 5
-    return 9.5 if letter.isupper() else 8

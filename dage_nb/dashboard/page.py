@@ -1,37 +1,106 @@
 """A run as one self-contained page, on the same script as the widget."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
 
 from dage_nb.dashboard.assets import script, stylesheet
 from dage_nb.dashboard.board import Board
-from dage_nb.dashboard.feed import Feed
+from dage_nb.dashboard.feed import Feed, Message
+from dage_nb.dashboard.reading import Reader, Reply, RunFiles
+from dage_nb.dashboard.saved import saved_form
 from dage_nb.dashboard.text import dotted, markup
 from dage_nb.engine.events import AnyEvent
 
 _NO_NETWORK = (
     "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
 )
+# The page has no kernel to ask, so it carries the replies: this many characters of them.
+_ROOM, _ROOM_FOR_ONE_TEXT = 20_000_000, 3_000_000
+_MOST_WHOLE_LOGS, _LOG_CHARACTERS = 20, 1_000_000
+
+Request = list[Any]
 
 
-def standalone_page(events: Sequence[AnyEvent]) -> str:
-    message = Feed(Board(events)).whole()
-    title = dotted(message["run"]["title"], message["run"]["id"], "dage")
+def standalone_page(events: Sequence[AnyEvent], files: RunFiles) -> str:
+    board = Board(events)
+    message = Feed(board).whole()
+    start = board.state.start
+    when = datetime.fromtimestamp(start.time).astimezone() if start else None
+    name = (start and start.flow) or "dage"
+    details = dotted(f"run {start.id}", f"{when:%Y-%m-%d %H:%M %Z}") if start else "plan"
+    reader = Reader(board, files)
+    _complete_logs(reader, message)
+    message["replies"] = list(_replies(reader, dict(message["nodes"])))
     data = json.dumps(message).replace("<", "\\u003c")  # so that no text can end the element
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="{_NO_NETWORK}">
-<title>{markup(title)}</title>
+<title>{markup(dotted(name, message["run"]["title"], details))}</title>
 <style>
 :root {{ color-scheme: light dark; }}
-body {{ max-width: 1200px; margin: 24px auto; padding: 0 12px; }}
+body {{ max-width: 1200px; margin: 24px auto; padding: 0 12px; font: 13px system-ui, sans-serif;
+  background: Canvas; }}
+body > h1 {{ margin: 0 0 12px; font-size: 17px; overflow-wrap: anywhere; }}
+body > h1 small {{ margin-left: 6px; font-size: 13px; font-weight: 400; opacity: 0.7; }}
+#without-scripts :is(td, th) {{ padding: 2px 10px; }}
 {stylesheet()}
 </style>
 <body>
+<h1>{markup(name)} <small>{markup(details)}</small></h1>
+<div id="without-scripts">
+{saved_form(board, "").get("text/html", "")}
+<p>Allow scripts to look into each node. In JupyterLab, press Trust HTML.</p>
+</div>
 <script type="application/json" id="run">{data}</script>
 <script type="module">{script("page")}</script>
 </body>
 </html>
 """
+
+
+def _complete_logs(reader: Reader, message: Message) -> None:
+    """Gives the first logs that have holes their last million characters."""
+    holed = [
+        (name, log)
+        for name, log in message["logs"]
+        if sum(entry[4] - entry[0] for entry in log["entries"]) < log["end"]
+    ]
+    for name, log in holed[:_MOST_WHOLE_LOGS]:
+        with suppress(OSError):  # the page will say that it lacks them
+            first = max(0, log["end"] - _LOG_CHARACTERS)
+            log |= reader.answer(["log", name, first, log["end"]]) | {"first": first}
+
+
+def _replies(reader: Reader, records: dict[str, Message]) -> Iterator[tuple[Request, Reply]]:
+    """Those of the flow's own nodes and of failures first, for as long as there is room."""
+    room = _ROOM
+    for name in sorted(records, key=lambda n: "group" in records[n] and "reason" not in records[n]):
+        with suppress(OSError):
+            for request, reply in _about(reader, name, records[name]):
+                if (room := room - len(json.dumps(reply))) < 0:
+                    return
+                yield request, reply
+
+
+def _about(reader: Reader, name: str, record: Message) -> Iterator[tuple[Request, Reply]]:
+    if "source" in record:
+        yield ["source", name], reader.answer(["source", name])
+    if "output" in record and ("resultTab" in record or "outputIsCut" in record):
+        if "answer" not in record or "outputIsCut" in record:
+            yield from _pages(reader, ["result", name])
+    if "fileCount" in record:
+        yield ["files", [name]], (listing := reader.answer(["files", [name]]))
+        for file, *_ in listing["files"]:
+            yield from _pages(reader, ["diff", [name], file])
+
+
+def _pages(reader: Reader, request: Request) -> Iterator[tuple[Request, Reply]]:
+    start, size = 0, 0
+    while start is not None and size < _ROOM_FOR_ONE_TEXT:
+        yield [*request, start], (reply := reader.answer([*request, start]))
+        start, size = reply["next"], size + len(json.dumps(reply))

@@ -6,15 +6,13 @@ from collections.abc import Iterator
 from dage_nb.dashboard.board import Board
 from dage_nb.dashboard.drawing import image_tag, kind_of, mosaic_svg, standalone_svg
 from dage_nb.dashboard.look import COLOURS, GLYPHS
-from dage_nb.dashboard.summary import Failure, Summary, caption, facts, summarise
+from dage_nb.dashboard.plain_html import SOFT, block, box, details
+from dage_nb.dashboard.saved_work import diffs, displays, displays_of, final_answer
+from dage_nb.dashboard.summary import Failure, Summary, caption, facts, mark_of, summarise
 from dage_nb.dashboard.text import as_on_screen, dotted, duration, head, markup, name_list
 from dage_nb.engine.state import NodeState
 
 _MOST_BOXES, _MOST_ROWS = 200, 50
-_MOST_DIFFS, _DIFF_LINES, _DIFF_SIZE = 8, 120, 5000
-_SHADE = "rgba(128,128,128,0.1)"
-_DIFF_SHADES = {"+": "rgba(46,158,91,0.18)", "-": "rgba(229,72,77,0.18)"}
-_SOFT = "color:#7d858f"
 _BY_URGENCY = ("failed", "waiting", "running", "cancelled", "success", "skipped", "pending")
 
 
@@ -39,24 +37,26 @@ def _figures(run: Summary) -> str:
 def _sections(board: Board, run: Summary) -> Iterator[str]:
     colour = next(colour for status, colour in COLOURS.items() if status == run.look)
     yield f'<div><b style="color:{colour}">{run.title}</b> {markup(_figures(run))}'
-    yield f' <span style="{_SOFT}">{markup(dotted(run.description, run.id or ""))}</span></div>'
+    yield f' <span style="{SOFT}">{markup(dotted(run.description, run.id or ""))}</span></div>'
     if run.status == "running":
-        yield _box("Saved while the run was going. <code>%dage status</code> tells how it ended.")
+        yield box("Saved while the run was going. <code>%dage status</code> tells how it ended.")
     if run.banner:
-        yield _box(markup(run.banner), COLOURS["running"])
+        yield box(markup(run.banner), COLOURS["running"])
     for warning in run.warnings:
-        yield _box(markup(warning), COLOURS["waiting"])
+        yield box(markup(warning), COLOURS["waiting"])
     yield f'<div style="margin:8px 0">{_picture(board, run)}</div>'
     for failure in run.failures:
-        yield _box("".join(_card(failure)), COLOURS["failed"])
+        yield box("".join(_card(failure)), COLOURS["failed"])
     if run.other_failures:
-        yield _box(f"Also failed: {markup(run.other_failures)}", COLOURS["failed"])
+        yield box(f"Also failed: {markup(run.other_failures)}", COLOURS["failed"])
     if run.resume:
         yield f'<div style="margin:8px 0">To go on: <code>{markup(run.resume)}</code></div>'
     nodes = [board.state.nodes[name] for group in board.drawn.values() for name in group]
+    yield from final_answer(board)
+    yield from displays(board, nodes)
     if nodes:
-        yield _details("Nodes", _table(board, nodes), bool(run.stale))
-    yield from _diffs(nodes)
+        yield details("Nodes", _table(board, nodes), bool(run.stale))
+    yield from diffs(nodes)
 
 
 def _picture(board: Board, run: Summary) -> str:
@@ -74,10 +74,10 @@ def _picture(board: Board, run: Summary) -> str:
 
 def _card(failure: Failure) -> Iterator[str]:
     yield f"<div><b>{failure.title}: {markup(head(failure.node, 200))}</b> "
-    yield f'<span style="{_SOFT}">{markup(failure.facts)}</span></div>'
+    yield f'<span style="{SOFT}">{markup(failure.facts)}</span></div>'
     yield f"<div>{markup(failure.reason)}</div>"
     for text in filter(None, (failure.command, failure.output)):
-        yield _block(markup(as_on_screen(text)))
+        yield block(markup(as_on_screen(text)))
     for repair in failure.repairs:
         tried = dotted(repair.files, as_on_screen(repair.said)) or repair.status
         yield f"<div><b>Repair</b> {markup(tried)}</div>"
@@ -98,8 +98,8 @@ def _table(board: Board, nodes: list[NodeState]) -> str:
         name, end = node.info.name, node.end
         forecast = None if board.state.start else board.forecasts.get(name)
         if end:
-            mark = "reused" if end.reused else "replayed" if end.replayed else ""
-            note = dotted(mark, end.reason or as_on_screen(end.output[:200]))
+            said = "" if displays_of(board, name) else as_on_screen(end.output[:200])
+            note = dotted(mark_of(node), head(node.info.item, 60), end.reason or said)
         else:
             note = ("reusable" if forecast.reusable else forecast.cause) if forecast else ""
         status = f'<span style="color:{COLOURS[node.status]}">{GLYPHS[node.status]}</span>'
@@ -108,44 +108,8 @@ def _table(board: Board, nodes: list[NodeState]) -> str:
         rows.append("".join(f'<td style="text-align:left">{cell}</td>' for cell in cells))
     table = "".join(f"<tr>{row}</tr>" for row in rows)
     rest = board.counts[None].total() - sum(board.groups[n.info.name] is None for n in nodes)
-    more = f'<div style="{_SOFT}">and {rest:,} more</div>' if rest else ""
+    more = f'<div style="{SOFT}">and {rest:,} more</div>' if rest else ""
     return f'<table style="margin:4px 0">{table}</table>{more}'
-
-
-def _diffs(nodes: list[NodeState]) -> Iterator[str]:
-    changes = [node.change for node in nodes if node.change and node.change.files]
-    for change in changes[:_MOST_DIFFS]:
-        lines = as_on_screen(change.diff[:_DIFF_SIZE]).splitlines()
-        shown = "\n".join(map(_diff_line, lines[:_DIFF_LINES]))
-        if len(lines) > _DIFF_LINES or len(change.diff) > _DIFF_SIZE:
-            shown += "\n… the rest is in the stored run"
-        title = f"{head(change.node, 80)} changed {name_list(change.files, 4)}"
-        yield _details(markup(title), _block(shown))
-    if others := [change.node for change in changes[_MOST_DIFFS:]]:
-        names = markup(name_list(others, 8))
-        yield f'<div style="{_SOFT}">Files were also changed by {names}</div>'
-
-
-def _diff_line(line: str) -> str:
-    shade = None if line.startswith(("+++ ", "--- ")) else _DIFF_SHADES.get(line[:1])
-    return (
-        f'<span style="background-color:{shade}">{markup(line)}</span>' if shade else markup(line)
-    )
-
-
-def _box(inner: str, colour: str = COLOURS["pending"]) -> str:
-    return (
-        f'<div style="margin:8px 0;padding:2px 10px;border-left:3px solid {colour}">{inner}</div>'
-    )
-
-
-def _block(inner: str) -> str:
-    style = f"margin:6px 0;padding:6px 8px;font-size:12px;background-color:{_SHADE}"
-    return f'<pre style="{style};white-space:pre-wrap">{inner}</pre>'
-
-
-def _details(title: str, inner: str, unfolded: bool = False) -> str:
-    return f"<details{' open' * unfolded}><summary>{title}</summary>{inner}</details>"
 
 
 def _plain_lines(run: Summary) -> Iterator[str]:

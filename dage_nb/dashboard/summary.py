@@ -1,5 +1,6 @@
 """What a glance should tell: how the run stands, what failed and why, and what to do next."""
 
+from functools import lru_cache
 from itertools import islice
 
 from msgspec import Struct
@@ -7,8 +8,9 @@ from msgspec import Struct
 from dage_nb.dashboard.board import Board
 from dage_nb.dashboard.drawing import kind_of
 from dage_nb.dashboard.look import COLOURS
+from dage_nb.dashboard.rendering import code_html, markdown_html
 from dage_nb.dashboard.text import dollars, dotted, duration, head, name_list, tail
-from dage_nb.engine.events import NodeStatus, Warned
+from dage_nb.engine.events import NodeStatus, NodeWaiting, Warned
 from dage_nb.engine.state import NodeState
 from dage_nb.flow.phrases import counted
 
@@ -16,6 +18,7 @@ _MOST_CARDS, _MOST_NAMES, _MOST_NOTICES = 5, 12, 20
 _REPLAY = "Replay: the agents' answers come from a recording. Shell, Python and gates really run."
 _ALIKE = ("map", "branches")
 _HELPERS = ("repair", "recheck", "annotate")  # their gate's card speaks for them
+_UNFINISHED: tuple[NodeStatus, ...] = ("pending", "running", "waiting")
 _RUN_LOOKS: dict[str, NodeStatus] = {"plan": "pending", "interrupted": "cancelled"}
 
 
@@ -41,7 +44,10 @@ class Failure(Struct):
 class Question(Struct):
     node: str
     text: str
+    html: str  # the text as Markdown, unless it is one line or a replan's
     proposal: str
+    proposal_html: str
+    edit: str
     asked: float
 
 
@@ -71,9 +77,7 @@ def summarise(board: Board) -> Summary:
     state, start = board.state, board.state.start
     status: str = state.status if start else "plan"
     asking = [] if state.end else [state.nodes[name].question for name in board.having["waiting"]]
-    questions = [
-        Question(q.node, head(q.question, 20_000), q.proposal, q.time) for q in asking if q
-    ]
+    questions = [_question(asked) for asked in asking[:_MOST_CARDS] if asked]
     failed = _worth_a_card(board)
     title, subtitle = _headline(board, status, failed)
     spend, budget_used = _spend(board)
@@ -97,7 +101,7 @@ def summarise(board: Board) -> Summary:
         budget_used=budget_used,
         banner=_REPLAY if start and start.replay_of else "",
         warnings=warnings,
-        questions=questions[:_MOST_CARDS],
+        questions=questions,
         failures=[_card(board, node) for node in failed[:_MOST_CARDS]],
         other_failures=name_list([node.info.name for node in failed[_MOST_CARDS:]], _MOST_NAMES),
         stale=[] if start else [(f.node, head(f.cause, 200)) for f in islice(stale, _MOST_NOTICES)],
@@ -116,14 +120,15 @@ def caption(board: Board, node: NodeState) -> str:
     kind = kind_of(node.info)
     if counts := counts_of(board, name):
         total, done = sum(counts.values()), counts.get("success", 0)
-        if "failed" in counts:
-            return (
-                f"{counts['failed']:,} failed"
-                if total > 999
-                else f"{counts['failed']}/{total} failed"
-            )
-        share = f"{100 * done // total}%" if total > 999 else f"{done}/{total}"
-        return share if end is None else f"{done:,} done" if done == total else f"{share} done"
+        ended = total - sum(counts.get(status, 0) for status in _UNFINISHED)
+        failed = f"{counts['failed']:,} failed" if "failed" in counts else ""
+        if end and failed:
+            return failed if total > 999 else f"{counts['failed']}/{total} failed"
+        so_far = done if end else ended
+        share = f"{100 * so_far // total}%" if total > 999 else f"{so_far}/{total}"
+        if end is None:
+            return dotted(share, failed)
+        return f"{done:,} done" if done == total else f"{share} done"
     if node.status == "waiting":
         return "needs you"
     if end is None:
@@ -139,6 +144,21 @@ def caption(board: Board, node: NodeState) -> str:
     return dotted(kind, time_taken(node))
 
 
+def expected_end(board: Board, node: NodeState) -> float | None:
+    """When a running map will be done, at the pace of the items that it has run so far."""
+    if node.info.expands != "map" or node.end or not node.started:
+        return None
+    counts = board.counts[node.info.name]
+    left = sum(counts[status] for status in _UNFINISHED)
+    ran = counts.total() - left - board.reused[node.info.name]
+    return board.latest + left * (board.latest - node.started) / ran if ran > 0 else None
+
+
+def mark_of(node: NodeState) -> str:
+    end = node.end
+    return "" if not end else "reused" if end.reused else "replayed" if end.replayed else ""
+
+
 def time_taken(node: NodeState) -> str:
     return duration(node.end.time - node.started) if node.end and node.started else ""
 
@@ -152,6 +172,15 @@ def facts(node: NodeState) -> str:
         time_taken(node),
         counted(node.tokens, "token") if node.tokens else "",
         dollars(node.cost_usd) if node.cost_usd else "",
+    )
+
+
+@lru_cache(maxsize=2 * _MOST_CARDS)
+def _question(asked: NodeWaiting) -> Question:
+    text, proposal = asked.question, asked.proposal
+    html = markdown_html(text) if "\n" in text.strip() and not proposal else ""
+    return Question(
+        asked.node, text, html, proposal, code_html(proposal, "yaml"), asked.edit, asked.time
     )
 
 
@@ -187,7 +216,7 @@ def _progress(board: Board) -> str:
     return dotted(
         f"{counts['success']:,} of {counts.total() - by_design:,} done",
         f"{by_design:,} skipped" if by_design else "",
-        f"{board.reused:,} reused" if board.reused else "",
+        f"{board.reused[None]:,} reused" if board.reused[None] else "",
     )
 
 
@@ -200,6 +229,7 @@ def _spend(board: Board) -> tuple[str, float | None]:
         money = f"{dollars(cost)} of {dollars(start.budget_usd)}"
         shares.append(cost / start.budget_usd)
     if start and start.budget_tokens:
+        tokens -= state.cache_reads  # which no budget counts
         words = f"{tokens:,} of {counted(start.budget_tokens, 'token')}"
         shares.append(tokens / start.budget_tokens)
     return dotted(money, words), max(shares, default=None)

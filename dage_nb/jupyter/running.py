@@ -12,14 +12,14 @@ from msgspec import structs
 from dage_nb.cli.arguments import options_from, workspace_from
 from dage_nb.cli.inspecting import print_graph, print_validation, write_view
 from dage_nb.cli.running import command_line, print_forecast
-from dage_nb.dashboard.widget import Dashboard
 from dage_nb.flow.problems import FlowError
 from dage_nb.formats.cell_flow import DEFAULT_NAME
 from dage_nb.formats.reading import read_file
 from dage_nb.jupyter.flow_source import FlowSource
 from dage_nb.jupyter.flows import Flows
 from dage_nb.jupyter.kernel import is_headless
-from dage_nb.jupyter.watch import StoredRuns, Watch, in_notebook
+from dage_nb.jupyter.run_views import StoredRuns
+from dage_nb.jupyter.watch import Watch, in_notebook
 from dage_nb.launch.execution import forecast_events
 from dage_nb.launch.plan import Plan, prepare
 from dage_nb.launch.run import RunFailed
@@ -82,20 +82,22 @@ class Request:
         print_validation(self._prepare(self._options, to_run=False))
 
     def show(self) -> None:
+        run_id = None
         if self._file and not is_flow_file(self._file):
             root = workspace_from(self._arguments)
-            events = read_events(find_run(root, self._file))
+            folder = find_run(root, self._file)
+            run_id, events = folder.name, read_events(folder)
         else:
             plan = self._prepare(self._options, to_run=False)
             root, events = plan.root, forecast_events(plan)
         if self._arguments.output:
-            write_view(events, Path(self._arguments.output))
+            write_view(events, Path(self._arguments.output), root)
         elif hasattr(self._shell, "kernel"):
-            dashboard = Dashboard(StoredRuns(root))
+            runs = StoredRuns(root)
+            dashboard = runs.view(run_id) if run_id else runs.view_of_events(events)
             dashboard.show()
-            for event in events:
-                dashboard(event)
-            dashboard.finish()
+            if not run_id or dashboard.has_ended:
+                dashboard.finish()
         else:
             print_graph(events)
 

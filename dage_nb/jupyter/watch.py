@@ -5,10 +5,8 @@ import signal
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
-from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
@@ -16,19 +14,19 @@ from msgspec import structs
 
 from dage_nb.cli.progress import Progress, plain
 from dage_nb.cli.questions import TerminalQuestions, choices, decision_in
-from dage_nb.cli.stored import run_label
 from dage_nb.dashboard.widget import Dashboard
 from dage_nb.engine import events as ev
 from dage_nb.flow.problems import FlowError
 from dage_nb.jupyter.kernel import hears_clicks_while_awaiting, is_headless
-from dage_nb.launch.plan import Plan
+from dage_nb.jupyter.run_views import StoredRuns
+from dage_nb.launch.execution import forecast_events
+from dage_nb.launch.plan import Plan, is_declared_item
 from dage_nb.launch.run import Run, start
+from dage_nb.reuse.decision import FORCED_CAUSE
 from dage_nb.runtime.options import Options
-from dage_nb.store.journal import read_events
-from dage_nb.store.runs import JOURNAL, find_run, run_folders
 
 _POLL_SECONDS = 0.1
-_MOST_OFFERED = 50
+_DEAF = "Answer in the field under the cell. Interrupting the kernel cancels the run."
 
 _watches: "WeakSet[Watch]" = WeakSet()  # a run that is going keeps its own alive
 
@@ -48,30 +46,7 @@ def going() -> "list[Watch]":
     return [watch for watch in _watches if watch.run.status == "running"]
 
 
-class StoredRuns:
-    """The controls of a dashboard that has no run of its own."""
-
-    def __init__(self, root: Path) -> None:
-        self._root = root
-
-    def stored_runs(self) -> list[tuple[str, str]]:
-        folders = run_folders(self._root)[:_MOST_OFFERED]
-        return [(folder.name, _label(folder)) for folder in folders]
-
-    def stored_events(self, run_id: str) -> list[ev.AnyEvent]:
-        return read_events(find_run(self._root, run_id))
-
-    def cancel(self, run_id: str) -> None:
-        raise FlowError("this is a stored view. `%dage cancel` stops the runs of this kernel.")
-
-    def answer(self, run_id: str, node: str, decision: ev.Decision, note: str) -> None:
-        raise FlowError("this is a stored view. Answer where the run was started.")
-
-    def rerun_from(self, node: str) -> None:
-        raise FlowError(f"this is a stored view. Use `%dage run --from {node}`.")
-
-
-class Watch(StoredRuns):
+class Watch:
     def __init__(
         self,
         shell: Any,
@@ -86,9 +61,12 @@ class Watch(StoredRuns):
         """
         self._shell, self._options, self._prepare = shell, options, prepare
         self.plan = plan = _refuse_twin(prepare(options))
-        super().__init__(plan.root)
+        self._runs = StoredRuns(plan.root)
+        self._is_deaf = (
+            False  # to the buttons, while the kernel waits in a way that can't hear them
+        )
         self._questions: deque[ev.NodeWaiting] = deque()
-        self._dashboard = Dashboard(self) if hasattr(shell, "kernel") else None
+        self._dashboard = Dashboard(self._runs, self) if hasattr(shell, "kernel") else None
         self._terminal: TerminalQuestions | None = None
         self._listeners: list[ev.Listener] = [self._note_question, *listeners]
         if self._dashboard:
@@ -99,7 +77,7 @@ class Watch(StoredRuns):
             self._terminal = TerminalQuestions(progress)
             self._listeners += [progress, self._terminal]
         try:
-            self.run = start(plan, self._listeners)
+            self._start()
         except BaseException:
             if self._dashboard:
                 self._dashboard.close()
@@ -111,7 +89,7 @@ class Watch(StoredRuns):
         run = self.run
         try:
             # In a cell that awaits, the kernel's own handler would wait for the next `await`.
-            with on_interrupt(signal.default_int_handler):
+            with on_interrupt(signal.default_int_handler), self._deaf():
                 if self._terminal:
                     self._terminal.serve(run)
                 while run.wait(_POLL_SECONDS).status == "running":
@@ -127,10 +105,12 @@ class Watch(StoredRuns):
         """Leaves the kernel free to hear the buttons."""
         run = self.run
         try:
-            while not hears_clicks_while_awaiting(self._shell) and run.status == "running":
-                with on_interrupt(signal.default_int_handler):
-                    self._ask(run)
-                await asyncio.sleep(_POLL_SECONDS)
+            if not hears_clicks_while_awaiting(self._shell):
+                with self._deaf():
+                    while run.status == "running":
+                        with on_interrupt(signal.default_int_handler):
+                            self._ask(run)
+                        await asyncio.sleep(_POLL_SECONDS)
         except (asyncio.CancelledError, KeyboardInterrupt):
             run.cancel()
             raise
@@ -147,6 +127,12 @@ class Watch(StoredRuns):
         self._finish()
         return self.run
 
+    def obstacle(self) -> str:
+        return _DEAF if self._is_deaf else ""
+
+    def can_rerun(self) -> bool:
+        return self.plan.responder is None  # a replay always runs whole
+
     def cancel(self, run_id: str) -> None:
         if run_id == self.run.id:
             self.run.cancel()
@@ -155,17 +141,46 @@ class Watch(StoredRuns):
         if run_id == self.run.id:
             self.run.answer(node, decision, note)
 
-    def rerun_from(self, node: str) -> None:
-        assert self._dashboard
-        if self.run.status == "running":  # a second click
+    def would_rerun(self, nodes: Sequence[str]) -> list[tuple[str, str]]:
+        events = forecast_events(self._plan_to_rerun(nodes))
+        return [
+            (event.node, event.cause.removesuffix(FORCED_CAUSE).removesuffix(": "))
+            for event in events
+            if isinstance(event, ev.ReuseForecast) and not (event.reusable or event.idle)
+        ]
+
+    def rerun_from(self, run_id: str, nodes: Sequence[str]) -> None:
+        if run_id != self.run.id:  # a second click
             return
-        again = structs.replace(
-            self._options, from_nodes=self.run._declared_behind(node), force=False
-        )
-        self.plan = _refuse_twin(self._prepare(again))
-        self._dashboard.follow()
+        self.plan = self._plan_to_rerun(nodes)
         self._questions.clear()
+        self._start()
+
+    def _plan_to_rerun(self, nodes: Sequence[str]) -> Plan:
+        names: dict[str, None] = {}
+        for node in nodes:
+            is_item = is_declared_item(self.plan.graph, node)
+            names |= dict.fromkeys([node] if is_item else self.run._declared_behind(node))
+        again = structs.replace(self._options, from_nodes=tuple(names), alone=True, force=False)
+        return _refuse_twin(self._prepare(again))
+
+    def _start(self) -> None:
         self.run = start(self.plan, self._listeners)
+        if self._dashboard:
+            self._runs.assign(self._dashboard, self.run.id)
+
+    @contextmanager
+    def _deaf(self) -> Iterator[None]:
+        try:
+            self._set_deaf(True)
+            yield
+        finally:
+            self._set_deaf(False)
+
+    def _set_deaf(self, is_deaf: bool) -> None:
+        self._is_deaf = is_deaf
+        if self._dashboard:
+            self._dashboard.refresh()
 
     def _finish(self) -> None:
         if self._dashboard:
@@ -187,21 +202,6 @@ class Watch(StoredRuns):
                         break
             except EOFError:
                 run.answer(question.node, "reject", "the notebook gave no answer")
-
-
-def _label(folder: Path) -> str:
-    """Every dashboard asks for these, and each costs the reading of a whole journal."""
-    has_ended = (folder / "results.json").exists()
-    return (
-        _lasting_label(folder, (folder / JOURNAL).stat().st_size)
-        if has_ended
-        else run_label(folder)
-    )
-
-
-@lru_cache(maxsize=2 * _MOST_OFFERED)
-def _lasting_label(folder: Path, _journal_size: int) -> str:
-    return run_label(folder)
 
 
 def _refuse_twin(plan: Plan) -> Plan:

@@ -12,8 +12,8 @@ _CHUNK = 1 << 22
 class StoredFiles:
     """The logs, outputs and patches in one run's folder. Positions count characters."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, workspace: Path, run_id: str) -> None:
+        self._folder = workspace / ".dage/runs" / run_id
 
     def events_of(self, node: str) -> list[ev.AnyEvent]:
         """A node's own events, since it was last added to the run."""

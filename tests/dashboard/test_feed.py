@@ -65,14 +65,16 @@ def test_a_huge_map_is_counted_and_its_late_failures_can_be_read():
     assert message["nodes"]["each[9999]"]["output"] == "item 9999"
     [card] = message["run"]["failures"]
     assert (card["node"], card["blocked"]) == ("each[9000]", ["sum"])
-    assert len(json.dumps(message)) < 250_000
+    rows = message.pop("rows")
+    assert len(rows) == 10_000 and len(json.dumps(rows)) < 1_000_000
+    assert len(json.dumps(message)) < 300_000
 
 
 def test_a_flood_of_output_keeps_its_end():
     lines = (ev.NodeOutput("a", ("stdout", "stderr")[i % 2], f"{i}\n") for i in range(100_000))
     log = whole([*begin(node("a")), *lines])["logs"]["a"]
-    assert log["cut"] and log["entries"][-1][2] == "99999\n"
-    assert len(json.dumps(log)) < 100_000
+    assert log["first"] > 0 and log["entries"][-1][2] == "99999\n"
+    assert len(json.dumps(log)) < 110_000
 
 
 def test_many_talkative_nodes_stay_within_a_budget_and_a_failure_keeps_its_output():
@@ -104,7 +106,7 @@ def test_a_replan_redraws_the_graph():
     feed.board.apply(ev.NodesRemoved(("b",)))
     feed.board.apply(ev.NodesAdded((node("c", "a", origin="replan"),)))
     update = feed.changes()
-    nodes, svg = dict(update["nodes"]), dict(update["drawings"])[None]
+    nodes, svg = dict(update["nodes"]), dict(update["drawings"])[None][0]
     assert nodes["b"] is None and nodes["c"]["caption"] == "replanned"
     assert 'data-node="c"' in svg and 'data-node="b"' not in svg
     assert update["run"]["counts"] == {"pending": 2}

@@ -152,15 +152,18 @@ def test_a_failed_gate_has_a_card_and_can_be_run_again_from_it(notebook):
 
     (book.folder / "fixed").touch()
     book.button("Re-run from here").click()
+    book.button("Run 2 nodes").click()
     expect_status(book, "ship", "success")
     expect(book.node("build")).to_contain_text("reused")
+    expect(book.cell(5)).not_to_contain_text("RunFailed")
     assert (book.folder / "builds").read_text() == "built\n"
 
     book.dashboard.get_by_label("Run", exact=True).select_option(index=1)
     expect(card).to_contain_text("broken-42")
     book.dashboard.get_by_label("Run", exact=True).select_option(label="This run")
     expect_status(book, "tests", "success")
-    assert "Succeeded" in book.save().cells[5].outputs[0].data["text/html"]
+    [output] = book.save().cells[5].outputs
+    assert "Succeeded" in output.data["text/html"]
 
 
 def test_a_reopened_notebook_is_live_with_its_kernel_and_readable_without(notebook, lab):  # noqa: F811

@@ -9,6 +9,7 @@ from support.lab import open_browser, require_chromium
 
 from dage_nb.dashboard.page import standalone_page
 from dage_nb.engine import events as ev
+from dage_nb.store.run_files import StoredFiles
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 
@@ -28,7 +29,7 @@ def show(browser, tmp_path):
     page.on("requestfinished", lambda request: fetched.append(request.url))
 
     def open_page(events):
-        path.write_text(standalone_page(events), encoding="utf-8")
+        path.write_text(standalone_page(events, StoredFiles(tmp_path, "run-1")), encoding="utf-8")
         page.goto(path.as_uri())
         return page
 
@@ -70,7 +71,9 @@ def test_selecting_a_failure_highlights_what_it_blocked(show):
 def test_the_panel_shows_an_agents_work_its_prompt_and_its_diff(show):
     page = show(failed_gate())
     shape(page, "build").click()
-    for part in ("Reading first.", "Editp.py", "Fixed it.", "4.0s · 1,234 tokens · $0.50"):
+    expect(page.get_by_role("tabpanel")).to_have_text("Fixed it.")
+    page.get_by_role("tab", name="Transcript").click()
+    for part in ("Reading first.", "Editp.py", "4.0s · 1,234 tokens · $0.50"):
         expect(panel(page)).to_contain_text(part)
     page.get_by_role("tab", name="Prompt").click()
     expect(panel(page)).to_contain_text("Fix the parser")
@@ -123,7 +126,7 @@ def test_a_map_is_folded_with_counts_and_unfolds(show):
     assert names(page.locator("[data-node]")) == ["each", "sum"]
     expect(shape(page, "each")).to_contain_text("1/12 failed")
     shape(page, "each").click()
-    assert names(panel(page).locator(".dage-body .dage-chip")) == [f"each[{i}]" for i in range(12)]
+    expect(page.get_by_role("row")).to_have_count(13)
     shape(page, "each").dblclick()
     expect(page.locator("[data-node]")).to_have_count(12)
     shape(page, "each[3]").click()

@@ -18,11 +18,15 @@ pressed = []
 class Controls:
     def cancel(self, *args): pressed.append(("cancel", *args))
     def answer(self, *args): pressed.append(("answer", *args))
-    def rerun_from(self, node): raise ValueError(f"no such node: {{node}}")
+    def rerun_from(self, run, nodes): raise ValueError(f"no such node: {{nodes[0]}}")
+    def obstacle(self): return ""
+    def can_rerun(self): return True
+class Runs:
+    def files(self, run): return None
     def stored_runs(self): return []
 
 def shown(events):
-    dashboard = Dashboard(Controls())
+    dashboard = Dashboard(Runs(), Controls())
     dashboard.show()
     for event in events:
         dashboard(event)
@@ -127,13 +131,13 @@ def test_a_click_counts_only_for_its_own_run_and_question(kernel):
 
 def test_a_button_that_fails_says_why(kernel):
     widget = kernel.show("failed_gate()")
-    replies = kernel.click(widget, kind="rerun", run="run-1", node="gone")
-    assert replies == [{"kind": "problem", "text": "no such node: gone"}]
+    replies = kernel.click(widget, kind="rerun", run="run-1", nodes=["gone"])
+    assert replies == [{"kind": "problem", "id": None, "problem": "no such node: gone"}]
 
 
 def test_a_page_that_comes_late_gets_the_run_that_is_followed(kernel):
     widget = kernel.show("failed_gate()")
-    kernel.run("dashboard.follow(); [dashboard(e) for e in mapped(2)]; dashboard.finish()")
+    kernel.run("[dashboard(e) for e in mapped(2)]; dashboard.finish()")
     update = kernel.click(widget, kind="hello")[0]
     assert update["whole"]
     assert {name for name, _ in update["nodes"]} == {"each", "each[0]", "each[1]", "sum"}

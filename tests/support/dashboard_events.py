@@ -78,7 +78,7 @@ def hostile():
         ev.Warned(HOSTILE),
         ev.NodeOutput(HOSTILE, "stdout", HOSTILE),
         ev.ToolCalled(HOSTILE, HOSTILE, HOSTILE),
-        ev.FilesChanged(HOSTILE, (HOSTILE,), HOSTILE, branch=HOSTILE),
+        ev.FilesChanged(HOSTILE, (HOSTILE,), DIFF.replace("new_line", HOSTILE), branch=HOSTILE),
         *ran(HOSTILE, "failed", output=HOSTILE, error=HOSTILE, reason=HOSTILE),
         ev.RunEnded("failed", reason=HOSTILE),
     ]

@@ -4,9 +4,10 @@
 class App {
   selected = null;
   group = null; // the unfolded map or sub-flow
+  table = null; // the group whose nodes are listed
   matches = null;
+  problem = "";
   #view = "graph";
-  #problem = "";
   #changed = new Set();
   #frame = 0;
   #clock = 0;
@@ -15,8 +16,10 @@ class App {
   #graph = new Graph(this);
   #timeline = new Timeline(this);
   #panel = new Panel(this);
+  #table = new Table(this);
+  #questions = new Questions(this);
+  #rerunPrompt = new RerunPrompt(this);
   #notices = h(".notices");
-  #questions = h("");
   #failures = h("");
   #next = h(".next");
   #activity = h(".activity");
@@ -28,6 +31,7 @@ class App {
     type: "search",
     placeholder: "Find",
     "aria-label": "Find a node",
+    "data-lm-suppress-shortcuts": true,
     oninput: () => this.redraw(),
     onkeydown: (event) => event.key === "Enter" && this.#selectNextMatch(),
   });
@@ -45,23 +49,26 @@ class App {
     "",
     {
       class: "dage tex2jax_ignore mathjax_ignore", // "${...}" is no formula
-      // Keeps plain keys from the notebook, where "dd" would delete the cell.
-      onkeydown: (event) => isChord(event) || event.stopPropagation(),
+      tabindex: -1,
+      onkeydown: (event) => keepKeys(event, this.store.going),
+      onpointermove: notePointer,
+      onpointerleave: () => this.redraw(),
     },
     this.#header.element,
+    this.#questions.element,
     this.#notices,
-    this.#questions,
     h(".toolbar", {}, this.#views, this.#trail, this.#found, this.#search, this.#zoom),
     this.#graph.element,
     this.#legend,
     this.#timeline.element,
+    this.#table.element,
     this.#activity,
     this.#panel.element,
     this.#failures,
     this.#next,
   );
 
-  /** `link` is {store, runs, controls, send}: the cell's own run, and the way to its kernel. */
+  /** `link` is {store, runs, send, ask}: the cell's own run, and the way to its kernel. */
   constructor(link) {
     this.link = link;
     this.store = link.store;
@@ -70,45 +77,71 @@ class App {
   }
 
   get canControl() {
-    return this.link.controls && this.store.connected;
+    return this.store.connected && !this.store.obstacle;
   }
 
   get canRerun() {
-    return this.canControl && Boolean(this.store.run.ended);
+    return this.canControl && this.store.canRerun && Boolean(this.store.run.ended);
+  }
+
+  get #address() {
+    return { run: this.store.run.id, picked: this.store !== this.link.store };
   }
 
   send(message) {
     this.report("");
-    this.link.send({ run: this.link.store.run.id, ...message });
+    this.link.send({ ...this.#address, ...message });
   }
 
-  rerun(name) {
-    this.send({ kind: "rerun", node: name });
+  ask(...request) {
+    return this.link.ask(request, this.#address);
   }
 
-  /** Asks for a stored run, or with "" goes back to the cell's own. */
+  rerun(names, pressed) {
+    this.report("");
+    this.#rerunPrompt.open(names, pressed);
+  }
+
+  /** Asks for another run, or with "" goes back to the cell's own. */
   open(id) {
-    if (id) this.send({ kind: "open", run: id });
-    else this.showRun(this.link.store);
+    this.send({ kind: "open", pick: id });
+    if (!id) this.link.showOwnRun();
   }
 
   showRun(store) {
+    this.store.listeners.delete(this.#onChange);
     this.store = store;
+    store.listeners.add(this.#onChange);
     this.#onChange([...store.nodes.keys()]);
   }
 
   report(problem) {
-    this.#problem = problem;
+    this.problem = problem;
     this.redraw();
   }
 
   select(name, tab = null) {
-    const node = this.store.nodes.get(name);
-    this.selected = node ? name : null;
-    if (node) this.group = node.group ?? null;
+    const { store } = this;
+    const node = store.node(name);
+    const holder = store.node(node?.group);
+    const isItem = holder?.expands === "map";
+    // An item shows in its map's table, and the graph stays folded.
+    if (node && !(isItem && this.group === holder.name)) {
+      this.group = (isItem ? holder : node).group ?? null;
+    }
+    const unfolded = store.node(this.group)?.expands === "map" ? this.group : null;
+    const isGroup = store.rows.has(name) || node?.expands === "map";
+    this.table = isItem ? holder.name : isGroup ? name : unfolded;
     this.#panel.tab = tab ?? this.#panel.tab;
+    this.selectRow(node ? name : null);
+  }
+
+  /** Selects a node, and leaves the graph and the table on the groups that they show. */
+  selectRow(name) {
+    this.selected = name;
     this.#render();
-    this.#graph.reveal(name);
+    this.#table.reveal(name);
+    for (const each of this.store.lineage(name)) this.#graph.reveal(each);
   }
 
   unfold(name) {
@@ -130,7 +163,7 @@ class App {
   }
 
   dispose() {
-    this.link.store.listeners.delete(this.#onChange);
+    this.store.listeners.delete(this.#onChange);
     clearTimeout(this.#clock);
     cancelAnimationFrame(this.#frame);
     this.element.remove();
@@ -151,14 +184,15 @@ class App {
     cancelAnimationFrame(this.#frame);
     clearTimeout(this.#clock);
     this.#frame = 0;
-    const { store, canControl, canRerun } = this;
+    const { store, canRerun } = this;
     const { run } = store;
+    const hadFocus = this.element.contains(document.activeElement);
     if (!store.nodes.has(this.group)) this.group = null;
     this.element.classList.toggle("dage-going", store.going);
 
     this.#header.render();
     const notices = [
-      ["failed", this.#problem],
+      ["failed", this.problem],
       ["running", run.banner],
       ...[...new Set(run.warnings)].map((text) => ["waiting", text]),
     ];
@@ -168,15 +202,21 @@ class App {
       (each) => each,
       notice,
     );
-    const questionKey = (question) => [question, canControl, this.#problem];
-    refillEach(this.#questions, run.questions, questionKey, (each) => questionCard(this, each));
+    this.#questions.render();
     this.#renderToolbar();
     this.#renderPicture();
+    this.#table.render(this.table);
     renderActivity(this.#activity, this);
+    this.#rerunPrompt.render();
     this.#panel.render();
     const failureKey = (failure) => [failure, canRerun, failure.node === this.selected];
     refillEach(this.#failures, run.failures, failureKey, (each) => failureCard(this, each));
     refill(this.#next, [run.other_failures, run.stale, run.resume], () => nextSteps(this, run));
+    guardMovedButtons(this.element);
+    // Or the next key would go to the notebook.
+    if (hadFocus && !this.element.contains(document.activeElement)) {
+      this.element.focus({ preventScroll: true });
+    }
 
     if (store.going) this.#clock = setTimeout(() => this.redraw(), 500);
   }
@@ -193,11 +233,10 @@ class App {
     const back = (label, inner) => [button(".link.clip", label, () => this.select(inner)), "›"];
     refill(this.#trail, trail, () => [
       trail.map((inner, depth) => back(trail[depth - 1] ?? "Flow", inner)),
-      trail.length && h("b.clip", {}, trail.at(-1)),
+      trail.length && h("b.clip", {}, store.label(trail.at(-1))),
     ]);
     const query = this.#search.value.trim().toLowerCase();
-    const matching = (name) => name.toLowerCase().includes(query);
-    this.matches = query ? [...store.nodes.keys()].filter(matching) : null;
+    this.matches = query ? store.find(query) : null;
     setText(this.#found, query ? `${number(this.matches.length)} found` : "");
   }
 

@@ -2,6 +2,7 @@
 
 function failureCard(app, failure) {
   const { node, title, reason, facts, command, output, repairs, blocked } = failure;
+  const { item } = app.store.node(node) ?? {};
   const written = output && h(".text.well", { tabindex: 0 }, terminalText(output));
   if (written) requestAnimationFrame(() => (written.scrollTop = written.scrollHeight));
   const source = SOURCE_NAMES[app.store.nodes.get(node)?.type] ?? "Source";
@@ -13,13 +14,9 @@ function failureCard(app, failure) {
       {},
       h(".title", {}, h("b.toned", {}, title), nameLink(app, node)),
       h("span.soft", {}, facts),
-      app.canRerun &&
-        h(
-          ".actions",
-          {},
-          button(".button", "Re-run from here", () => app.rerun(node)),
-        ),
+      app.canRerun && h(".actions", {}, rerunButton(app, node)),
     ),
+    item && labelled("Value", h(".text.command", {}, item)),
     reason && labelled("Reason", reason),
     command && labelled(source, h(".text.command", {}, command)),
     written && app.selected !== node && labelled("Output", written), // else the panel has it
@@ -28,8 +25,14 @@ function failureCard(app, failure) {
   );
 }
 
+function rerunButton(app, name) {
+  const holder = app.store.nodes.get(app.store.node(name)?.group);
+  const label = holder?.expands === "map" ? "Re-run this item" : "Re-run from here";
+  return button(".button", label, ({ target }) => app.rerun([name], target));
+}
+
 function nameLink(app, name) {
-  return button(".link.clip", name, () => app.select(name), { title: name });
+  return button(".link.clip", app.store.label(name), () => app.select(name), { title: name });
 }
 
 function repairLines(app, { node, said, files }) {
@@ -37,60 +40,12 @@ function repairLines(app, { node, said, files }) {
   return [h(".chips", {}, chip(app, node), changes), said && h(".said", {}, terminalText(said))];
 }
 
-/** An approval, or a replan to confirm. Editing changes the replan's YAML, or adds a note. */
-function questionCard(app, { node, text, proposal, asked }) {
-  const label = proposal ? "Proposed change" : "Note";
-  const editor = h("textarea.text", { "aria-label": label, spellcheck: false }, proposal);
-  editor.rows = Math.min(14, Math.max(3, proposal.split("\n").length + 1));
-  editor.placeholder = proposal ? "" : "Your note becomes this node's output";
-  const body = h("div");
-  const buttons = h(".buttons");
-  const answer = (decision, note = "") => {
-    buttons.querySelectorAll("button").forEach((each) => (each.disabled = true));
-    app.send({ kind: "answer", node, decision, note, asked });
-  };
-  const show = (editing) => {
-    body.replaceChildren(
-      ...present([editing ? editor : proposal && h(".text.well", {}, proposal)]),
-    );
-    const choices = editing
-      ? [
-          button(".button.primary", "Send", () => answer("edit", editor.value)),
-          button(".button", "Back", () => show(false)),
-        ]
-      : [
-          button(".button.primary", "Approve", () => answer("approve")),
-          button(".button", "Reject", () => answer("reject")),
-          button(".button", "Edit", () => show(true)),
-        ];
-    buttons.replaceChildren(...choices);
-    if (editing) editor.focus();
-  };
-  show(false);
-  const title = proposal ? "Change of plan" : "Approval";
-  return h(
-    "section.card",
-    { "data-tone": "waiting", "aria-label": `${title}: ${node}` },
-    h(".bar-row", {}, h(".title", {}, h("b.toned", {}, title), nameLink(app, node))),
-    h(".question", {}, text),
-    body,
-    app.canControl && buttons,
-  );
-}
-
 function notice([tone, text]) {
   return h(".notice", { "data-tone": tone, role: tone === "failed" ? "alert" : null }, text);
 }
 
 function nextSteps(app, { other_failures, stale, resume }) {
-  const copy = async ({ target }) => {
-    await navigator.clipboard.writeText(resume);
-    target.textContent = "Copied";
-  };
-  const command = [
-    h("span.text.code", {}, resume),
-    navigator.clipboard && button(".quiet", "Copy", copy),
-  ];
+  const command = [h("span.text.code", {}, resume), copyButton(app, () => resume)];
   const cause = ([name, why]) => h(".chips", {}, chip(app, name), why);
   return [
     other_failures && labelled("Also failed", other_failures),

@@ -62,8 +62,8 @@ function icon(status) {
 
 /** A node's name, which selects it. */
 function chip(app, name) {
-  const node = app.store.nodes.get(name);
-  const label = [node && icon(node.status), h("span.clip", {}, name)];
+  const node = app.store.node(name);
+  const label = [node && icon(node.status), h("span.clip", {}, app.store.label(name))];
   return button(".chip", label, () => app.select(name), { title: name });
 }
 

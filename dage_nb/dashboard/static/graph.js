@@ -99,12 +99,16 @@ class Graph {
     }
     if (node.mark || shape.dataset.mark) shape.dataset.mark = node.mark ?? "";
     const counting = node.status === "running" && node.started;
-    const elapsed = counting && stopwatch(store.now - node.started);
+    const left = node.due - store.now;
+    const elapsed =
+      counting && (left >= 1 ? `${timeLeft(left)} left` : stopwatch(store.now - node.started));
     setText(shape.querySelector(".dage-caption"), dotted(node.caption, elapsed));
   }
 
   #emphasise() {
-    const { store, selected, matches } = this.#app;
+    const { store, matches } = this.#app;
+    const drawn = store.lineage(this.#app.selected).find((name) => this.#shapes.has(name));
+    const selected = drawn ?? null;
     const blocked = new Set(selected ? store.blockedBy(selected) : []);
     const found = matches && new Set(matches.flatMap((name) => store.lineage(name)));
     const emphasis = JSON.stringify([selected, blocked.size, matches]);
@@ -158,6 +162,10 @@ class Graph {
     }
     return nearest;
   }
+}
+
+function timeLeft(seconds) {
+  return seconds < 3600 ? stopwatch(seconds).replace(/ \d+s$/, "") : stopwatch(seconds);
 }
 
 function legend(store, group) {

@@ -6,7 +6,11 @@ class Header {
   #subtitle = h("span.clip.subtitle");
   #figures = h("span.soft");
   #spend = h("span.soft.spend");
-  #picker = h("select", { "aria-label": "Run", onchange: (e) => this.#app.open(e.target.value) });
+  #picker = h("select", {
+    "aria-label": "Run",
+    "data-lm-suppress-shortcuts": true,
+    onchange: (e) => this.#app.open(e.target.value),
+  });
   #cancel = h(".actions");
   #progress = h(".progress", { "aria-hidden": true });
   element = h(
@@ -51,14 +55,11 @@ class Header {
     );
 
     const canCancel = going && app.canControl;
-    const cancel = ({ target }) => {
-      target.disabled = true;
-      app.send({ kind: "cancel" });
-    };
+    const cancel = () => app.send({ kind: "cancel" });
     refill(
       this.#cancel,
-      [canCancel, run.id],
-      () => canCancel && button(".button", "Cancel", cancel),
+      [canCancel, run.id, app.problem],
+      () => canCancel && onceButton(".button", "Cancel", cancel),
     );
     this.#renderPicker();
   }

@@ -1,7 +1,6 @@
 // All about the selected node.
 
 const SOURCE_NAMES = { agent: "Prompt", shell: "Command", python: "Code", approval: "Question" };
-const MOST_CHIPS = 40;
 
 class Panel {
   #app;
@@ -11,15 +10,21 @@ class Panel {
   #cause = h(".cause");
   #tabs = h(".tabs", { role: "tablist" });
   #body = h(".body", { role: "tabpanel", tabindex: 0 });
+  #tools = h(".actions");
   #showing = "";
   #page = null;
+  #transcript = null;
+  #expanded = false;
   tab = null; // the one chosen, if any
   element = h(
     "section.panel",
-    { "aria-label": "Selected node" },
+    {
+      "aria-label": "Selected node",
+      onkeydown: (event) => event.key === "Escape" && this.#expand(false),
+    },
     h(".bar-row", {}, this.#title, this.#facts, this.#actions),
     this.#cause,
-    this.#tabs,
+    h(".tab-row", {}, this.#tabs, this.#tools),
     this.#body,
   );
 
@@ -30,8 +35,11 @@ class Panel {
   render() {
     const app = this.#app;
     const { store } = app;
-    const node = store.nodes.get(app.selected);
+    const node = store.node(app.selected);
     this.element.hidden = !node;
+    this.#expanded &&= Boolean(node);
+    this.element.popover = this.#expanded ? "manual" : null;
+    if (this.#expanded && this.element.isConnected) this.element.togglePopover(true);
     if (!node) return;
 
     const { name, status } = node;
@@ -44,80 +52,100 @@ class Panel {
     const canUnfold = store.drawings.has(name);
     const hasCard = store.run.failures.some((failure) => failure.node === name);
     const canRerun = app.canRerun && !hasCard;
-    refill(this.#actions, [name, canUnfold, canRerun], () => [
+    const canGo = "dageCells" in document.body.dataset && app.link.inNotebook && !node.parent;
+    refill(this.#actions, [name, canUnfold, canRerun, canGo], () => [
+      canGo && !node.group && button(".button", "Go to cell", () => this.#goToCell(name)),
       canUnfold && button(".button", "Unfold", () => app.unfold(name)),
-      canRerun && button(".button", "Re-run from here", () => app.rerun(name)),
+      canRerun && rerunButton(app, name),
       button(".quiet", "×", () => app.select(null), { "aria-label": "Close", title: "Close" }),
     ]);
-    this.#cause.hidden = hasCard;
-    const blocked = store.blockedBy(name);
-    refill(this.#cause, [name, node.reason, node.blockedBy, blocked], () => [
-      node.reason && h("div", {}, node.reason),
+    const blocked = hasCard ? [] : store.blockedBy(name);
+    const reason = !hasCard && node.reason;
+    refill(this.#cause, [name, node.item, reason, node.blockedBy, blocked], () => [
+      node.item && labelled("Value", h(".text.command", {}, node.item)),
+      reason && h("div", {}, reason),
       node.blockedBy && chipRow(app, "Blocked by", [node.blockedBy]),
       blocked.length && chipRow(app, "Blocked", blocked.slice(0, 12), blocked.length),
     ]);
 
     const tabs = {
-      ...(canUnfold && { items: node.kind === "map" ? "Items" : "Nodes" }),
-      output: "Output",
+      ...(node.resultTab && { result: node.resultTab }),
+      output: node.prose && node.resultTab ? "Transcript" : "Output",
       ...(node.source && { source: SOURCE_NAMES[node.type] ?? "Source" }),
-      ...(node.files && { diff: `Changes (${number(node.fileCount)})` }),
+      ...(node.fileCount && { diff: `Changes (${number(node.fileCount)})` }),
     };
     const idle = node.source && !node.started && !node.output;
-    const tab = this.tab in tabs ? this.tab : idle && !canUnfold ? "source" : Object.keys(tabs)[0];
+    const shows = store.entries(name).some(({ kind }) => kind.includes("/") || kind === "interactive");
+    const usual = idle ? "source" : shows || status === "failed" ? "output" : Object.keys(tabs)[0];
+    const tab = this.tab in tabs ? this.tab : usual;
     renderTabs(this.#tabs, tabs, tab, (chosen) => {
       this.tab = chosen;
       app.redraw();
     });
     this.#fill(node, tab);
+    this.#renderTools(node, tab);
+  }
+
+  #goToCell(node) {
+    this.#expand(false);
+    const detail = { node, notebook: this.#app.link.notebookPath };
+    this.element.dispatchEvent(new CustomEvent("dage:go-to-cell", { bubbles: true, detail }));
+  }
+
+  #expand(expanded) {
+    if (expanded === this.#expanded) return;
+    this.#expanded = expanded;
+    this.render();
+    this.#body.focus({ preventScroll: true });
+  }
+
+  #renderTools(node, tab) {
+    const app = this.#app;
+    const lacksStart = tab === "output" && this.#transcript?.lacksStart;
+    const canCopy = node.ended && (tab === "result" || (tab === "output" && !node.resultTab));
+    const hasOutput = node.output || (node.type === "shell" && app.store.logs.get(node.name)?.end);
+    const toStart = () => this.#transcript.goToStart().catch(({ message }) => app.report(message));
+    const basis = [this.#showing, lacksStart, canCopy, Boolean(hasOutput), this.#expanded];
+    refill(this.#tools, basis, () => [
+      lacksStart && button(".quiet", "To the start", toStart),
+      canCopy && hasOutput && copyButton(app, () => resultText(app, app.store.node(node.name))),
+      button(".quiet", this.#expanded ? "Shrink" : "Fill the window", () =>
+        this.#expand(!this.#expanded),
+      ),
+    ]);
   }
 
   #fill(node, tab) {
-    const { store } = this.#app;
+    const app = this.#app;
+    const { store } = app;
     const body = this.#body;
-    const showing = JSON.stringify([store.run.id, node.name, tab]);
-    const fresh = showing !== this.#showing;
-    if (fresh) body.replaceChildren((this.#page = h("")));
+    const isHeld = store.nodes.has(node.name);
+    const showing = JSON.stringify([store.run.id, node.name, tab, isHeld]);
+    if (showing !== this.#showing) {
+      this.#transcript = tab === "output" && isHeld ? new TranscriptView(app, node.name, body) : null;
+      body.replaceChildren((this.#page = this.#transcript?.element ?? h("")));
+      body.scrollTop = 0;
+      if (!isHeld) this.#askFor(node, this.#page);
+    }
     this.#showing = showing;
     const page = this.#page;
 
-    if (tab === "output") {
-      const atEnd = body.scrollHeight - body.scrollTop - body.clientHeight < 24;
-      const blocks = logBlocks(store, node);
-      const nothing = node.ended ? "No output" : "No output yet";
-      if (!blocks.length) blocks.push({ id: nothing, kind: "note", text: nothing });
-      refillEach(page, blocks, (block) => [block.id, block.text.length], logBlock);
-      if (fresh || atEnd) body.scrollTop = body.scrollHeight;
-      return;
+    this.#transcript?.render();
+    if (tab === "result") refill(page, node.ended, () => resultView(app, node));
+    if (tab === "source") refill(page, [node.source, node.resolved], () => sourceView(app, node));
+    if (tab === "diff") {
+      refill(page, [node.changed, node.branch], () => [
+        node.branch && h(".note", {}, `Not merged. The work is on the branch ${node.branch}`),
+        diffView(app, [node.name]),
+      ]);
     }
-    if (fresh) body.scrollTop = 0;
-    if (tab === "diff") refill(page, [node.diff, node.branch], () => diffView(node));
-    if (tab === "source") refill(page, [node.source, node.resolved], () => sourceView(node));
-    if (tab === "items") this.#fillItems(page, node);
   }
 
-  #fillItems(page, node) {
-    const app = this.#app;
-    const rank = ({ status }) => ["running", "waiting", "failed"].indexOf(status);
-    const members = app.store.members(node.name);
-    const urgent = new Set(members.toSorted((a, b) => rank(b) - rank(a)).slice(0, MOST_CHIPS));
-    const shown = members.filter((member) => urgent.has(member));
-    const rest = Object.values(node.counts ?? {}).reduce((sum, n) => sum + n, -shown.length);
-    page.className = "dage-chips";
-    refillEach(
-      page,
-      rest > 0 ? [...shown, { rest }] : shown,
-      (item) => [item.name, item.status, item.rest],
-      (item) => (item.rest ? h("span.soft", {}, `and ${number(rest)} more`) : chip(app, item.name)),
-    );
+  /** The page has only a row for a node that is not drawn. */
+  #askFor({ name, said }, page) {
+    page.append(h(".text", {}, said));
+    this.#app.ask("draw", name).catch((problem) => page.append(problemNote(problem)));
   }
-}
-
-function sourceView({ source, resolved }) {
-  return [
-    h(".text", {}, resolved ?? source),
-    resolved && h("details", {}, h("summary", {}, "As written"), h(".text", {}, source)),
-  ];
 }
 
 function renderTabs(element, labels, current, choose) {

@@ -80,7 +80,7 @@ class Timeline {
 
   #row({ name, status }) {
     const cells = [
-      h("span.name", {}, icon(status), h("span.clip", {}, name)),
+      h("span.name", {}, icon(status), h("span.clip", {}, this.#app.store.label(name))),
       h("span.track", {}, h("i.bar", { "data-tone": status })),
       h("span.soft"),
     ];

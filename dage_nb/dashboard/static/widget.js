@@ -2,12 +2,15 @@
 // That is first the widget's own view, and then the saved form, which the dashboard stands in for.
 
 const LONG_RUN_MS = 1000;
+const SCROLLERS = ".dage-body, .dage-well, .dage-bars, .dage-rows, .dage-question, .dage-files";
 
-class Link {
+export class Link {
   store = new Store();
   runs = [];
   #model;
-  #serial = null;
+  #picked = null; // the store of another run that is shown
+  #asked = new Map(); // requests that wait for a reply, by id
+  #serials = new WeakMap(); // by store
   #timer = null;
   #views = new Set();
   #mounted = new Map(); // host element -> {app, displaced}
@@ -18,15 +21,17 @@ class Link {
 
   constructor(model) {
     this.#model = model;
-    this.controls = model.get("controls");
     model.on("msg:custom", (_, [data]) =>
       this.#receive(JSON.parse(new TextDecoder().decode(data))),
     );
     // The kernel has restarted, or the connection has come back. An answer tells which.
     model.on("comm_live_update", () => {
-      this.store.connected = false;
-      this.store.announce();
+      for (const store of present([this.store, this.#picked])) {
+        store.connected = false;
+        store.announce();
+      }
       this.send({ kind: "hello" });
+      for (const { message } of this.#asked.values()) this.send(message);
     });
     this.#observer.observe(document.body, { childList: true, subtree: true });
     this.send({ kind: "hello" });
@@ -40,6 +45,36 @@ class Link {
     }
   }
 
+  ask(request, address) {
+    const message = { kind: "ask", id: Math.random(), request, ...address };
+    return new Promise((resolve, reject) => {
+      if (!this.store.connected) return reject(new Error("The kernel can't be reached."));
+      this.#asked.set(message.id, { message, resolve, reject });
+      this.send(message);
+    });
+  }
+
+  get rendermime() {
+    return this.#model.widget_manager?.rendermime;
+  }
+
+  get notebookPath() {
+    return this.#model.widget_manager?.context?.path;
+  }
+
+  get inNotebook() {
+    return Boolean(this.notebookPath);
+  }
+
+  showOwnRun() {
+    this.#picked = null;
+    for (const app of this.#apps) app.showRun(this.store);
+  }
+
+  select(name) {
+    for (const app of this.#apps) app.select(name);
+  }
+
   addView(element) {
     this.#views.add(element);
     this.#mount();
@@ -49,7 +84,10 @@ class Link {
   close() {
     this.#observer.disconnect();
     clearTimeout(this.#timer);
-    for (const [host, { displaced }] of this.#mounted) host.append(...displaced);
+    for (const [host, { displaced }] of this.#mounted) {
+      host.append(...displaced);
+      delete host.dataset.dageLive;
+    }
     for (const app of this.#apps) app.dispose();
   }
 
@@ -73,23 +111,34 @@ class Link {
 
   #receive(message) {
     if (message.kind === "update") {
+      const isNewPick = message.picked && message.serial === 1;
+      if (isNewPick) this.#picked = new Store();
+      const store = message.picked ? this.#picked : this.store;
       // After a gap, wait for the whole state, which the kernel repeats until it is greeted.
-      if (!message.whole && message.serial - 1 !== this.#serial) return;
-      this.#serial = message.serial;
-      const justEnded = message.run.status !== "running" && (message.whole || this.store.going);
-      this.store.connected = true;
-      this.store.apply(message);
-      if (justEnded) this.send({ kind: "runs" });
+      if (!store || (!message.whole && message.serial - 1 !== this.#serials.get(store))) {
+        if (store?.connected) this.send({ kind: "hello" });
+        if (store) store.connected = false;
+        return;
+      }
+      this.#serials.set(store, message.serial);
+      const justEnded = message.run.status !== "running" && (message.whole || store.going);
+      store.connected = true;
+      store.apply(message);
+      if (isNewPick) for (const app of this.#apps) app.showRun(store);
+      if (justEnded && !isNewPick) this.send({ kind: "runs" });
+      const notebook = this.#model.widget_manager?.context?.model;
+      if (this.store.mends && notebook) removeMendedError(notebook, this.#model.get("marker"));
       this.#mount();
+    } else if (message.kind === "reply") {
+      const asked = this.#asked.get(message.id);
+      this.#asked.delete(message.id);
+      if (message.problem) asked?.reject(new Error(message.problem));
+      else asked?.resolve(message.reply);
     } else if (message.kind === "runs") {
       this.runs = message.runs;
       this.store.announce();
-    } else if (message.kind === "stored") {
-      const stored = new Store();
-      stored.apply(message);
-      for (const app of this.#apps) app.showRun(stored);
     } else {
-      for (const app of this.#apps) app.report(message.text);
+      for (const app of this.#apps) app.report(message.problem);
     }
   }
 
@@ -97,12 +146,13 @@ class Link {
     if (!this.store.run) return;
     const saved = document.getElementsByClassName(this.#model.get("marker"));
     const hosts = [...this.#views, ...saved].filter((host) => host.isConnected);
-    const fresh = hosts.filter((host) => !this.#mounted.has(host));
+    const fresh = hosts.filter((host) => !this.#mounted.has(host) && !host.dataset.dageLive);
     if (!fresh.length) return;
     this.#timer ??= setTimeout(() => this.#prepareForLongRun(), LONG_RUN_MS);
     for (const [host, { app, displaced }] of this.#mounted) {
       if (hosts.includes(host)) continue;
       host.replaceChildren(...displaced);
+      delete host.dataset.dageLive;
       this.#mounted.delete(host);
       this.#spare?.dispose();
       this.#spare = app;
@@ -111,8 +161,9 @@ class Link {
       const app = this.#spare ?? this.#newApp();
       this.#spare = null;
       this.#mounted.set(host, { app, displaced: [...host.childNodes] });
+      host.dataset.dageLive = true; // another link to the same run may find this host too
       host.replaceChildren(app.element);
-      for (const element of app.element.querySelectorAll(".dage-body, .dage-well, .dage-bars")) {
+      for (const element of app.element.querySelectorAll(SCROLLERS)) {
         element.scrollTop = this.#scrolled.get(element) ?? 0;
       }
       app.redraw();

@@ -1,0 +1,68 @@
+"""Short forms of long names, which fit a box and still tell the names apart."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import takewhile
+
+_WIDEST = 180
+_AROUND_DIFFERENCE = 10  # letters
+
+
+def shortened(names: Sequence[str]) -> dict[str, str]:
+    """A label for each name that is too wide.
+
+    It loses its middle, since names in one flow tend to differ at an end. Names that would then
+    read alike show where they differ instead and, failing that, stay whole.
+    """
+    alike = defaultdict(list)
+    for name in names:
+        if len(name) >= 60 or text_width(name) > _WIDEST:
+            alike[_both_ends(name)].append(name)
+    labels = {}
+    for label, twins in alike.items():
+        if len(twins) == 1:
+            labels[twins[0]] = label
+            continue
+        apart = _by_difference(twins)
+        labels |= dict(zip(twins, apart if len(set(apart)) == len(twins) else twins, strict=True))
+    return labels
+
+
+@lru_cache(maxsize=256)
+def text_width(text: str) -> float:
+    """An estimate in pixels. The reader's fonts are unknown, so it errs on the wide side."""
+    return sum(map(_letter_width, text))
+
+
+def _both_ends(name: str) -> str:
+    keep = min(len(name) // 2, 14)
+    while text_width(short := f"{name[:keep]}…{name[-keep:]}") > _WIDEST:
+        keep -= 1
+    return short
+
+
+def _by_difference(names: list[str]) -> list[str]:
+    same = _common_start(names)
+    tail = len(_common_start([name[len(same) :][::-1] for name in names]))
+    word = max(map(same.rfind, "_-/. ")) + 1  # where the word that differs starts
+    start = word if len(same) - word < _AROUND_DIFFERENCE else len(same)
+    stops = (max(len(name) - tail, start + _AROUND_DIFFERENCE) for name in names)
+    return [
+        f"{name[:6]}…{name[start : min(stop, start + 4 * _AROUND_DIFFERENCE)]}…{name[-6:]}"
+        for name, stop in zip(names, stops, strict=True)
+    ]
+
+
+def _common_start(texts: list[str]) -> str:
+    columns = takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
+    return "".join(letters[0] for letters in columns)
+
+
+def _letter_width(letter: str) -> float:
+    if letter in "mwMW@%…" or unicodedata.east_asian_width(letter) in "WF":
+        return 13
+    if letter in "fijlrtI.,:;'|![]() /-·":
+        return 5
+    return 9.5 if letter.isupper() else 8

@@ -1,0 +1,156 @@
+"""Answers a page that wants to read a node's work: its result, source, log or changes.
+
+A long text is given a page at a time. `next` in a reply is where the following page starts.
+"""
+
+import json
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, Protocol
+
+from dage_nb.dashboard.board import Board
+from dage_nb.dashboard.diffs import FileDiff, file_diff, highlighted
+from dage_nb.dashboard.rendering import code_html, markdown_blocks
+from dage_nb.dashboard.transcript import STREAMS, Entry, Transcript
+from dage_nb.engine import events as ev
+from dage_nb.engine.state import NodeState
+
+Reply = dict[str, Any]
+
+_PAGE_CHARACTERS = 120_000
+_PAGE_LINES = 1000
+_LARGEST_TREE = 5_000_000
+
+
+class RunFiles(Protocol):
+    """What a stored run holds beyond its events. `store/run_files.py` reads it."""
+
+    def events_of(self, node: str) -> list[ev.AnyEvent]: ...
+    def log(self, node: str, attempt: int, stream: str, start: int, count: int) -> str: ...
+    def output(self, end: ev.NodeEnded, start: int, count: int) -> str: ...
+    def patch(self, change: ev.FilesChanged) -> list[tuple[str, str]]: ...
+
+
+class Reader:
+    def __init__(self, board: Board, files: RunFiles) -> None:
+        self._board, self._files = board, files
+        self._diffs = lru_cache(maxsize=2)(self._read_diffs)
+
+    def answer(self, request: Sequence[Any]) -> Reply:
+        """Raises OSError if the stored run has been deleted."""
+        match request:
+            case ["result", str(name), int(start)]:
+                return self._result(self._board.state.nodes[name], start)
+            case ["source", str(name)]:
+                return self._source(name)
+            case ["log", str(name), int(start), int(stop)]:
+                return {"entries": [entry.as_sent() for entry in self._log(name, start, stop)]}
+            case ["search", str(group), str(text)]:
+                return {"names": self._search(group, text)}
+            case ["files", list(names)]:
+                diffs = self._changed_by(names).values()
+                return {
+                    "files": [
+                        (diff.name, diff.note, diff.count_of("added"), diff.count_of("removed"))
+                        for diff in diffs
+                    ]
+                }
+            case ["diff", list(names), str(file), int(start)]:
+                lines, stop = self._changed_by(names)[file].lines, start + _PAGE_LINES
+                following = stop if stop < len(lines) else None
+                return {"lines": highlighted(file, lines[start:stop]), "next": following}
+        raise ValueError(f"the dashboard can't answer {request!r}. Reload the page.")
+
+    def _result(self, node: NodeState, start: int) -> Reply:
+        assert node.end
+        if start == 0 and may_be_json(node.end.output):
+            text = self._files.output(node.end, 0, _LARGEST_TREE)
+            if (tree := _json_tree(text)) is not None:
+                return {"tree": tree, "text": text, "next": None}
+        text = self._files.output(node.end, start, _PAGE_CHARACTERS + 1)
+        if more := len(text) > _PAGE_CHARACTERS:
+            text = text[: text.rfind("\n", 0, _PAGE_CHARACTERS) + 1 or _PAGE_CHARACTERS]
+        if not answers_in_prose(node.info):
+            return {"text": text, "next": start + len(text) if more else None}
+        html, covered = markdown_blocks(text, more)
+        return {"html": html, "text": text[:covered], "next": start + covered if more else None}
+
+    def _source(self, name: str) -> Reply:
+        info, resolved = self._board.infos[name], self._board.resolved.get(name, "")
+        if resolved.endswith("…"):  # the board holds only its start
+            events = self._files.events_of(name)
+            texts = [event.text for event in events if isinstance(event, ev.NodeResolved)]
+            resolved = texts[-1] if texts else resolved
+        language = "bash" if info.kind.is_command else "python" if info.kind.runs_code else ""
+        return {
+            "source": code_html(info.source, language),
+            "resolved": code_html(resolved, language),
+        }
+
+    def _log(self, name: str, start: int, stop: int) -> list[Entry]:
+        transcript = Transcript(whole=True)
+        for event in self._files.events_of(name):
+            transcript.record(event)
+        found = []
+        for entry in transcript.entries:
+            if entry.start < stop and start < entry.end:
+                first = max(start, entry.start)
+                part = entry.text[first - entry.start : stop - entry.start]
+                found.append(Entry(first, entry.kind, part) if entry.kind in STREAMS else entry)
+        for gap in transcript.gaps:
+            first, last = max(start, gap.start), min(stop, gap.end)
+            if first < last:
+                offset = gap.offset + first - gap.start
+                text = self._files.log(name, gap.attempt, gap.stream, offset, last - first)
+                found.append(Entry(first, gap.stream, text))
+        return sorted(found, key=lambda entry: entry.start)
+
+    def _search(self, group: str, text: str) -> list[str]:
+        """The group's nodes whose value, output or reason holds the text, in any case."""
+        nodes = [self._board.state.nodes[name] for name in list(self._board.members[group])]
+        return [
+            node.info.name
+            for node in nodes
+            for said in [(node.end.output, node.end.reason) if node.end else ()]
+            if any(text in part.lower() for part in (node.info.item, *said))
+        ]
+
+    def _changed_by(self, names: Sequence[str]) -> dict[str, FileDiff]:
+        return self._diffs(tuple(one for name in names for one in self._board.changes_of(name)))
+
+    def _read_diffs(self, changes: tuple[ev.FilesChanged, ...]) -> dict[str, FileDiff]:
+        parts: dict[str, list[str]] = {}
+        for change in changes:
+            for file, part in self._files.patch(change):
+                parts.setdefault(file, []).append(part)
+        return {file: file_diff(file, parts[file]) for file in parts}
+
+
+def answers_in_prose(info: ev.NodeInfo) -> bool:
+    """Whether a node's output may be what a model wrote, and so Markdown."""
+    return info.kind.calls_model or info.kind.runs_subflow
+
+
+def may_be_json(output: str) -> bool:
+    return output[:1] + output[-1:] in ("[]", "{}")
+
+
+def _json_tree(text: str) -> object:
+    """JSON in a form that a browser can't alter. It would round large integers and sort keys.
+
+    An object is {"pairs": [[key, value], ...]}, and a number is {"number": its text}.
+    """
+
+    def number(digits: str) -> object:
+        return {"number": digits}
+
+    try:
+        return json.loads(
+            text,
+            object_pairs_hook=lambda pairs: {"pairs": pairs},
+            parse_int=number,
+            parse_float=number,
+            parse_constant=number,
+        )
+    except (ValueError, RecursionError):
+        return None

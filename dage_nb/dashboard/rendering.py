@@ -1,0 +1,116 @@
+"""Markdown and code as HTML that is safe to show, whoever wrote them.
+
+Raw HTML in Markdown stays text, an image becomes a link, and only web and mail addresses are
+links. So the result runs no script and fetches nothing.
+"""
+
+import re
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+    from markdown_it.token import Token
+    from pygments.lexer import Lexer
+
+_MAY_BE_OPENED = re.compile(r"https?://|mailto:", re.IGNORECASE)
+_INERT_TAGS = {
+    *("table", "caption", "thead", "tbody", "tfoot", "tr", "th", "td", "ul", "ol", "li"),
+    *("div", "p", "br", "pre", "code", "b", "strong", "i", "em", "small", "h1", "h2", "h3", "h4"),
+}
+_LONGEST_HIGHLIGHTED_LINE = 2000  # some lexers take quadratic time over minified code
+
+
+@lru_cache(maxsize=16)
+def markdown_html(text: str) -> str:
+    return str(_markdown().render(text))
+
+
+def markdown_blocks(text: str, more_follows: bool) -> tuple[str, int]:
+    """Renders the start of a longer text. Gives the HTML, and how many characters it covers.
+
+    The last block is left for the next call, since it may go on in the text that follows.
+    """
+    if not more_follows:
+        return markdown_html(text), len(text)
+    parser, references = _markdown(), dict[str, Any]()
+    tokens = parser.parse(text, references)
+    starts = [(at, t.map[0]) for at, t in enumerate(tokens) if t.level == 0 and t.map]
+    if len(starts) < 2:
+        return parser.renderer.render(tokens, parser.options, references), len(text)
+    last, line = starts[-1]
+    covered = [ending.end() for ending in re.finditer(r"\r\n?|\n", text)][line - 1]
+    return parser.renderer.render(tokens[:last], parser.options, references), covered
+
+
+def inert_html(html: str) -> str:
+    """Keeps the tables and the text of someone else's HTML, and nothing that acts or fetches."""
+    import nh3
+
+    spans = {"colspan", "rowspan"}
+    return nh3.clean(html, tags=_INERT_TAGS, attributes={"th": spans, "td": spans})
+
+
+def code_html(text: str, language: str) -> str:
+    return "\n".join(highlighted_lines(text.split("\n"), _lexer_named(language)))
+
+
+def highlighted_lines(lines: Sequence[str], lexer: "Lexer | None") -> list[str]:
+    """One line of HTML for each line, with Pygments' class names."""
+    from pygments import highlight
+    from pygments.formatters import HtmlFormatter
+
+    if lexer is None or max(map(len, lines), default=0) > _LONGEST_HIGHLIGHTED_LINE:
+        return list(map(escape, lines))
+    source = "".join(line.replace("\r", "") + "\n" for line in lines)
+    formatter = HtmlFormatter(nowrap=True, classprefix="dage-t-")
+    return str(highlight(source, lexer, formatter)).split("\n")[: len(lines)]
+
+
+@lru_cache(maxsize=64)
+def lexer_for_file(name: str) -> "Lexer | None":
+    from pygments.lexers import find_lexer_class_for_filename
+
+    found = find_lexer_class_for_filename(name)
+    return found(stripnl=False) if found else None
+
+
+@lru_cache(maxsize=64)
+def _lexer_named(language: str) -> "Lexer | None":
+    from pygments.lexers import get_lexer_by_name
+    from pygments.util import ClassNotFound
+
+    try:
+        return get_lexer_by_name(language, stripnl=False) if language else None
+    except ClassNotFound:
+        return None
+
+
+@cache
+def _markdown() -> "MarkdownIt":
+    from markdown_it import MarkdownIt
+
+    def highlight(code: str, language: str, _attributes: str) -> str:
+        return code_html(code, language)
+
+    # Agents break lines as they would in a chat, where each break shows.
+    parser = MarkdownIt("js-default", {"html": False, "breaks": True, "highlight": highlight})
+    parser.add_render_rule("link_open", _link)
+    parser.add_render_rule("image", _image)
+    return parser
+
+
+def _link(_renderer: object, tokens: "Sequence[Token]", at: int, *_: object) -> str:
+    return _anchor(str(tokens[at].attrs["href"]))
+
+
+def _image(_renderer: object, tokens: "Sequence[Token]", at: int, *_: object) -> str:
+    image = tokens[at]
+    return f"{_anchor(str(image.attrs['src']))}[image: {escape(image.content or 'unnamed')}]</a>"
+
+
+def _anchor(address: str) -> str:
+    opens = f' href="{escape(address)}" target="_blank" rel="noopener noreferrer"'
+    return f'<a title="{escape(address[:500])}"{opens if _MAY_BE_OPENED.match(address) else ""}>'
