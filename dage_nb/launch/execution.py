@@ -9,6 +9,7 @@ from pathlib import Path
 
 from dage_nb.cluster.host import DaskHost
 from dage_nb.cluster.selection import uses_cluster
+from dage_nb.control.earlier_work import is_fresh
 from dage_nb.control.routing import final_of
 from dage_nb.engine import events as ev
 from dage_nb.engine.runner import Runner
@@ -24,6 +25,7 @@ from dage_nb.runtime.context import RunContext
 from dage_nb.runtime.job import Scope, enlist
 from dage_nb.runtime.remote import REMOTE_HOST
 from dage_nb.runtime.responder import RESPONDER, Live
+from dage_nb.runtime.result import NodeFailure
 from dage_nb.sharing.recorder import Recorder
 from dage_nb.store.journal import Journal
 from dage_nb.store.results import write_results
@@ -96,7 +98,7 @@ class Execution:
             self._begin()
             tasks = enlist(run, self._scope.populate(run))
             self._begun.set()
-            if problem := await settle_landing(run):
+            if problem := await settle_landing(run) or await self._start_fresh():
                 self._stopped = ("failed", problem)
             elif recorder:
                 await recorder.begin()
@@ -111,6 +113,18 @@ class Execution:
             await self._host.close()
             await run.close()
             self._end()
+
+    async def _start_fresh(self) -> str | None:
+        """Under `fresh`, takes back outdated work. Returns why the run can't go on, if so."""
+        if not is_fresh(self.context):
+            return None
+        from dage_nb.control.fresh import clear_outdated
+
+        try:
+            await clear_outdated(self.context, self._scope)
+        except NodeFailure as failure:
+            return str(failure)
+        return None
 
     def _begin(self) -> None:
         run, options, settings = self.context, self.plan.options, self.plan.graph.settings

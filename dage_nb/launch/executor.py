@@ -9,6 +9,7 @@ from functools import partial
 
 from dage_nb.control.branches import claim_win, run_branches
 from dage_nb.control.checks import repeat_warnings
+from dage_nb.control.earlier_work import is_fresh, warn_of_earlier_work
 from dage_nb.control.gates.commit import forget_committed, recall_changes
 from dage_nb.control.gates.gate import run_gate, run_gate_in_parts
 from dage_nb.control.gates.recheck import broken_gate_before, watch_for_repairs
@@ -82,15 +83,23 @@ async def _live(job: Job) -> Result:
             run.default_branch = await run.workspace.default_branch()
         await host.fetch_referenced(job)
     if skipped := guard_result(job):
+        if is_fresh(run):
+            from dage_nb.control.fresh import clear_skipped
+
+            await clear_skipped(job, with_branch=bool(skipped.blocked_by))
         return skipped
     if node.late:
         fill_late_keys(job)
     await host.fetch_read(job)
-    if result := decision.stored_result(job):
+    if result := await _stored_result(job):
         recall_changes(job)
         repeat_warnings(job, result)
     else:
         result = left_alone(job) or await _work(job)
+    if node.expands and not job.children and result.ok and is_fresh(run):
+        from dage_nb.control.fresh import clear_empty_map
+
+        await clear_empty_map(job)
     if result.remote and not job.parent and job.name == job.scope.graph.final:
         await host.fetch_output(job, result)  # the run's own output is never a mere description
     await RESPONDER.of(run).before_end(job)
@@ -101,6 +110,16 @@ async def _live(job: Job) -> Result:
             await replan(job, result)
     if result.ok:
         decision.seal(job, result)
+    return result
+
+
+async def _stored_result(job: Job) -> Result | None:
+    if is_fresh(job.run):
+        from dage_nb.control import fresh  # other runs start sooner without it
+
+        return await fresh.stored_result(job)
+    if not (result := decision.stored_result(job)):
+        warn_of_earlier_work(job)
     return result
 
 

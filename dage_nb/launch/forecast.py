@@ -1,5 +1,6 @@
 """Says, before anything is spent, which stored results a run would keep, and why not others."""
 
+from dage_nb.control.earlier_work import is_fresh, warn_of_earlier_work
 from dage_nb.control.map import item_jobs
 from dage_nb.engine import events as ev
 from dage_nb.launch.executor import guard_result
@@ -37,6 +38,8 @@ def forecast(run: RunContext, scope: Scope) -> None:
         if job.result is None:
             doubts[name] = root or name
         idle = bool(job.result and not job.result.ok)
+        if cause and not is_fresh(run):
+            warn_of_earlier_work(job)
         run.emit(ev.ReuseForecast(name, not cause, cause, idle))
 
 
@@ -96,6 +99,11 @@ def _predict(job: Job) -> str:
     if not decision.is_unit(job):
         return _predict_left_alone(job) or "its children are judged one by one when it starts"
     record, cause = decision.assess(job)
+    if not record and is_fresh(job.run):
+        from dage_nb.control.fresh import restorable
+
+        if record := restorable(job):
+            cause = ""
     if not record and (left_out := _predict_left_alone(job)):
         return left_out
     record = record or _unchanged(job)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from dage_nb.control.frame import frame_of
 from dage_nb.engine import events as ev
@@ -17,6 +17,9 @@ from dage_nb.launch.live_runs import sole_continuation
 from dage_nb.launch.plan import Plan
 from dage_nb.runtime.job import JOBS, Job
 from dage_nb.runtime.references import value_of
+
+if TYPE_CHECKING:
+    from dage_nb.undo.stored_run import RunChanges
 
 _POLL_SECONDS = 0.02
 
@@ -90,6 +93,28 @@ class Run(Mapping[str, NodeResult]):
     def report(self) -> dict[str, Any]:
         """What `dage run --json` prints."""
         return self._state.report()
+
+    def diff(self, *nodes: str) -> str:
+        """The patch of what the run, or just these nodes, did to the files."""
+        return self._changes(nodes).diff(self._execution.context.secrets).decode(errors="replace")
+
+    def undo(self, *nodes: str) -> list[str]:
+        """Takes those changes back, with any later ones to the same lines, and names their nodes.
+
+        Where you have edited the same lines, it changes nothing and raises FlowError.
+        """
+        done = self._changes(nodes).undo()
+        return done.nodes + done.along if done.files else []
+
+    def apply(self, *nodes: str) -> list[str]:
+        """Puts those changes in place, and names their nodes. Raises FlowError as `undo` does."""
+        done = self._changes(nodes).apply()
+        return done.nodes if done.files else []
+
+    def _changes(self, nodes: Sequence[str]) -> "RunChanges":
+        from dage_nb.undo.stored_run import RunChanges
+
+        return RunChanges(self._execution.context.folder, nodes)
 
     def cancel(self) -> None:
         """Asks the run to stop, and returns at once."""

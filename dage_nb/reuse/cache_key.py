@@ -9,7 +9,7 @@ from dage_nb.flow.names_read import names_mentioned, names_read
 from dage_nb.flow.programs import Program
 from dage_nb.flow.pydantic_classes import is_model_class, schema_of, validators_of
 from dage_nb.reuse.agent_flag import flag_difference
-from dage_nb.reuse.fingerprints import Opaque, digest, fingerprint
+from dage_nb.reuse.fingerprints import Opaque, digest, file_digest, fingerprint
 from dage_nb.reuse.inputs import input_digests, of_inputs
 from dage_nb.reuse.modules import module_digests
 from dage_nb.reuse.state import receipt_of
@@ -19,7 +19,7 @@ from dage_nb.runtime.job import Job
 from dage_nb.runtime.personas import persona_text
 from dage_nb.runtime.prompt_files import context_files, skill_text
 from dage_nb.runtime.references import Resolver
-from dage_nb.runtime.result import NO_VALUE
+from dage_nb.runtime.result import NO_VALUE, NodeFailure
 
 INPUT_DIGESTS = RunLocal(lambda _: dict[Job, dict[str, str]]())  # of `inputs`, as each job started
 _OF_ALL_ITEMS = RunLocal(lambda _: dict[Job, dict[str, str]]())  # what a map's items share
@@ -82,6 +82,24 @@ def difference(then: dict[str, str], now: dict[str, str], job: Job, resuming: bo
                 return cause
             return _PHRASES.get(kind, "{} changed").format(name)
     return None
+
+
+def is_edited(job: Job, then: dict[str, str]) -> bool:
+    """Whether a stored key has another definition, back end or variable than the job.
+
+    Unlike its dependencies' results, these are known before the run.
+    """
+    own = ("key:", "agent:")
+    try:
+        now = {label: part for label, part in _shared(job) if label.startswith(own)}
+        for key, reference in job.node.references:
+            label = f"ref:{reference.text}"
+            if reference.root in ("vars", "py") and key != "expect" and label in then:
+                if then[label] != digest(Resolver(job).text(reference)):
+                    return True
+    except (Opaque, NodeFailure, OSError):
+        return True
+    return now != {label: part for label, part in then.items() if label.startswith(own)}
 
 
 def upstream_of(job: Job) -> list[Job]:

@@ -7,7 +7,7 @@ from dage_nb.runtime.result import NodeFailure
 
 
 def diff_of(*jobs: Job) -> str:
-    """One patch for these ended jobs, with their items, sub-flows and repairs. Secrets are hidden."""
+    """One redacted patch for these ended jobs, with their items, sub-flows and repairs."""
     from dage_nb.undo.patch import combined_patch  # a flow of commands starts sooner
     from dage_nb.workspace.git import GitError
 
