@@ -124,9 +124,8 @@ class _Turn:
                 match rest.get("usage"):
                     case {"input_tokens": int(read), "output_tokens": int(written), **more}:
                         cached = more.get("cached_input_tokens")
-                        self._reporter.usage(
-                            read + written, None, cached or 0, output_tokens=written
-                        )
+                        reads = cached if isinstance(cached, int) else 0
+                        self._reporter.usage(read + written, None, reads, output_tokens=written)
                 return True
         return False
 

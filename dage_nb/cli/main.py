@@ -7,6 +7,7 @@ from argparse import Namespace
 from importlib import import_module
 from typing import NoReturn
 
+from dage_nb.cli.leaving import leave
 from dage_nb.cli.parser import HelpShown, parse
 from dage_nb.flow.problems import FlowError
 
@@ -43,7 +44,7 @@ def main() -> NoReturn:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exiting complains
         status = 141
-    sys.exit(status)
+    leave(status)
 
 
 def carry_out(arguments: Namespace) -> int:

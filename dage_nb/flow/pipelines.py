@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from dage_nb.flow.shell import Token, command_lists
 
-_CLOSERS = {"(": ")", "((": ")", "{": "}", "if": "fi", "case": "esac"}
+_CLOSERS = {"(": ")", "{": "}", "if": "fi", "case": "esac"}
 _CLOSERS |= dict.fromkeys(("for", "select", "until", "while"), "done")
 _SEPARATORS = {"\n", ";", ";;", ";&", ";;&", "&", "&&", "||", "do", "elif", "else", "then"}
 
@@ -73,7 +73,7 @@ def _spans(tokens: list[Token], substituted: bool) -> Iterator[Span]:
         elif syntax and syntax == current.closer:
             yield from levels.pop().spans(substituted)
             levels[-1].extend(token)
-        elif syntax in _CLOSERS.values() or syntax == "coproc":
+        elif syntax in _CLOSERS.values() or syntax in ("coproc", "(("):
             raise ValueError(f"{syntax} is not expected")
         elif syntax == "!" and current.start is None:
             current.bang = token.start if current.bang is None else current.bang

@@ -97,7 +97,7 @@ def compile_command(parts: Sequence[str | int]) -> Script:
 
 
 def command_lists(script: str) -> list[list[Token]]:
-    """The script's own commands, and then those of each `$(…)`. Patterns of `case` are left out."""
+    """The script's own commands, and then those of each `$(…)`. A pattern of `case` is a `;`."""
     return _read(script).lists
 
 
@@ -190,6 +190,8 @@ class _Reader:
                     command = _Command()
                 if not in_pattern and (operator != ")" or subshells):
                     tokens.append(Token(start, self.at, operator))
+                elif in_pattern and operator == ")":
+                    tokens.append(Token(start, self.at, ";"))
                 if operator == "\n":
                     yield self.heredoc_bodies(outer_heredocs, in_substitution)
                     continue

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from msgspec import structs
 
 from dage_nb.cluster.selection import cluster_lack, misplaced_executors, uses_cluster
-from dage_nb.control.requirements import missing_requirements
+from dage_nb.control.requirements import missing_requirements, uncounted_budget
 from dage_nb.flow.child_names import any_item, declared_name
 from dage_nb.flow.document import Document
 from dage_nb.flow.graph import dependants_of, reachable
@@ -81,6 +81,7 @@ def prepare(
         lacks.append(Problem(NOWHERE, f"the workspace {root} is not a folder. Make it first."))
     (findings.errors if to_run else findings.warnings).extend(lacks)
     findings.raise_errors()
+    findings.warnings += [] if responder else uncounted_budget(graph, options)
     if options.repo_dir and Path(options.repo_dir).expanduser().resolve() != root:
         findings.warn(NOWHERE, "vars.repo_dir wins over --repo-dir. Use --var repo_dir=...")
     flow = options.flow or os.path.relpath(document.path or ".", root)

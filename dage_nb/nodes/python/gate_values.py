@@ -23,6 +23,8 @@ def objection_to(value: object, source: str) -> Objection | None:
     """What the value holds against a pass. `source` is the gate's code."""
     if isinstance(value, CoroutineType | FunctionType | GeneratorType):
         return Objection(f"its value is a check that never ran: {_how_to_run(value)}", True, False)
+    if type(value).__name__ == "BooleanScalar":  # Arrow's
+        value = value.as_py() is True  # type: ignore[attr-defined]
     if _is_boolean(value):
         return None if value else Objection("its value is False")
     if reason := _failed_run(value):
