@@ -3,10 +3,12 @@
 import sys
 from argparse import Namespace
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 
 from dage_nb.cli.arguments import workspace_from
 from dage_nb.cli.progress import plain
+from dage_nb.engine.events import RunStarted
 from dage_nb.engine.state import RunState
 from dage_nb.flow.parsers import names
 from dage_nb.flow.phrases import counted, listed
@@ -42,6 +44,8 @@ def _land(arguments: Namespace, action: Callable[[RunChanges], Done], verb: str,
     try:
         done = action(RunChanges(folder, names(arguments.nodes)))
     except FilesUnchanged as error:
+        if hasattr(arguments, "notebook"):  # there an error stops Run All, as a status would not
+            raise
         print(plain(str(error)), file=sys.stderr)
         return 1
     if not done.nodes:
@@ -59,19 +63,26 @@ def _land(arguments: Namespace, action: Callable[[RunChanges], Done], verb: str,
 
 
 def _run_folder(arguments: Namespace) -> Path:
-    """By default the last run, of the notebook if one asks, in which the named nodes took part."""
-    root, wanted = workspace_from(arguments), names(arguments.nodes)
-    flow = getattr(arguments, "flow", None)
-    last = None
-    for folder in () if arguments.run else run_folders(root):
-        start = read_start(folder)
-        if start and start.flow == (flow := flow or start.flow):
-            last = last or folder
-            if not wanted or RunState(read_events(folder)).nodes.keys() >= {*wanted}:
-                return folder
-    if flow and not last:
-        raise FlowError("this flow has no stored run. Name another flow's with --run.")
-    return last or find_run(root, arguments.run)
+    """By default the last run or, if that left a named node out, the flow's last that had it."""
+    root, wanted = workspace_from(arguments), {*names(arguments.nodes)}
+    notebook = getattr(arguments, "notebook", None)  # the one that asks
+    if arguments.run or not (folders := run_folders(root)):
+        return find_run(root, arguments.run)
+    starts = ((folder, read_start(folder)) for folder in folders)
+    own = ((f, one.flow) for f, one in starts if one and (not notebook or _is_from(notebook, one)))
+    last, flow = next(own, (None, ""))
+    if not last:
+        raise FlowError("this notebook has no stored run. Name another with --run.")
+    same_flow = chain([last], (folder for folder, other in own if other == flow))
+    with_them = (one for one in same_flow if RunState(read_events(one)).nodes.keys() >= wanted)
+    return next(with_them, last) if wanted else last
+
+
+def _is_from(notebook: str, start: RunStarted) -> bool:
+    file = Path(start.flow.partition(":")[0])
+    if file.name == Path(notebook).name:
+        return True
+    return file.suffix != ".ipynb" and start.command.startswith("%dage")
 
 
 def _subject(arguments: Namespace, folder: Path) -> str:

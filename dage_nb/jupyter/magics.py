@@ -20,7 +20,7 @@ from dage_nb.formats.cell import split_line
 from dage_nb.formats.writing import as_yaml, write_flow
 from dage_nb.jupyter.flows import Flows, warn
 from dage_nb.jupyter.help import cell_help, line_help
-from dage_nb.jupyter.kernel import is_headless
+from dage_nb.jupyter.kernel import is_headless, notebook_path
 from dage_nb.jupyter.open_notebook.notice import between
 from dage_nb.jupyter.rewriting import RunRewriter, take_cell_literally
 from dage_nb.jupyter.running import Interrupted, ReplayRequest, Request, is_flow_file
@@ -103,6 +103,10 @@ class DageMagics:
                 self._use(arguments.name)
             case "share":
                 self._share(arguments)
+            case "diff" | "undo" | "apply":
+                arguments.notebook = notebook_path(self._shell)
+                self._look_where_runs_went(arguments)
+                carry_out(arguments)
             case "cancel":
                 _cancel()
             case _:

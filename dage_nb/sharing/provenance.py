@@ -33,6 +33,10 @@ class StoredRun:
         self.state = RunState(events)
         self.snapshots = {e.at: e for e in events if isinstance(e, ev.SnapshotTaken)}
         self.changes = [e for e in events if isinstance(e, ev.FilesChanged) and e.patch]
+        # What `fresh` did to the files after the first snapshot, by the ids of those landings.
+        began = self.snapshots["start"].time if "start" in self.snapshots else 0
+        restored = (e for e in events if isinstance(e, ev.FilesRestored) and e.time > began)
+        self.restorations = [event.landed for event in restored if event.landed]
         self.tries: dict[str, list[Try]] = defaultdict(list)
         self.answers: dict[str, list[ev.NodeAnswered]] = defaultdict(list)
         self.children: dict[str | None, list[str]] = defaultdict(list)

@@ -18,7 +18,9 @@ from dage_nb.flow.problems import FlowError
 from dage_nb.sharing.censor import Censor
 from dage_nb.sharing.provenance import StoredRun, Work
 from dage_nb.store.patches import applies, by_file
+from dage_nb.workspace.changes import load_change
 from dage_nb.workspace.git import GitError, run_git
+from dage_nb.workspace.patches import patch_of
 from dage_nb.workspace.workspace import Workspace
 
 _FROM_BEFORE = "That work is taken out of the starting files; what else those runs left stays."
@@ -29,7 +31,7 @@ class StartingFiles:
     def __init__(self, workspace: Workspace, censor: Censor, folder: Path, spare: Path) -> None:
         """Prepares to write the files to `folder`. `spare` is for work in between."""
         self._workspace, self._censor, self._folder, self._spare = workspace, censor, folder, spare
-        self._exports: dict[str, Path] = {}
+        self._exports: dict[tuple[str, ...], Path] = {}
         self.notes: list[str] = []
         # For a reused change: the patch from its files to those that later work began with.
         self.later: dict[ev.FilesChanged, bytes] = {}
@@ -45,6 +47,7 @@ class StartingFiles:
         await self._export(tree, self._folder, self._censor)
         if not start:
             return self._note_present_files(run)
+        self._follow_restorations(run, self._folder)
         reused = [work for work in works if work.run is not run]
         for origin in sorted({w.run for w in reused}, key=lambda one: one.folder, reverse=True):
             await self._take_out(origin, [w.node.info for w in reused if w.run is origin])
@@ -140,12 +143,26 @@ class StartingFiles:
 
     async def _snapshot(self, run: StoredRun, at: Literal["start", "end"]) -> Path | None:
         taken = run.snapshots.get(at)
-        if taken and taken.tree not in self._exports:
+        if not taken:
+            return None
+        key = (taken.tree, *(run.restorations if at == "start" else ()))
+        if key not in self._exports:
             folder = Path(tempfile.mkdtemp(dir=self._spare))
             with contextlib.suppress(FlowError):
                 await self._export(taken.tree, folder, self._censor.twin())
-                self._exports[taken.tree] = folder
-        return self._exports.get(taken.tree) if taken else None
+                if at == "start":
+                    self._follow_restorations(run, folder)
+                self._exports[key] = folder
+        return self._exports.get(key)
+
+    def _follow_restorations(self, run: StoredRun, folder: Path) -> None:
+        """Does to the run's starting files what `fresh` did to the workspace while it ran."""
+        store = self._workspace.store
+        for landed in run.restorations:
+            patch = self._censor.patch(patch_of(store, load_change(store, landed)).text)
+            for name in dict(by_file(patch)):
+                if not applies(folder, _parts_for(name, patch)):
+                    self.notes.append(f"{name} may hold work that `fresh` took back in the run.")
 
     async def _export(self, tree: str, folder: Path, censor: Censor) -> None:
         folder.mkdir(exist_ok=True)

@@ -1,0 +1,154 @@
+import random
+
+import pytest
+from support.obedient import LINES, agent, flow_of, obeying, repaired_by
+from support.project import Project
+from support.sharing import contents, replays_alike
+
+FRESH = {"fresh": True}
+
+
+@pytest.fixture(params=[True, False], ids=["repository", "plain folder"])
+def site(request, project):
+    return obeying(project, request.param)
+
+
+def adding(word, **keys):
+    return agent(f"echo {word} >> a.txt; echo {word} > {word}.txt", **keys)
+
+
+def added(project):
+    return project.read("a.txt").removeprefix(LINES).split()
+
+
+def test_without_it_the_forecast_and_the_run_warn_of_an_edit_alone(site):
+    for _ in range(2):
+        assert not site.run({"nodes": {"a": adding("red")}}, force=True).report()["warnings"]
+    edited = site.flow({"nodes": {"a": adding("blue")}})
+    forecast = site.dage("run", edited, "--dry-run")
+    assert "--fresh" in forecast.stdout + forecast.stderr
+    assert "builds on what it left in a.txt before" in str(site.run(edited).report()["warnings"])
+    assert added(site) == ["red", "red", "blue"]
+    assert site.report(edited, "--fresh")["status"] == "success" and added(site) == ["blue"]
+
+
+def test_the_agents_behind_and_their_repairs_go_too_and_come_back_for_free(site):
+    def flow(word):
+        check = repaired_by(
+            "echo mended >> a.txt", "! grep -q red a.txt || grep -q mended a.txt", deps=["b"]
+        )
+        return flow_of(FRESH, a=adding(word), b=adding("next", deps=["a"]), check=check)
+
+    assert flow("red").run().ok and added(site) == ["red", "next", "mended"]
+    assert flow("blue").run().ok and added(site) == ["blue", "next"]
+    assert flow("green").run("a").ok and added(site) == ["green"] and site.asked()
+    assert flow("blue").dry_run() == {"a": None, "b": None, "check": "a gate always runs"}
+    assert flow("blue").run().ok and added(site) == ["blue", "next"] and not site.asked()
+
+
+def test_the_users_edits_stay_or_stop_the_run_before_it_spends(site):
+    def flow(word):
+        return flow_of(
+            FRESH, other=agent(f"echo {word}", role="context"), a=adding(word, deps=["other"])
+        )
+
+    flow("red").run()
+    site.write("a.txt", site.read("a.txt").replace("line 1\n", "mine\n"))
+    assert flow("blue").run().ok and site.read("a.txt").endswith("line 11\nblue\n")
+    site.write("a.txt", site.read("a.txt").replace("blue", "navy"))
+    before, _ = contents(site.root), site.asked()
+    run = flow("green").run()
+    assert run.status == "failed" and "the same lines of a.txt" in run._state.end.reason
+    assert not site.asked() and contents(site.root) == before and b"mine" in before["a.txt"]
+    assert flow_of(a=adding("green")).run().ok  # the way out that the message names
+    assert flow("pink").run().ok and added(site)[-2:] == ["navy", "pink"]
+
+
+def test_what_has_been_committed_stays(project):
+    obeying(project, in_git=True)
+    flow_of(FRESH, a=adding("red")).run()
+    project.git("commit", "-qam", "mine")  # but not red.txt
+    flow_of(FRESH, a=adding("blue")).run()
+    flow_of(FRESH, a=adding("green")).run()
+    assert added(project) == ["red", "green"] and set(contents(project.root)) == {
+        "a.txt",
+        "green.txt",
+    }
+
+
+def test_work_that_a_person_undid_is_paid_for_again(site):
+    flow = flow_of(FRESH, a=adding("red"))
+    flow.run().undo()
+    assert not flow.run()["a"].reused and added(site) == ["red"]
+
+
+def test_vanished_items_and_nodes_of_a_sub_flow_are_taken_back(project):
+    obeying(project, in_git=True)
+    for words, files in (("xy", "xy"), ("yz", "yz"), ("", ""), ("zx", "xz")):
+        inner = {word: agent(f"echo > sub-{word}") for word in words} | {"end": {"cmd": "true"}}
+        each = agent("echo >> item-${item}", over=list(words))
+        assert flow_of(FRESH, each=each, sub={"def": {"nodes": inner}}).run().ok
+        expected = {f"{kind}-{word}": b"\n" for kind in ("item", "sub") for word in files}
+        assert contents(project.root) == {"a.txt": LINES.encode(), **expected}
+    assert len(project.asked()) == 6
+
+
+def test_a_run_that_replaced_and_restored_work_replays_from_a_clean_start(project):
+    obeying(project, in_git=True)
+    for word in ("red", "blue", "red"):
+        nodes = {"pick": {"cmd": f"echo {word}"}, "a": adding("${nodes.pick.output}")}
+        run = flow_of(FRESH, **nodes).run()
+    assert run["a"].reused
+    assert replays_alike(project)[0].files() == {"a.txt": LINES.encode()}
+
+
+def random_flows(chance, steps):
+    """A chain of agents that touch the same file, with one random edit after another."""
+
+    def new_node():
+        word, line = chance.choice(["red", "green", "blue"]), chance.randrange(12)
+        command = chance.choice(
+            [
+                f"echo {word} >> a.txt",
+                f"sed -i 's/^line {line}$/{word}/' a.txt",
+                f"wc -l < a.txt >> {word}.txt",
+                f"rm -f {word}.txt",
+            ]
+        )
+        keys = chance.choice([{}, {}, {"cache": False}, {"when": "${vars.on}"}, {"over": [word]}])
+        return agent(f"{command}; : ${{vars.mood}}" if chance.random() < 0.3 else command, **keys)
+
+    chain, values, seen = [(f"n{i}", new_node()) for i in range(3)], {"on": True, "mood": 0}, []
+    for step in range(steps):
+        at, edit = chance.randrange(len(chain)), chance.randrange(7)
+        if edit == 0 and len(chain) > 1:
+            del chain[at]
+        elif edit == 1:
+            chain.insert(at, (f"new{step}", new_node()))
+        elif edit == 2:
+            chain[at] = (f"renamed{step}", chain[at][1])
+        elif edit == 3:
+            values = {"on": chance.random() < 0.5, "mood": step}
+        elif edit == 4 and seen:
+            chain = list(chance.choice(seen))
+        else:
+            chain[at] = (chain[at][0], new_node())
+        seen.append(list(chain))
+        before = [[], *([name] for name, _ in chain)]
+        nodes = {
+            name: {**keys, "deps": deps} for (name, keys), deps in zip(chain, before, strict=False)
+        }
+        yield flow_of({**FRESH, "vars": values}, **nodes)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_after_any_edits_the_files_are_those_of_one_clean_run(project, tmp_path, seed):
+    obeying(project, in_git=seed % 2)
+    for step, flow in enumerate(random_flows(random.Random(seed), steps=8)):
+        (base := tmp_path / f"clean{step}").mkdir()
+        clean = obeying(Project(base))
+        run = flow.run()
+        assert run.ok and flow.run(repo_dir=clean.root).ok, run.report()
+        assert contents(project.root) == contents(clean.root), step
+    run.undo()
+    assert contents(project.root) == {"a.txt": LINES.encode()}
