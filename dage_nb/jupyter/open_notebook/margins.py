@@ -6,7 +6,6 @@ import time
 from typing import Any
 
 from dage_nb.engine import events as ev
-from dage_nb.flow.document import Document
 from dage_nb.jupyter.cell_history import OUTSIDE
 from dage_nb.jupyter.open_notebook.alignment import Position, ReadCell
 from dage_nb.jupyter.open_notebook.cells import OpenNotebook
@@ -44,7 +43,10 @@ class Margins:
             self.refresh()
 
     def begin(self, run: RunResults) -> None:
-        self._latest = self._latest | {(cell, name): run for name, cell in run.owners.items()}
+        notebooks = self._follower.reports.newest.values()
+        present = {cell.id for notebook in notebooks for cell in notebook.cells}
+        kept = {key: older for key, older in self._latest.items() if key[0] in present}
+        self._latest = kept | {(cell, name): run for name, cell in run.owners.items()}
 
     def refresh(self) -> None:
         """Sends the marks soon, from another thread. Calls in quick succession send them once."""
@@ -100,19 +102,19 @@ class Margins:
         """Why each result is out of date. Staleness flows to a node's dependants."""
         latest, causes = self._latest, dict[tuple[str, str], str]()
         for run in dict.fromkeys(latest.values()):
-            now: Document = self._follower.align(notebook, run.at).flows.current.document()
+            now = self._follower.align(notebook, run.at).flows.current.document()
             found: dict[str, str] = {}
             for name in run.graph.order:
                 upstream = run.graph.nodes[name].upstream
                 cause = run.own_change(name, now, self.variables)
                 for other in () if cause else upstream:
-                    newer = latest[run.owners[other], other]
+                    newer = latest.get((run.owners[other], other), run)
                     if newer is not run and newer.version_of(other) != run.version_of(other):
                         cause = f'"{other}" has run again'
                     elif found[other]:
                         cause = f'it follows "{other}"'
                 found[name] = cause
-                if latest[run.owners[name], name] is run:
+                if latest.get((run.owners[name], name)) is run:
                     causes[run.owners[name], name] = cause
         return causes
 

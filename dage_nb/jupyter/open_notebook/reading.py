@@ -4,6 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
+from dage_nb.cli.parser import verbs
 from dage_nb.flow.problems import FlowError, Place
 from dage_nb.formats.cell import STRAY_HEADER, split_cell
 from dage_nb.formats.cell_edits import Edit, read_edits, with_file, without_long_strings
@@ -13,6 +14,7 @@ from dage_nb.jupyter.cell_history import History
 from dage_nb.jupyter.open_notebook.cells import OpenCell
 
 _WRAPPERS = ("%%time", "%%capture")  # cell magics whose body is an ordinary cell
+_FIRST_WORD_AND_BODY = re.compile(r"\s*%dage[ \t]+(\w[\w.-]*).*\n\s*\S")
 _EDIT_LINE = r"%dage[ \t]+(?:use[ \t]+[^\s#]|load\b|rm\b|reset\b)"
 _CALL = r"^[^#\n]*run_(?:cell_magic\(\s*.dage|line_magic\(\s*.dage.,\s*f?.(?:use|load|rm|reset))"
 _DECIDED_BY_PYTHON = re.compile(rf"^[ \t]+{_EDIT_LINE}|{_CALL}", re.MULTILINE)
@@ -73,10 +75,7 @@ class Reader:
             return []
         known = self._readings.get(cell.id)
         if not known or (known.source, known.label) != (cell.source, label):
-            if _has_python(cell.source) and not cell.source.lstrip().startswith("%%"):
-                if STRAY_HEADER.search(without_long_strings(cell.source)):
-                    message = "%%dage stands below other code. Split the cell above it."
-                    raise FlowError(message, Place(label))
+            _refuse_misplaced_header(cell.source, label)
             edits = read_edits(cell.source, label, cell.id)
             known = self._readings[cell.id] = _Reading(cell.source, label, edits)
         return known.edits
@@ -89,6 +88,20 @@ def is_computed(source: str, done: list[Edit]) -> bool:
     except FlowError:
         return True
     return [edit[:2] for edit in done] != [edit[:2] for edit in written[: len(done)]]
+
+
+def _refuse_misplaced_header(source: str, label: str) -> None:
+    """Run All would stop at a cell that was meant as a node and isn't one."""
+    if not _has_python(source) or source.lstrip().startswith("%%"):
+        return
+    if STRAY_HEADER.search(without_long_strings(source)):
+        raise FlowError("%%dage stands below other code. Split the cell above it.", Place(label))
+    first = _FIRST_WORD_AND_BODY.match(source)
+    if first and first[1] not in (*verbs(magic=True), "help"):
+        message = (
+            f'"{first[1]}" is no verb. A cell that defines a node starts with two signs: %%dage.'
+        )
+        raise FlowError(message, Place(label))
 
 
 def _has_python(source: str) -> bool:

@@ -116,9 +116,16 @@ def test_text_that_only_looks_like_a_magic_changes_nothing(kernel, source):
     assert list(outputs(Page(kernel, a=node("a"), text=source, go=RUN).run("go"))) == ["a"]
 
 
-def test_a_nodes_cell_merged_below_python_stops_the_run(kernel):
-    page = Page(kernel, a=node("a"), merged="x = 1\n\n" + node("gate"), go=RUN)
-    assert "cell 2: %%dage stands below other code" in page.attempt("go").error
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("x = 1\n\n" + node("gate"), "%%dage stands below other code"),
+        (node("gate")[1:], '"gate" is no verb'),
+    ],
+)
+def test_a_node_that_was_merged_below_python_or_lost_a_sign_stops_the_run(kernel, source, cause):
+    page = Page(kernel, a=node("a"), gate=source, go=RUN)
+    assert f"cell 2: {cause}" in page.attempt("go").error
 
 
 @pytest.mark.parametrize("is_run", [True, False])
