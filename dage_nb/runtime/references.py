@@ -19,6 +19,7 @@ from dage_nb.runtime.globs import matching_files
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.result import NO_VALUE, NodeFailure, Result
 from dage_nb.store.runs import file_stem, run_file
+from dage_nb.workspace.editable_installs import import_variables
 
 
 class Resolver:
@@ -120,7 +121,8 @@ class Resolver:
         own = {name: self.render(template) for name, template in job.node.env.items()}
         if own:
             run.secrets.learn(own)
-        return {**run.env, **own, "DAGE_NODE": job.name, "DAGE_RUN_ID": run.id}
+        env = {**run.env, **own, "DAGE_NODE": job.name, "DAGE_RUN_ID": run.id}
+        return env if self.root is run.root else env | import_variables(run.root, self.root, env)
 
     def _whole(self, reference: Reference) -> object:
         job, name = self.job, reference.name

@@ -51,8 +51,6 @@ class _Redirector:
         spec = next(filter(None, found), None)
         if not spec or (spec.origin and not spec.has_location):
             return spec
-        from importlib.util import spec_from_file_location
-
         places = spec.submodule_search_locations
         if not spec.origin:  # a namespace package
             if places and list(places) != (moved_places := list(map(_if_there, places))):
@@ -62,6 +60,8 @@ class _Redirector:
         if moved == spec.origin:
             return spec
         if os.path.exists(moved):
+            from importlib.util import spec_from_file_location  # this finder is asked for it too
+
             return spec_from_file_location(name, moved)
         # It is from a folder that the worktree lacks altogether, and wasn't deleted by the work.
         if spec.origin.startswith(tuple(os.path.join(one, "") for one in path or sys.path if one)):
