@@ -1,4 +1,5 @@
 import asyncio
+import json
 import subprocess
 
 import pytest
@@ -47,3 +48,24 @@ def test_only_what_the_node_made_is_its_change_and_is_undone(project, monkeypatc
         all((root / name).exists() for name in own)
         and project.read("sub/.gitignore") == ".env\n*.log\n"
     )
+
+
+@pytest.mark.parametrize(
+    ("source", "edit", "prompt", "counts"),
+    [
+        ("x = 1", "s/x = 1/x = 2/", "go", True),
+        ("x = 1", "s/old output/new output/", "go", False),
+        ("%dage run # 1", "s/# 1/# 2/", "go", False),
+        ("%dage run # 1", "s/# 1/# 2/", "Edit open.ipynb.", True),
+    ],
+    ids=["cells", "outputs", "flow", "flow-by-name"],
+)
+def test_an_agents_edit_of_a_notebook_is_told_from_an_autosave(
+    project, source, edit, prompt, counts
+):
+    notebook = json.dumps({"cells": [{"source": [source], "outputs": ["old output"]}]})
+    for name in ("open.ipynb", ".ipynb_checkpoints/open-checkpoint.ipynb"):
+        project.write(name, notebook)
+    project.agent(f"sed -i '{edit}' open.ipynb")
+    run = project.run({"nodes": {"a": {"prompt": prompt}}})
+    assert run["a"].changed_files == ["open.ipynb"] * counts
