@@ -15,6 +15,7 @@ from dage_nb.flow.previous import OF_DEPS, of_dependencies
 from dage_nb.flow.references import Reference, Template
 from dage_nb.flow.values import as_text, follow
 from dage_nb.runtime.diffs import diff_of
+from dage_nb.runtime.cases import case_of
 from dage_nb.runtime.globs import matching_files
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.result import NO_VALUE, NodeFailure, Result
@@ -78,15 +79,26 @@ class Resolver:
 
     def value(self, reference: Reference, lenient: bool = False) -> object:
         whole = self._whole(reference)
+        is_data = bool(shape_of(whole)) or (reference.root == "item" and self._item_is_data())
         try:
-            value = None if whole is None else _follow(whole, reference.path)
+            value = None if whole is None else _follow(whole, reference.path, nullable=is_data)
         except LookupError as error:
             if lenient:
                 self._missing.add(reference)
                 return None
             raise NodeFailure(f"{reference.text}: {error}") from None
-        is_cell = shape_of(whole) and not shape_of(value)
-        return plain(value) if is_cell else value
+        return plain(value) if is_data and not shape_of(value) else value
+
+    def _item_is_data(self) -> bool:
+        case = case_of(self.job)
+        return case is not None and case.is_data
+
+    def combination(self) -> dict[str, object]:
+        """The value that each name of the grid has for this job. Empty, outside a grid."""
+        case = case_of(self.job)
+        return (
+            {name: self.live(one.value) for name, one in case.combination.items()} if case else {}
+        )
 
     def _warn_of_display(self, reference: Reference, value: object, text: str) -> None:
         other = self.job.scope.jobs.get(reference.name) if reference.root == "nodes" else None
@@ -133,6 +145,9 @@ class Resolver:
                 return str(self.root) if name == "repo_dir" else job.scope.vars[name]
             case "item":
                 return job.item
+            case "grid":
+                case = case_of(job)
+                return self.live(case.combination[name].value) if case else None
             case "loop":
                 return job.iteration if name == "iteration" else job.feedback
             case "py":
@@ -192,11 +207,12 @@ class Resolver:
         return f"{text[:most]}\n[cut at max_output: {most}]" if 0 < most < len(text) else text
 
 
-def _follow(whole: object, path: tuple[str, ...]) -> object:
+def _follow(whole: object, path: tuple[str, ...], *, nullable: bool) -> object:
     """Walks the path, in which a list has a `length` too."""
-    if path[-1:] == ("length",) and isinstance(items := follow(whole, path[:-1]), list):
-        return len(items)
-    return follow(whole, path)
+    if path[-1:] == ("length",):
+        if isinstance(items := follow(whole, path[:-1], nullable=nullable), list):
+            return len(items)
+    return follow(whole, path, nullable=nullable)
 
 
 def whole_output(job: Job, result: Result, limit: int | None = None) -> str:
