@@ -1,9 +1,15 @@
+import base64
 import json
+import os
+import re
+import sys
+import threading
 
 import pytest
-from support.chat_endpoint import INPUT_TOKENS, OUTPUT_TOKENS, ChatEndpoint
+from pydantic import BaseModel, field_validator
+from support.chat_endpoint import INPUT_TOKENS, OUTPUT_TOKENS, ChatEndpoint, Raw, Text, said
 
-from dage_nb import Flow
+from dage_nb import Flow, FlowError
 from dage_nb.agents import asking
 
 SCHEMA = {"type": "object", "properties": {"label": {"enum": ["good", "bad"]}}}
@@ -74,3 +80,211 @@ def test_an_answer_that_stays_wrong_fails_the_node(endpoint, reask, requests):
     node = run(expect=SCHEMA, reask=reask)["n"]
     assert node.status == "failed" and "fails `expect`" in node.reason
     assert len(endpoint.requests) == requests
+
+
+def test_an_answer_that_was_cut_off_is_no_json_answer(endpoint):
+    endpoint.answer = in_turn(Text('[{"label": "good"}, {"la', "length"))
+    assert "cut off at `max_tokens: 9`" in run(expect=SCHEMA, max_tokens=9)["n"].reason
+    assert "cut off at the endpoint's own limit" in run()["n"].reason
+    text = run(max_tokens=9)
+    assert text.ok and "cut off at `max_tokens: 9`" in warnings_of(text)
+    assert len(endpoint.requests) == 3
+
+
+def test_a_server_that_refuses_the_schema_is_given_it_in_the_prompt_from_then_on(endpoint):
+    def formats():
+        return [one.get("response_format", {}).get("type") for one in endpoint.requests]
+
+    for taken, expected in (
+        ("json_object", ["json_schema", "json_object", "json_object"]),
+        (None, ["json_schema", "json_object", None, None]),
+    ):
+        endpoint.requests.clear()
+        endpoint.answer = lambda _, taken=taken: GOOD if formats()[-1] == taken else Raw(400)
+        done = run(expect=SCHEMA, over=[1, 2], concurrency=1)
+        assert done["n"].value == [{"label": "good"}] * 2 and formats() == expected
+        assert said(endpoint.requests[-1]).endswith(json.dumps(SCHEMA))
+        assert warnings_of(done).count("refused the schema") == 1
+
+
+def test_one_bad_prompt_does_not_cost_the_others_their_schema(endpoint):
+    endpoint.answer = lambda request: Raw(400, "too long") if "long" in said(request) else GOOD
+    flow = Flow()
+    flow.add("long", type="llm", prompt="long", expect=SCHEMA, optional=True)
+    flow.add("short", type="llm", prompt="short", expect=SCHEMA, deps="long")
+    assert "HTTP 400: too long" in flow.run()["long"].reason
+    assert endpoint.requests[-1]["response_format"]["type"] == "json_schema"
+
+
+def test_a_field_that_the_server_names_as_unknown_is_dropped_or_renamed(endpoint):
+    def answer(request):
+        if "stream_options" in request:
+            return Raw(422, {"detail": "extra field: stream_options"})
+        return Raw(400, "use max_completion_tokens") if "max_tokens" in request else "ok"
+
+    endpoint.answer = answer
+    assert run(max_tokens=5).ok and endpoint.requests[-1]["max_completion_tokens"] == 5
+
+
+def test_a_server_that_does_not_stream_is_understood(endpoint):
+    endpoint.answer = in_turn(Raw(200, {"choices": [{"message": {"content": "whole"}}]}))
+    assert run().output == "whole"
+
+
+@pytest.mark.parametrize(
+    ("reply", "reason", "requests"),
+    [
+        (Raw(401, {"error": {"message": "No."}}), "HTTP 401: No. Check OPENAI_API_KEY", 1),
+        (
+            Raw(404, {"error": "no such model"}),
+            "no such model (check the model, and OPENAI_BASE",
+            1,
+        ),
+        (Raw(429, {"error": {"code": "insufficient_quota", "message": "Pay."}}), "quota: Pay.", 1),
+        (Raw(429, "wait", {"Retry-After": "3600"}), "takes no request for 60 minutes", 1),
+        (Raw(503, "down"), "HTTP 503: down", 4),
+        (Raw(200, "<html>"), "its reply is no chat completion", 1),
+        (Raw(200, {"choices": []}), "its reply is no chat completion", 1),
+        (Raw(200, {"error": {"code": 502, "message": "upstream"}}), "upstream", 4),
+        (Raw(200, {"choices": [{"message": {"refusal": "I won't"}}]}), "refused to answer: I", 1),
+        (Text("half an ans", None), "its reply broke off", 4),
+        (Text("", "content_filter"), "stopped early: content_filter", 1),
+        (Text(""), "its answer is empty", 3),
+    ],
+)
+def test_a_fault_is_named_and_only_a_passing_one_is_tried_again(endpoint, reply, reason, requests):
+    endpoint.answer = in_turn(reply)
+    assert reason in run()["n"].reason
+    assert len(endpoint.requests) == requests
+
+
+def test_a_known_model_has_a_price(endpoint):
+    price = run(model="gpt-4o-mini")["n"].cost_usd
+    assert price == pytest.approx((INPUT_TOKENS * 0.15 + OUTPUT_TOKENS * 0.6) / 1e6)
+
+
+def test_images_and_pdfs_are_attached_and_an_edit_of_one_asks_again(project, endpoint):
+    picture = b"\x89PNG" + bytes(range(256)) * 100
+    (project.root / "a.PNG").write_bytes(picture)
+    (project.root / "b.pdf").write_bytes(b"%PDF")
+    project.write("c.txt", "words")
+    keys = {"context": ["a.PNG", "b.pdf", "c.txt"], "cache": True}
+    assert run(**keys).ok and run(**keys)["n"].reused
+    image, pdf, text = said(endpoint.requests[0])
+    assert (
+        image["image_url"]["url"] == f"data:image/png;base64,{base64.b64encode(picture).decode()}"
+    )
+    assert pdf["file"] == {"filename": "b.pdf", "file_data": "data:application/pdf;base64,JVBERg=="}
+    assert text["text"] == '<file path="c.txt">\nwords\n</file>\n\nRate it.'
+    (project.root / "a.PNG").write_bytes(picture + b"!")
+    assert not run(**keys)["n"].reused
+
+
+def test_context_that_the_model_would_not_see_is_never_passed_over(project, endpoint):
+    (project.root / "a.tiff").write_bytes(b"II*\0")
+    (project.root / "a.png").write_bytes(b"\x89PNG")
+    project.write("long.txt", "x" * 9000)
+    assert "no file matches" in run(context="absent.png")["n"].reason
+    assert "is not UTF-8 text, PNG" in run(context="a.tiff")["n"].reason
+    assert "takes no images" in run(context="a.png", agent="command:cat")["n"].reason
+    assert not endpoint.requests
+    assert "only the first 8,000 characters of long.txt" in warnings_of(run(context="long.txt"))
+
+
+def test_a_gate_is_asked_for_a_verdict_until_it_gives_one_but_a_no_is_final(endpoint):
+    endpoint.answer = in_turn("Looks fine.", "VERDICT: PASS")
+    assert run(role="gate").ok and "VERDICT: PASS" in said(endpoint.requests[0])
+    endpoint.answer = in_turn("VERDICT: FAIL", "VERDICT: PASS")
+    assert not run(role="gate", retry=1).ok and len(endpoint.requests) == 3
+
+
+def test_the_judge_of_llm_branches_or_of_an_llm_gate_is_a_plain_call(endpoint):
+    endpoint.answer = lambda request: "WINNER: 2" if "<variant" in said(request) else said(request)
+    assert run(branches=["one", "two"], pick="judge").output == "two"
+    endpoint.answer = in_turn('{"score": 0.9, "verdict": "pass"}')
+    scorers = [{"type": "contains", "value": "z"}]
+    score = {"target": "work", "scorers": scorers, "judge": {"prompt": "Good?"}}
+    assert run(role="gate", prompt=None, score=score).ok
+    assert len(endpoint.requests) == 4 and not any("tools" in one for one in endpoint.requests)
+
+
+def test_any_program_serves_and_is_told_of_its_wrong_answer(project):
+    project.agent(f"""[[ $PROMPT == *so-so* ]] && echo '{GOOD}' || echo '{{"label": "so-so"}}'""")
+    assert run(system="Be brief.").ok and project.prompt("n") == "Be brief.\n\nRate it."
+    done = run(expect=SCHEMA, temperature=0)
+    assert done["n"].value == {"label": "good"} and "is not one of" in project.prompt("n")
+    assert "has no `temperature`" in warnings_of(done)
+
+
+def test_references_choose_each_items_back_end_model_and_temperature(endpoint):
+    rows = [{"via": "openai", "size": "s", "heat": 0}, {"via": "openai:x", "size": "l", "heat": 1}]
+    keys = {"agent": "${item.via}", "model": "m-${item.size}", "temperature": "${item.heat}"}
+    assert run(over=rows, concurrency=1, cache=True, **keys).ok
+    sent = [(one["model"], one["temperature"]) for one in endpoint.requests]
+    assert sent == [("m-s", 0), ("m-l", 1)]
+    assert run(over=rows[::-1], cache=True, **keys)["n"].reused
+    failed = run(over=[{**rows[0], "heat": "warm"}], **keys)["n[0]"]
+    assert "temperature: ${item.heat}: a number of at least 0 was expected" in failed.reason
+
+
+def test_a_variable_that_names_no_back_end_is_refused_before_the_run(project):
+    with pytest.raises(FlowError, match='no agent back end "claud"'):
+        project.run("vars: {who: claud}\nnodes: {n: {agent: '${vars.who}', prompt: Go.}}")
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "{agent: '${nodes.a.json.0}', prompt: Go.}",
+        "{over: '${nodes.a.json}', agent: '${item}', prompt: Go.}",
+        "{with: {x: '${nodes.a.json.0}'}, def: {nodes: {m: {agent: '${vars.x}', prompt: Go.}}}}",
+    ],
+)
+def test_a_nodes_output_never_becomes_an_agents_command(project, node):
+    done = project.run(f"nodes:\n  a: {{code: \"['command:touch ran']\"}}\n  n: {node}")
+    assert "comes from a node's output" in done["n"].reason and not (project.root / "ran").exists()
+
+
+def test_a_pydantic_class_gives_the_schema_and_its_validators_count(endpoint, monkeypatch):
+    def define(longest):
+        class Title(BaseModel):
+            title: str
+
+            @field_validator("title")
+            @classmethod
+            def is_short(cls, title):
+                if len(title) > longest:
+                    raise ValueError("it is too long")
+                return title
+
+        monkeypatch.setattr(sys.modules["__main__"], "Title", Title, raising=False)
+        return Title
+
+    endpoint.answer = in_turn('{"title": "wordy"}', '{"title": "ok"}')
+    schema = define(3).model_json_schema()
+    assert run(expect="${py.Title}", cache=True)["n"].value == {"title": "ok"}
+    assert endpoint.requests[0]["response_format"]["json_schema"]["schema"] == schema
+    assert "at $.title, Value error, it is too long" in str(endpoint.requests[1]["messages"][2])
+    define(3)
+    assert run(expect="${py.Title}", cache=True)["n"].reused
+    define(1)
+    assert "it is too long" in run(expect="${py.Title}", cache=True)["n"].reason
+    assert run(expect=define(2))["n"].value == {"title": "ok"}
+
+
+def test_read_only_agents_of_a_map_share_a_worktree_that_hides_ignored_files(project, endpoint):
+    project.init_git(**{".gitignore": "private\n"})
+    project.write("private", "secret")
+    together = threading.Barrier(4, timeout=60)
+
+    def answer(request):
+        together.wait()
+        folder = re.match(r"Your workspace is (.*)\.\n", request["messages"][0]["content"])[1]
+        return f"{folder} {sorted(os.listdir(folder))}"
+
+    endpoint.answer = answer
+    done = run(type="agent", role="context", over=[1, 2, 3, 4])
+    (seen,) = set(done["n"].value)
+    assert "/.dage/worktrees/" in seen and ".gitignore" in seen and "private" not in seen
+    assert done["n[3]"].changed_files == []
+    assert len(set(run(type="agent", over=[1, 2, 3, 4])["n"].value)) == 4

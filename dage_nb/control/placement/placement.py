@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from dage_nb.control.placement.changes import describe, record_landed
 from dage_nb.control.placement.merges import land, resume_landing, set_aside
 from dage_nb.control.placement.overlap import could_overlap
+from dage_nb.control.placement.readers import can_share_worktree, in_shared_worktree
 from dage_nb.control.placement.setup import worktree_for
 from dage_nb.control.placement.uncommitted import commits
 from dage_nb.flow.phrases import listed
@@ -50,6 +51,8 @@ async def _place_agent(job: Job, work: Work) -> Result:
     is_confined = bool(node.protect and job.origin) or job in CONFINED.of(job.run)
     is_confined |= persona_access(job) != "write"
     if await job.workspace.in_repository():
+        if can_share_worktree(job):
+            return await in_shared_worktree(job, work)
         # In place, what the user edits meanwhile would be committed as the agent's.
         wanted = node.worktree if node.worktree is not None else commits(job) or could_overlap(job)
         if only_reads or node.protect or is_confined or wanted:
