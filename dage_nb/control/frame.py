@@ -6,13 +6,14 @@ from typing import Any
 from dage_nb.control.items import Expansion
 from dage_nb.control.map import expansion_of
 from dage_nb.data.cells import free_name
-from dage_nb.data.frames import as_table, column_names, extended
+from dage_nb.data.frames import Column, as_table, column_names, extended
 from dage_nb.flow.problems import DageError
 from dage_nb.reuse.state import job_figures
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import value_of
 
 _Column = tuple[Hashable, list[Any]]
+_RUN_TYPES = {"_status": str, "_error": str, "_tokens": int, "_cost_usd": float, "_seconds": float}
 
 
 def frame_of(job: Job) -> Any:
@@ -25,18 +26,18 @@ def frame_of(job: Job) -> Any:
     expansion, children = started
     table = as_table(expansion.source, job.node.item_name)
     taken = set() if table is None else set(column_names(table))
-    columns: dict[Hashable, list[Any]] = {}
+    columns: dict[Hashable, Column] = {}
 
-    def add(named: Iterator[_Column], suffix: str) -> None:
+    def add(named: Iterator[_Column], suffix: str, types: Mapping[Any, type] = {}) -> None:
         for name, cells in named:
-            taken.add(name := free_name(name, taken, suffix))
-            columns[name] = cells
+            taken.add(free := free_name(name, taken, suffix))
+            columns[free] = Column(cells, types.get(name))
 
     if table is None and job.node.over is not None:
         add(_item_columns(expansion, job.node.item_name), "_item")
     add(_grid_columns(job, expansion), "_grid")
     add(_answer_columns(job, children), "_answer")
-    add(_run_columns(job, children), "_answer")
+    add(_run_columns(job, children), "_answer", _RUN_TYPES)
     try:
         return extended(table, [case.position for case in expansion.cases], columns)
     except ImportError:

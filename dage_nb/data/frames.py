@@ -3,13 +3,19 @@
 import json
 from collections.abc import Hashable, Mapping, Sequence
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 from dage_nb.data.cells import column_text, values_of
 from dage_nb.data.shapes import shape_of
 from dage_nb.data.text import plain
 
-Columns = Mapping[Hashable, list[Any]]
+
+class Column(NamedTuple):
+    cells: list[Any]
+    empty_type: type | None = None  # int, float or str: its type if all cells are None
+
+
+Columns = Mapping[Hashable, Column]
 
 
 def first_rows(data: Any, count: int | None) -> Any:
@@ -38,7 +44,7 @@ def as_table(data: Any, name: str) -> Any:
     if shape.library == "polars":
         return data.to_frame(data.name or name)
     if shape.class_name != "Series":
-        return _pandas(None, (), {getattr(data, "name", None) or name: values_of(data)})
+        return _pandas(None, (), {getattr(data, "name", None) or name: Column(values_of(data))})
     return data.to_frame(name if data.name is None else data.name)
 
 
@@ -65,7 +71,7 @@ def extended(table: Any, positions: Sequence[int], columns: Columns) -> Any:
 def _pandas(table: Any, positions: Sequence[int], columns: Columns) -> Any:
     import pandas as pd
 
-    added = pd.DataFrame({i: _pandas_column(cells) for i, cells in enumerate(columns.values())})
+    added = pd.DataFrame({i: _pandas_column(*one) for i, one in enumerate(columns.values())})
     depth = 1 if table is None else table.columns.nlevels
     padded = [(name, *[""] * (depth - 1)) for name in columns]
     added.columns = pd.MultiIndex.from_tuples(padded) if depth > 1 else list(columns)
@@ -75,16 +81,18 @@ def _pandas(table: Any, positions: Sequence[int], columns: Columns) -> Any:
     whole = pd.concat(
         [rows.reset_index(drop=True), added], axis=1
     )  # by position: labels may repeat
-    whole.index = rows.index
+    whole.index, whole.columns.names = rows.index, rows.columns.names
     return whole
 
 
-def _pandas_column(cells: list[Any]) -> Any:
+def _pandas_column(cells: list[Any], empty_type: type | None) -> Any:
     import pandas as pd
 
     types = set(map(type, cells))
     has_gaps = type(None) in types
     types.discard(type(None))
+    if empty_type and not types:
+        return pd.Series(cells, dtype={int: "Int64", float: float, str: object}[empty_type])
     if types == {bool}:
         return pd.Series(cells, dtype="boolean" if has_gaps else bool)
     if int in types:  # pandas would make floats of these, and round the large ones
@@ -99,7 +107,9 @@ def _pandas_column(cells: list[Any]) -> Any:
 def _polars(table: Any, positions: Sequence[int], columns: Columns) -> Any:
     import polars as pl
 
-    def column(name: Hashable, cells: list[Any]) -> Any:
+    def column(name: Hashable, cells: list[Any], empty_type: type | None) -> Any:
+        if all(cell is None for cell in cells):
+            return pl.Series(column_text(name), cells, empty_type)
         try:
             if plain(series := pl.Series(column_text(name), _floats_alike(cells))) == plain(cells):
                 return series
@@ -108,16 +118,17 @@ def _polars(table: Any, positions: Sequence[int], columns: Columns) -> Any:
         return pl.Series(column_text(name), _as_json(cells), pl.String)
 
     kept = [] if table is None else table[list(positions)].get_columns()
-    return pl.DataFrame([*kept, *(column(name, cells) for name, cells in columns.items())])
+    return pl.DataFrame([*kept, *(column(name, *one) for name, one in columns.items())])
 
 
 def _arrow(table: Any, positions: Sequence[int], columns: Columns) -> Any:
     import pyarrow as pa
 
     whole = pa.table(table).take(pa.array(positions, pa.int64()))
-    for name, cells in columns.items():
+    types = {int: pa.int64(), float: pa.float64(), str: pa.string(), None: None}
+    for name, (cells, empty_type) in columns.items():
         try:
-            column = pa.array(cells)
+            column = pa.array(cells, types[empty_type])
         except (TypeError, OverflowError, pa.ArrowException):
             column = pa.array(_as_json(cells), pa.string())
         whole = whole.append_column(column_text(name), column)

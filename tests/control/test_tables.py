@@ -69,7 +69,7 @@ def test_an_item_has_this_text(over, reference, texts):
 def test_a_misspelt_column_fails_the_map_before_any_row_runs():
     run = Flow().add("n", over=sales(), cmd="echo ${item.shpo}", tolerate="100%").run()
     assert statuses(run) == {"n": "failed"} and 'Did you mean "shop"' in run["n"].reason
-    with pytest.raises(DageError, match="has no items: .*no such column"):
+    with pytest.raises(DageError, match=r"has no items: .*no such column"):
         run["n"].frame()
 
 
