@@ -20,6 +20,7 @@ def options_from(arguments: Namespace) -> Options:
         alone=given.get("alone", False),
         fresh=given.get("fresh", False),
         force=given.get("force", False),
+        limit=given.get("limit"),
         approve=names(given.get("approve", ())),
         dask=given.get("dask"),
     )

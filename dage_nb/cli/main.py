@@ -18,6 +18,7 @@ MODULES = {
     "show": "inspecting",
     **dict.fromkeys(("status", "runs", "logs", "clean"), "stored"),
     **dict.fromkeys(("diff", "undo", "apply"), "undoing"),
+    "compare": "comparing",
     "plan": "planning",
     "export": "exporting",
     "share": "sharing",

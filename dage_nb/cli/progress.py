@@ -119,7 +119,8 @@ def node_line(node: NodeState, colour: bool = False) -> str:
 def summary(state: RunState) -> str:
     assert state.start
     counts = Counter(node.status for node in state.nodes.values())
-    facts = [f"{counts[status]:,} {status}" for status in _MARKS if counts[status]]
+    facts = ["partial"] * state.is_partial
+    facts += [f"{counts[status]:,} {status}" for status in _MARKS if counts[status]]
     facts += [f"{state.tokens:,} tokens"] if state.tokens else []
     facts += [f"${state.cost_usd:.2f}"] if state.cost_usd else []
     took = f" in {state.end.time - state.start.time:.1f}s" if state.end else ""

@@ -10,7 +10,7 @@ from pathlib import Path
 from dage_nb.cli.arguments import workspace_from
 from dage_nb.cli.progress import node_line, plain, summary
 from dage_nb.engine.state import RunState
-from dage_nb.flow.phrases import counted
+from dage_nb.flow.phrases import counted, dollars, one_line
 from dage_nb.flow.problems import FlowError, did_you_mean
 from dage_nb.store.journal import read_events
 from dage_nb.store.pruning import prune_runs, still_needed
@@ -42,7 +42,12 @@ def run_label(folder: Path) -> str:
         return f"unreadable: {error.problems[0].message}"
     assert state.start
     when = time.strftime("%b %d %H:%M", time.localtime(state.start.time))
-    return f"{when}  {state.status:<11}  {state.start.flow}  ({counted(len(state.nodes), 'node')})"
+    facts = [counted(len(state.nodes), "node"), *["partial"] * state.is_partial]
+    facts += [f"{state.tokens:,} tokens"] if state.tokens else []
+    facts += [dollars(state.cost_usd)] if state.cost_usd else []
+    values = " ".join(f"{name}={one_line(text, 40)}" for name, text in state.start.vars.items())
+    label = f"{when}  {state.status:<11}  {state.start.flow}  ({', '.join(facts)})  {values}"
+    return plain(label).rstrip()
 
 
 def logs(arguments: Namespace) -> int:

@@ -9,8 +9,9 @@ from dage_nb.control.children import gathered, listed
 from dage_nb.control.items import Expansion, expand
 from dage_nb.flow.phrases import counted, dollars, duration
 from dage_nb.reuse.state import job_figures
-from dage_nb.runtime.cases import CASES, CUT_SHORT
+from dage_nb.runtime.cases import CASES, CUT_SHORT, Case
 from dage_nb.runtime.context import RunLocal
+from dage_nb.runtime.item_preview import item_preview
 from dage_nb.runtime.job import Job, detached
 from dage_nb.runtime.result import Result
 
@@ -50,11 +51,17 @@ def item_jobs(job: Job) -> list[Job]:
     expansion, children = expand(job), list[Job]()
     for index, case in enumerate(expansion.cases):
         children.append(child := job.child(f"{job.name}[{index}]", each))
-        cases[child] = case
+        cases[child], child.variant = case, _variant(job, case)
         if node.over is not None:
             child.item, child.item_name = expansion.items[case.position], node.item_name
     _EXPANDED.of(job.run)[job] = expansion, children
     return children
+
+
+def _variant(job: Job, case: Case) -> str:
+    labels = {name: one.label for name, one in case.combination.items()}
+    labels |= {"_sample": case.sample} if job.node.samples else {}
+    return " ".join(f"{name}={item_preview(one, job.run.secrets)}" for name, one in labels.items())
 
 
 def expansion_of(job: Job) -> tuple[Expansion, list[Job]] | None:

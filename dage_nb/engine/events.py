@@ -39,6 +39,7 @@ class NodeInfo(Struct, frozen=True, omit_defaults=True, gc=False):
     origin: Name = ""  # repair, replan, judge, recheck or annotate, for a node that the run made
     optional: bool = False
     item: str = ""  # for an item of a map, the start of its value
+    variant: str = ""  # under `grid` or `samples`, which it is, as in "tone=kind _sample=1"
 
     @property
     def kind(self) -> Kind:
@@ -59,6 +60,7 @@ class RunStarted(Event, frozen=True):
     budget_tokens: int | None = None
     resumes: Verbatim[str | None] = None  # the run that this one goes on from
     replay_of: Verbatim[str | None] = None  # the recorded run that answers for the agents
+    vars: dict[str, str] = {}  # the start of each variable's value
 
 
 class NodesAdded(Event, frozen=True):
@@ -218,6 +220,7 @@ class RunEnded(Event, frozen=True):
     status: RunStatus
     final: Verbatim[str | None] = None  # the node whose output is the run's
     reason: str = ""
+    partial: bool = False  # --limit left out some items of a map
 
 
 AnyEvent = (

@@ -71,6 +71,10 @@ class RunState:
         return self.end.status if self.end else "running"
 
     @property
+    def is_partial(self) -> bool:
+        return bool(self.end and self.end.partial)
+
+    @property
     def output(self) -> str:
         final = self.nodes.get(self.end.final) if self.end and self.end.final else None
         return final.end.output if final and final.end else ""
@@ -124,6 +128,7 @@ class RunState:
         return {
             "id": self.start.id if self.start else None,
             "status": self.status,
+            "partial": self.is_partial,
             "output": self.output,
             "warnings": [warning.message for warning in self.warnings],
             "nodes": {name: node.report() for name, node in self.nodes.copy().items()},

@@ -21,7 +21,9 @@ from dage_nb.launch.upkeep import prune, settle_landing
 from dage_nb.nodes.approval import deliver_answer
 from dage_nb.reuse.relatives import WHOLE_FLOW
 from dage_nb.reuse.state import FORCED, HISTORY
+from dage_nb.runtime.cases import CUT_SHORT
 from dage_nb.runtime.context import RunContext
+from dage_nb.runtime.item_preview import item_preview
 from dage_nb.runtime.job import Scope, enlist
 from dage_nb.runtime.remote import REMOTE_HOST
 from dage_nb.runtime.responder import RESPONDER, Live
@@ -130,6 +132,7 @@ class Execution:
         run, options, settings = self.context, self.plan.options, self.plan.graph.settings
         resumes = HISTORY.of(run).last_run if options.resume else None
         budget = settings.budget
+        values = {str(name): one for name, one in self.plan.vars.items() if name != "repo_dir"}
         run.emit(
             ev.RunStarted(
                 run.id,
@@ -141,6 +144,7 @@ class Execution:
                 budget.tokens,
                 resumes,
                 RESPONDER.of(run).recorded_run,
+                vars={name: item_preview(one, run.secrets) for name, one in values.items()},
             )
         )
         for warning in self.plan.warnings:
@@ -173,7 +177,7 @@ class Execution:
             status, reason = "cancelled", f'"{lost[0].name}" was cancelled'
         # After a failure, an earlier node's output would be taken for the result of the whole.
         final = final_of(self._scope).name if status == "success" else self._scope.graph.final
-        run.emit(ev.RunEnded(status, final, reason))
+        run.emit(ev.RunEnded(status, final, reason, partial=bool(CUT_SHORT.of(run))))
         self._close_journal()
 
     def _record(self, event: ev.AnyEvent) -> None:

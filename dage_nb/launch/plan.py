@@ -102,7 +102,7 @@ def workspace_of(values: Mapping[str, Any], options: Options) -> Path:
 def is_declared_item(graph: Graph, name: str) -> bool:
     """Whether the name is that of an item, such as each[3], of one of the flow's own maps."""
     node = graph.nodes.get(declared_name(name))
-    return node is not None and node.over is not None and any_item(name) == f"{node.name}[]"
+    return node is not None and node.expands == "map" and any_item(name) == f"{node.name}[]"
 
 
 def _awaits(graph: Graph) -> bool:
@@ -114,6 +114,8 @@ def _check_options(graph: Graph, options: Options, findings: Findings) -> None:
     # A child, such as plan/review, has no name before the run.
     approved = map(declared_name, options.approve)
     forced = (name for name in options.from_nodes if not is_declared_item(graph, name))
+    if options.limit is not None and (type(options.limit) is not int or options.limit < 1):
+        findings.error(NOWHERE, "the limit must be a whole number of at least 1.")
     if options.alone and not options.from_nodes:
         findings.error(NOWHERE, "--alone needs --from NODE, to say what runs.")
     for name in (*options.only, *forced, *approved):

@@ -59,6 +59,7 @@ class Job(Struct, eq=False):
     origin: str = ""  # why the run made it, as in NodeInfo
     item: Any = NO_VALUE
     item_name: str = "item"
+    variant: str = ""  # as in NodeInfo
     sandbox: "Workspace | None" = None  # a competing branch's own copy of the workspace
 
     attempts: int = 0
@@ -197,6 +198,7 @@ class Job(Struct, eq=False):
             self.origin,
             node.optional,
             item_preview(self.item, self.run.secrets) if is_item else "",
+            self.variant,
         )
 
     def task(self) -> Task:

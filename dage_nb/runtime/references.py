@@ -14,8 +14,8 @@ from dage_nb.flow.phrases import one_line
 from dage_nb.flow.previous import OF_DEPS, of_dependencies
 from dage_nb.flow.references import Reference, Template
 from dage_nb.flow.values import as_text, follow
-from dage_nb.runtime.diffs import diff_of
 from dage_nb.runtime.cases import case_of
+from dage_nb.runtime.diffs import diff_of
 from dage_nb.runtime.globs import matching_files
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.result import NO_VALUE, NodeFailure, Result

@@ -8,6 +8,7 @@ from dage_nb.control.gates.repair_prompt import repair_prompt, upstream_prompts
 from dage_nb.control.placement.placement import CONFINED
 from dage_nb.flow.references import literal
 from dage_nb.reuse.decision import passed_last_time
+from dage_nb.runtime.cases import CUT_SHORT
 from dage_nb.runtime.context import RunLocal
 from dage_nb.runtime.globs import matching_files
 from dage_nb.runtime.job import Job
@@ -48,8 +49,11 @@ async def run_gate_in_parts(job: Job, parts: Callable[[Job], Awaitable[Result]])
 async def _conclude(job: Job, result: Result) -> Result:
     """Annotates and commits after a pass. Only the whole of a gate verifies, and only once."""
     if result.ok and not job.outer_gate() and not (result.reused and passed_last_time(job)):
-        await _annotate(job)
-        await commit_verified(job)
+        if not CUT_SHORT.of(job.run):
+            await _annotate(job)
+            await commit_verified(job)
+        elif job.run.settings.auto_commit:
+            job.run.warn(f'"{job.name}" commits nothing, since this run is partial.', job.name)
     return result
 
 
