@@ -10,7 +10,13 @@ from dage_nb.flow.problems import FlowError
 
 _PACKAGE = Path(__file__).parents[1]
 _HOMES = (_PACKAGE / "notebooks", _PACKAGE.parent / "notebooks")  # in a wheel, in a checkout
-_EXAMPLES = ("quickstart.ipynb", "patterns.ipynb", "build-a-blog.ipynb", "blog/*.*")
+_EXAMPLES = (
+    "quickstart.ipynb",
+    "patterns.ipynb",
+    "label-a-table.ipynb",
+    "build-a-blog.ipynb",
+    "blog/*.*",
+)
 
 
 def demo(arguments: Namespace) -> int:

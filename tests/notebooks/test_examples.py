@@ -7,6 +7,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from support.chat_endpoint import ChatEndpoint, said
 from support.examples import NOTEBOOKS, copy_examples, execute, text_of
 
 STDLIB = Path(sysconfig.get_path("stdlib"))
@@ -22,7 +23,12 @@ def run_all(project):
 
 def test_each_notebook_has_a_test_here_and_is_stored_without_outputs():
     paths = list(NOTEBOOKS.glob("*.ipynb"))
-    assert {path.stem for path in paths} == {"quickstart", "patterns", "build-a-blog"}
+    assert {path.stem for path in paths} == {
+        "quickstart",
+        "patterns",
+        "label-a-table",
+        "build-a-blog",
+    }
     for path in paths:
         assert not any(cell.get("outputs") for cell in nbformat.read(path, 4).cells), path
 
@@ -57,6 +63,28 @@ def test_each_pattern_gives_its_answer(project, run_all):
     assert f'"{len(list(filter(None, sources.splitlines())))} lines' in plan
     assert "bytes, packed" in approval
     assert project.asked() == []
+
+
+def test_the_table_is_labelled_twice_and_a_second_run_asks_nothing(project):
+    cells = nbformat.read(NOTEBOOKS / "label-a-table.ipynb", 4).cells
+    truth = dict(re.findall(r'\("(.*)", "(positive|negative)"\)', "".join(c.source for c in cells)))
+
+    def answer(request):  # the second prompt gets the two reviews with a candle or soup wrong
+        (text,) = (text for text in truth if text in said(request))
+        is_fooled = said(request).startswith("Review:") and re.search("candle|soup", text)
+        return json.dumps({"sentiment": "positive" if is_fooled else truth[text]})
+
+    copy_examples(project.root)
+    with ChatEndpoint(answer) as endpoint:
+        env = {**project.env, "OPENAI_BASE_URL": endpoint.url, "DAGE_AGENT": "openai:m"}
+        cells = execute(project.root / "label-a-table.ipynb", env, "run = %dage run", REPORT)
+    nodes = json.loads(text_of(cells[-1]))["nodes"]
+    assert len(truth) == 60 and len(endpoint.requests) == 120
+    assert json.loads(nodes["accuracy"]["output"]) == {"question_first": 1, "review_first": 58 / 60}
+    assert nodes["good_enough"]["status"] == "success" and nodes["review_first"]["reused"]
+    plot, _, differing = cells[-5:-2]
+    assert "image/png" in plot.outputs[0].data
+    assert re.findall(r"(?m)^\d+", text_of(differing))[:2] == ["23", "29"]
 
 
 def test_the_showcase_builds_its_site_with_one_repair_and_five_commits_twice(project, run_all):
