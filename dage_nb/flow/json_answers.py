@@ -10,7 +10,7 @@ from dage_nb.flow.answers import fences, without_reasoning
 
 LIST_KEYS = ("items", "results", "list", "data", "findings")  # that agents put a list under
 
-_STRING = r'"(?:[^"\\\n]++|\\.)*+"'
+_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'  # one that is cut short ends with its line
 _OPENING = re.compile(
     r"""(?P<nested>\{(?=\s*+(?:["'}]|//|\w++\s*+:))|\[(?=\s*+(?:[\w.+-]++\s*+,\s*+)*+["'\[{]))"""
     r"""|\[[^\[\]{}"]*+\]"""

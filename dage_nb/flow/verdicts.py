@@ -8,10 +8,11 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dage_nb.flow.answers import without_reasoning
+from dage_nb.flow.answers import fences, without_reasoning
 from dage_nb.flow.json_answers import Candidate, Standing, candidates, find_json
 
 _NEARBY = 300
+_AS_ASKED = ("VERDICT", "GATE_")
 _PASSES = ("pass", "passed")
 _FAILURE = r"(?:fail(?:s|ed|ure)?|block(?:ed)?|reject(?:ed)?)(?![a-z0-9])"
 _MARKUP = r"(?:</?[a-z]{1,12}(?: [^<>\n]{0,80})?>|\\(?:boxed|text|textbf)\b|&nbsp;|:[a-z_]{1,30}:)"
@@ -22,6 +23,7 @@ _LABEL = re.compile(r"(?<![a-z0-9])(?<!</)verdict(?![a-z0-9])|(?-i:GATE_(?=PASS|
 _SEPARATOR = re.compile(
     r"""(?:</\w+>|[*_`"'\]) \t])*+(?:\([^()\n]{0,60}\)[*_ ]*+)?(?:\bis[ *]*+)?[:=：]|>""", re.I
 )
+_SCOPE = re.compile(r"[*_ ]++(?:for|on|of) [^:]{1,80}:", re.I)
 _VALUE = re.compile(rf"(?P<lead>(?:\[x\]|{_ORNAMENT}|\n)*+)(?P<word>[^\W_]*+)", re.I)
 _ONLY_ORNAMENTS = re.compile(rf"{_ORNAMENT}*+", re.I)
 _AGAINST = re.compile(r"[❌✗✘✖❎⛔🚫🛑🔴👎]|:x:")
@@ -29,7 +31,7 @@ _IN_DOUBT = re.compile(r"~~|<(?:s|del)>|\[ \]|[☐?❓≠]|!(?!\[)")
 
 # A pass counts only as a statement of its own: not "no VERDICT: PASS yet", nor "PASS or FAIL".
 _BEFORE_A_PASS = re.compile(
-    rf"(?:^|[.!:,{{|]|\b(?:final|overall|my|review|gate)){_ORNAMENT}*+$", re.I
+    rf"(?:^|[.!:,{{|–—✅✓✔]| -|\b(?:final|overall|my|review|gate)){_ORNAMENT}*+$", re.I
 )
 _AFTER_A_PASS = re.compile(rf"(?:{_MARKUP}|[^\w\-–—.!,;:(?/]|_)*+(?:$|[-–—.!,;:(])", re.I)
 _HEDGES = "if|unless|not|once|until|provided|but|cannot|can['’]t|won['’]t|assuming|pending|only if"
@@ -40,12 +42,19 @@ _OF_THE_WHOLE = re.compile(r"\b(?:final|overall)[\W_]*+$", re.I)
 # Ways to take a pass back without the label.
 _CONCLUSION = "verdict|overall|final|result|status|decision|conclusion|outcome|summary|correction"
 _RETRACTION = re.compile(
-    rf"(?-i:(?<![A-Za-z0-9])(?<![Nn]o )(?<!\b0 )(?:FAIL|BLOCK)(?![A-Za-z0-9])(?![:=] ?0\b))"
+    rf"(?-i:(?<![A-Za-z0-9])(?<![Nn]o )(?<!\b0 )FAIL(?![A-Za-z0-9])(?![:=] ?0\b))"
     rf"|^{_ORNAMENT}*+{_FAILURE}{_ORNAMENT}*+$"
-    rf"|(?<![a-z])(?:{_CONCLUSION})(?:{_ORNAMENT}|\n|\bis\b){{1,40}}+{_FAILURE}"
+    rf"|(?<![a-z])(?:{_CONCLUSION})(?:{_ORNAMENT}|\n|\bis\b){{1,40}}+{_FAILURE}(?! [a-z])"
     rf"|(?<![a-z])verdict\b(?:(?!\. ).){{0,80}}?(?:[:=]|\b(?:is|to|be)\b)"
     rf"{_ORNAMENT}{{1,40}}+{_FAILURE}",
     re.IGNORECASE | re.MULTILINE,
+)
+# A pass that is not in the words that were asked for may be that of one file, so less undoes it.
+_OBJECTION = re.compile(
+    rf"{_AGAINST.pattern}|\bverdict is\b(?! based)"
+    r"|\b(?:overall|final|recommendation|conclusion|decision)\b[^\n.:]{0,30}[:\n][^.]{0,40}?"
+    rf"\b(?:{_FAILURE}|not\W+(?:pass|approve|ready|merge)|changes (?:requested|needed)|needs\b)",
+    re.IGNORECASE,
 )
 _NESTED_VERDICT = re.compile(r'"verdict"\s*+:\s*+("[^"\n]*+|\w++)', re.I)
 _KEYS = ("verdict", "pass", "continue")
@@ -113,18 +122,28 @@ def _decide(text: str) -> bool | None:
     *earlier, last = statements
     if not last.passes:
         return last.passes
-    if _RETRACTION.search(text, last.end):
+    is_as_asked = last.is_json or last.of_the_whole or text.startswith(_AS_ASKED, last.start)
+    if _RETRACTION.search(text, last.end) or (
+        not is_as_asked and _OBJECTION.search(text, last.end)
+    ):
         return None
     failures = [one for one in earlier if one.passes is False]
     if any(one.is_json and not text[: one.start].strip() for one in failures):
         return False  # the answer is that JSON, and the line after it only obeys the prompt
     if last.is_json and any(not one.is_json for one in failures):
         return None  # a reviewer quotes JSON more often than it changes its way of answering
+    if failures and _is_quoted(text, last.start):
+        return None
     # A summary at the top, and then a verdict for each file.
-    as_asked = re.fullmatch(r"\W*VERDICT\W*PASS\W*", text[last.start :]) is not None
-    if any(one.of_the_whole for one in failures) and not (last.of_the_whole or as_asked):
+    closes = re.fullmatch(r"\W*VERDICT\W*PASS\W*", text[last.start :]) is not None
+    if any(one.of_the_whole for one in failures) and not (last.of_the_whole or closes):
         return None
     return True
+
+
+def _is_quoted(text: str, position: int) -> bool:
+    """Whether it stands in a code fence that is only a part of the answer, such as a log."""
+    return any(0 < fence.start < position < fence.end for fence in fences(text))
 
 
 def _statements(text: str) -> Iterator[_Statement]:
@@ -184,6 +203,10 @@ def _start_of_value(text: str, label: re.Match[str]) -> int | None:
         return separator.end()
     rest = text[end : end + _NEARBY].partition("\n")[0]
     before = _line_before(text, label.start())
+    if scope := _SCOPE.match(rest):  # the pass of a part says nothing of the whole
+        value = _VALUE.match(rest, scope.end())
+        passes = value and value["word"].lower() in _PASSES
+        return None if passes and not _OF_THE_WHOLE.search(before) else end + scope.end()
     if _ONLY_ORNAMENTS.fullmatch(rest):
         is_heading = len(before.split()) < 4 and "." not in rest and "|" not in rest
         return end if is_heading else None

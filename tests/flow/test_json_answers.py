@@ -88,6 +88,7 @@ def test_a_choice_among_several_comes_with_a_doubt(answer, value):
         'Draft: {"level": "low"}\nFinal: {"level": "high", "why": "it',
         'Given {"id": 7}:\n```json\n{"level": high}\n```',
         "[" * 100_000,
+        '{"code": "' + 'print(\\"x\\")\\n' * 50_000,
     ],
     ids=lambda text: text[:30],
 )
