@@ -36,7 +36,10 @@ class _Translation:
         names = Names(phases, grafts)
         incremental = fields.get("incremental", bool, False)
         optional = frozenset(name for name, one in phases.items() if one.written.get("optional"))
-        around = Surroundings(names, incremental, optional, self.inline_flow, self.saved_flow)
+        guards = {name: one.written.get("when") for name, one in phases.items()}
+        around = Surroundings(
+            names, incremental, optional, guards, self.inline_flow, self.saved_flow
+        )
         nodes = Keys(place=fields.written.place_of("phases"))
         for name, phase in phases.items():
             nodes.put(name, translate_phase(name, phase, around), phase.written.place)
