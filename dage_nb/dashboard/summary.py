@@ -241,7 +241,7 @@ def _worth_a_card(board: Board) -> list[NodeState]:
     explained: set[str] = set()  # groups with a card for something inside them, which ends first
     for name in board.having["failed"]:
         node, *holders = lineage = _lineage(board, name)
-        harmless = any(each.info.optional or each.status == "success" for each in lineage)
+        harmless = any(each.is_optional or each.status == "success" for each in lineage)
         repeats = any(h.info.name in explained and h.info.expands in _ALIKE for h in holders)
         if not (harmless or repeats or name in explained or node.info.origin in _HELPERS):
             found.append(node)

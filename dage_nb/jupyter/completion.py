@@ -27,7 +27,7 @@ _AGENTS = ("claude", "codex", "acp:", "openai:", "anthropic:", "command:")
 _VALUES = {
     "type": TYPES,
     "role": ("produce", "context", "gate", "meta"),
-    "join": ("all", "any"),
+    "join": ("all", "any", "checked"),
     "output": ("text", "json"),
     "pick": ("all", "first", "judge", "combine"),
     "permissions": ("default", "bypass"),
