@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from dage_nb.workspace.changes import ChangeSet, Edit
 from dage_nb.workspace.checkout import Checkout
@@ -11,21 +12,43 @@ from dage_nb.workspace.git import GitError
 from dage_nb.workspace.listing import ignored_paths, included
 from dage_nb.workspace.repository import Repository
 from dage_nb.workspace.states import FileState
+from dage_nb.workspace.stillness import Stillness
+
+
+class Start(NamedTuple):
+    """The workspace as a node found it."""
+
+    rules: Repository
+    head: bytes
+    states: dict[str, FileState]
+    ignored: set[str]
+    stillness: Stillness | None  # while it lasts, this is still how things are
+
+
+def look_before(
+    checkout: Checkout, rules: Repository, include: Sequence[str], *, to_share: bool
+) -> Start:
+    """Takes the first snapshot. `to_share` spends a little more, so later nodes may use it too."""
+    with checkout.locked():
+        began, head = checkout.store.now(), _head_of(rules)
+        states, ignored = checkout.snapshot(rules, include).states, ignored_paths(rules)
+        stillness = Stillness.of(rules, states, ignored, began) if to_share else None
+    return Start(rules, head, states, ignored, stillness)
 
 
 class InPlace:
-    """Its methods block, and so does making one, which takes the first snapshot."""
+    """Its methods block."""
 
-    def __init__(self, checkout: Checkout, rules: Repository, include: Sequence[str]) -> None:
-        self._checkout, self._rules, self._include = checkout, rules, include
+    def __init__(self, checkout: Checkout, start: Start, include: Sequence[str]) -> None:
+        self._checkout, self._include = checkout, include
+        self._rules, self._head, self._before, self._unseen, self._stillness = start
         self.moved_head = False  # whether the node committed or switched branch, after `change`
-        self._head = _head_of(rules)
-        with checkout.locked():
-            self._before = checkout.snapshot(rules, include).states
-            self._unseen = ignored_paths(rules)
 
     def change(self, task: str = "", *, by_agent: bool = False) -> ChangeSet:
         """What has changed so far. `task` is the node's text, which may name a notebook."""
+        # A commit need not touch what stillness watches, and only an agent's is reported.
+        if self._stillness and not by_agent and self._stillness.lasts():
+            return ChangeSet()
         checkout, rules = self._checkout, self._rules
         if not rules.private and not (rules.git_dir / "HEAD").exists():  # the node deleted it
             rules = checkout.rules()

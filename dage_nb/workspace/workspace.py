@@ -1,9 +1,11 @@
 """The folder that a flow works in, as the run's event loop uses it."""
 
+import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
@@ -13,7 +15,7 @@ from dage_nb.workspace.collecting import collect, is_worth_collecting
 from dage_nb.workspace.commits import Commit, Work, commit_changes
 from dage_nb.workspace.first_release import export_tree
 from dage_nb.workspace.git import GitError
-from dage_nb.workspace.in_place import InPlace
+from dage_nb.workspace.in_place import InPlace, Start, look_before
 from dage_nb.workspace.landing import land
 from dage_nb.workspace.locks import gate_lock, to_its_end
 from dage_nb.workspace.merging import merge
@@ -26,6 +28,7 @@ from dage_nb.workspace.worktrees import Worktree
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _PUSH_SECONDS = 120
+_FILES_ON_THE_LOOP = 200  # looking at fewer takes less time than handing over to a thread
 _IN_STORE = "store:"  # the first release's snapshots begin with "git:" or "private:"
 
 
@@ -38,6 +41,8 @@ class Workspace:
         self.root, self._links, self._warn = Path(os.path.realpath(root)), links, warn
         self.store = Store(self.root)
         self._checkout = Checkout(self.root, self.store)
+        self._last_start: Start | None = None
+        self._looking = asyncio.Lock()
         self._too_large = False  # to track without a repository
 
     def inside(self, tree: Worktree) -> "Workspace":
@@ -92,9 +97,20 @@ class Workspace:
 
     async def in_place(self, include: Sequence[str] = ()) -> InPlace | None:
         """Begins to follow the files. None if they can't be tracked."""
-        return await self.call(
-            self._tracking, lambda rules: InPlace(self._checkout, rules, include)
-        )
+        async with self._looking:  # or each of a map's first items would take a snapshot
+            start = self._last_start
+            if include or not start or not await self._is_still(start):
+                # A second node makes it likely that more follow, as in a map.
+                to_share = not include and start is not None
+                look = partial(look_before, self._checkout, include=include, to_share=to_share)
+                start = self._last_start = await self.call(self._tracking, look)
+        return InPlace(self._checkout, start, include) if start else None
+
+    async def _is_still(self, start: Start) -> bool:
+        if not start.stillness:
+            return False
+        is_small = len(start.states) < _FILES_ON_THE_LOOP
+        return start.stillness.lasts() if is_small else await self.call(start.stillness.lasts)
 
     async def preview(self, *changes: ChangeSet) -> ChangeSet:
         """What `land` would do to the files, which stay as they are."""

@@ -106,7 +106,8 @@ def test_a_full_disk_stops_the_run_and_what_was_stored_still_opens(project):
 
     nodes = {f"n{i}": {"cmd": f"touch ran-{i}", "deps": [f"n{i - 1}"] * bool(i)} for i in range(40)}
     flow = project.flow(json.dumps({"nodes": nodes}))
-    done = project.dage("run", flow, code=1, preexec_fn=fill_at_8_kb)
+    env = {**project.env, "PYTHONDONTWRITEBYTECODE": "1"}  # or a cut-off .pyc would outlive this
+    done = project.dage("run", flow, code=1, preexec_fn=fill_at_8_kb, env=env)
     assert (
         "journal" in done.stderr
         and "can't be written" in done.stderr
