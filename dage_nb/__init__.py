@@ -13,12 +13,28 @@ if sys.platform == "win32":
 if TYPE_CHECKING:
     from dage_nb.api import Flow, load
     from dage_nb.flow.problems import FlowError
+    from dage_nb.jupyter.replay_cells import begin_replay, end_replay
     from dage_nb.launch.run import NodeResult, Run, RunFailed
 
-__all__ = ["Flow", "FlowError", "NodeResult", "Run", "RunFailed", "load"]
+__all__ = [
+    "Flow",
+    "FlowError",
+    "NodeResult",
+    "Run",
+    "RunFailed",
+    "begin_replay",
+    "end_replay",
+    "load",
+]
 
 # Imported on first use, so that the command starts fast.
-_HOMES = {"Flow": "api", "load": "api", "FlowError": "flow.problems"}
+_HOMES = {
+    "Flow": "api",
+    "load": "api",
+    "FlowError": "flow.problems",
+    "begin_replay": "jupyter.replay_cells",
+    "end_replay": "jupyter.replay_cells",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -107,7 +107,10 @@ class Flow:
             known = ", ".join(RunOptions.__annotations__)
             raise TypeError(f"a run has no option {unknown.pop()!r}. It has {known}")
         main = vars(sys.modules["__main__"])  # in a kernel, the notebook's variables
-        shell = kernel_shell()
+        if shell := kernel_shell():
+            from dage_nb.jupyter.run_log import run_log
+
+            run_log(shell)  # a notebook needs no %load_ext to be shared
         program = os.path.basename(
             notebook_path(shell) if shell else main.get("__file__") or "python"
         )

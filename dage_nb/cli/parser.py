@@ -30,7 +30,7 @@ VERBS = {
     "clean": "remove old runs and idle worktrees",
     "plan": "have an agent draft a flow; run nothing",
     "export": "convert a flow to YAML or to a notebook",
-    "share": "write the last run as a folder for Binder",
+    "share": "write the notebook, or the last run, as a folder for Binder",
     "replay": "run a shared folder, with its agents answered from the recording",
     "demo": "open the example notebooks",
     "doctor": "check agents, git and Graphviz",
@@ -107,6 +107,9 @@ def verb_parser(verb: str, *, magic: bool) -> argparse.ArgumentParser:
             add("--force", action="store_true", help="ignore the cache")
             add("--approve", **_NAMES, help="approve this node without asking")
             add("--dask", metavar="ADDRESS|local", help="the cluster for `executor: dask`")
+            if not magic:
+                add("--all-cells", action="store_true", help="run a notebook's plain cells too")
+                add("-o", "--output", metavar="OUT", help="save the executed notebook there")
         case "validate":
             add("file", nargs="?" if magic else None, metavar="FILE")
             _add_flow_flags(parser)
@@ -135,8 +138,15 @@ def verb_parser(verb: str, *, magic: bool) -> argparse.ArgumentParser:
             add("-o", "--output", required=True, metavar="OUT", help="a .yaml or .ipynb file")
         case "share":
             add("folder", metavar="DIR")
+            add("notebook", nargs="?", metavar="NOTEBOOK", help="if not the one that ran last")
+            add("--include", **_TEXTS, metavar="GLOB", help="add an ignored or outside file")
+            add("--allow-secret", **_TEXTS, metavar="FILE[:LINE]", help="it may be public")
+            add("--flow-only", action="store_true", help="share the last run, not its notebook")
+            add("--check", action="store_true", help="replay the folder once, with no key")
+            add("--strict", action="store_true", help="with --check: any difference fails")
         case "replay":
             add("folder", metavar="DIR")
+            add("--strict", action="store_true", help="fail on any difference, not only a status")
             _add_run_flags(parser, magic)
         case "demo":
             add("folder", nargs="?", default="dage-demo", metavar="DIR", help="for their copies")
@@ -152,7 +162,8 @@ def verb_parser(verb: str, *, magic: bool) -> argparse.ArgumentParser:
     return parser
 
 
-_NAMES: dict[str, Any] = {"action": "append", "default": [], "metavar": "NODE"}
+_TEXTS: dict[str, Any] = {"action": "append", "default": []}
+_NAMES: dict[str, Any] = {**_TEXTS, "metavar": "NODE"}
 
 
 def _add_flow_flags(parser: argparse.ArgumentParser) -> None:

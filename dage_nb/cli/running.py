@@ -1,26 +1,21 @@
 """`run`."""
 
-import json
+import contextlib
 import os
 import shlex
-import signal
 import sys
 from argparse import Namespace
+from pathlib import Path
 
 from msgspec import structs
 
 from dage_nb.cli.arguments import options_from
-from dage_nb.cli.inspecting import print_graph
-from dage_nb.cli.progress import Progress
-from dage_nb.cli.questions import TerminalQuestions
-from dage_nb.engine import events as ev
-from dage_nb.engine.state import RunState
-from dage_nb.flow.problems import FlowError
+from dage_nb.cli.terminal import exit_status, print_forecast, run_in_terminal
+from dage_nb.flow.problems import FlowError, Place
 from dage_nb.flow.values import as_text
-from dage_nb.formats.reading import read_file
+from dage_nb.formats.reading import read_file, read_whole_notebook
 from dage_nb.launch.execution import forecast_events
 from dage_nb.launch.plan import Plan, prepare
-from dage_nb.launch.run import Run, start
 
 
 def run(arguments: Namespace) -> int:
@@ -33,11 +28,37 @@ def run(arguments: Namespace) -> int:
         command=command_line("dage run", arguments),
         can_ask=sys.stdin is not None and sys.stdin.isatty(),
     )
+    notebook, wants_cells = read_whole_notebook(file), arguments.all_cells or arguments.output
+    if notebook:
+        from dage_nb.headless.need import needs_kernel
+
+        if wants_cells or needs_kernel(file, notebook, options.vars):
+            from dage_nb.cli.notebook_running import run_notebook
+
+            return run_notebook(file, notebook, options, arguments)
+    elif wants_cells:
+        raise FlowError("--all-cells and -o are for a notebook, and this is none.", Place(file))
     plan = prepare(read_file(file), options, to_run=not arguments.dry_run)
     if arguments.dry_run:
-        print_forecast(plan, as_json=arguments.json)
+        print_forecast(forecast_events(plan), as_json=arguments.json)
         return 0
-    return exit_status(run_in_terminal(plan, as_json=arguments.json))
+    path, here = Path(file).expanduser().resolve(), Path.cwd()
+    ended = run_in_terminal(plan, as_json=arguments.json)
+    if notebook:
+        _note_for_share(path, plan, ended.id, here)
+    return exit_status(ended)
+
+
+def _note_for_share(notebook: Path, plan: Plan, run: str, here: Path) -> None:
+    from dage_nb.launch.flags import flags_of
+    from dage_nb.store.notebook_log import LoggedRun, NotebookLog, mark_latest_notebook, write_log
+
+    logged = LoggedRun(id=run, workspace=os.path.relpath(plan.root, notebook.parent))
+    flags = flags_of(structs.replace(plan.options, flow=""))
+    with contextlib.suppress(OSError):  # then the flow is shared alone
+        write_log(notebook, NotebookLog(runs=[logged], flags=flags))
+        for folder in {here, plan.root}:
+            mark_latest_notebook(folder, notebook, run)
 
 
 def command_line(verb: str, arguments: Namespace) -> str:
@@ -48,51 +69,5 @@ def command_line(verb: str, arguments: Namespace) -> str:
     for flag, value in vars(arguments).items():
         if flag in ("agent", "repo_dir", "concurrency", "dask") and value:
             words += [f"--{flag.replace('_', '-')}", str(value)]
+    words += ["--all-cells"] * vars(arguments).get("all_cells", False)
     return f"{verb} {shlex.join(words)}".strip()
-
-
-def print_forecast(plan: Plan, *, as_json: bool) -> None:
-    events = forecast_events(plan)
-    if not as_json:
-        return print_graph(events)
-    report = RunState(events).report()
-    report["status"] = None
-    for event in events:
-        if isinstance(event, ev.ReuseForecast):
-            report["nodes"][event.node] |= {"reused": event.reusable, "reason": event.cause}
-    print(json.dumps(report))
-
-
-def run_in_terminal(plan: Plan, *, as_json: bool) -> Run:
-    os.chdir(plan.root)  # for Python nodes, which share our folder
-    sys.path.append(str(plan.root))  # and import from it, as in a notebook
-    # Whatever a library or a node's own subprocess prints must stay out of the report.
-    sys.stdout.flush()
-    stdout = os.dup(1)
-    os.dup2(2, 1)
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-            signal.signal(number, signal.default_int_handler)
-    progress = Progress()
-    questions = TerminalQuestions(progress)
-    started = start(plan, [progress, questions] if plan.options.can_ask else [progress])
-    try:
-        if plan.options.can_ask:
-            questions.serve(started)
-        started.wait()
-    except KeyboardInterrupt:
-        started.cancel()
-        started.wait()
-    finally:
-        sys.stdout.flush()
-        os.dup2(stdout, 1)
-        os.close(stdout)
-    if as_json:
-        print(json.dumps(started.report()))
-    elif started.ok and started.output:
-        print(started.output)
-    return started
-
-
-def exit_status(ended: Run) -> int:
-    return {"success": 0, "cancelled": 130}.get(ended.status, 1)

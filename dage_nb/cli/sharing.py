@@ -1,39 +1,111 @@
 """`share` and `replay`."""
 
+import os
+import subprocess
 import sys
 from argparse import Namespace
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from dage_nb.cli.arguments import options_from, workspace_from
 from dage_nb.cli.progress import plain
-from dage_nb.flow.phrases import counted
+from dage_nb.flow.problems import FlowError
+from dage_nb.store.recording import read_manifest
+from dage_nb.store.secrets import Secrets
+
+if TYPE_CHECKING:
+    from dage_nb.sharing.subject import Subject
+    from dage_nb.sharing.verdict import Verdict
+
+_MOST_LISTED = 60
 
 
 def share(arguments: Namespace) -> int:
-    from dage_nb.sharing.folder import share_last_run
+    from dage_nb.sharing.subject import flow_subject, last_notebook, notebook_subject
 
-    folder = Path(arguments.folder).expanduser()
-    shared = share_last_run(workspace_from(arguments), folder)
-    lines = [f"Wrote run {shared.run} to {folder}:", *(f"  {name}" for name in shared.files)]
+    workspace = workspace_from(arguments)
+    named = arguments.notebook and Path(arguments.notebook).expanduser().resolve()
+    if notebook := named or last_notebook(workspace):
+        return write_share(notebook_subject(notebook, flow_only=arguments.flow_only), arguments)
+    return write_share(flow_subject(workspace), arguments)
+
+
+def write_share(
+    subject: "Subject", arguments: Namespace, variables: Mapping[str, Any] | None = None
+) -> int:
+    """Returns the exit status, which is the replay's under `--check`."""
+    from dage_nb.sharing import folder
+
+    if arguments.strict and not arguments.check:
+        raise FlowError("--strict says how --check judges. Add --check.")
+    path = Path(arguments.folder).expanduser()
+    shared = folder.share(
+        subject, path, include=arguments.include, allow=arguments.allow_secret, variables=variables
+    )
+    lines = [f"Wrote {shared.title} to {path}:", *(f"  {n}" for n in shared.files[:_MOST_LISTED])]
+    if len(shared.files) > _MOST_LISTED:
+        lines.append(f"  and {len(shared.files) - _MOST_LISTED:,} more files")
     lines += [f"note: {note}" for note in shared.notes]
     lines.append("Read it before you publish it. Its README.md says how to open it on Binder.")
-    print(plain("\n".join(lines)).encode(errors="replace").decode())
-    return 0
+    print(plain("\n".join(lines)).encode(errors="replace").decode(), flush=True)
+    return _check(path, strict=arguments.strict) if arguments.check else 0
 
 
 def replay(arguments: Namespace) -> int:
-    from dage_nb.cli.running import exit_status, run_in_terminal
-    from dage_nb.launch.replay import ReplayDiffers, check_replay, prepare_replay
+    folder = Path(arguments.folder).expanduser()
+    status, verdict = (_of_notebook if read_manifest(folder).notebook else _of_flow)(
+        folder, arguments
+    )
+    if not verdict:
+        return status
+    print(plain(str(verdict)), file=sys.stderr)
+    return int(verdict.fails(strict=arguments.strict))
 
-    plan = prepare_replay(arguments.folder, options_from(arguments))
-    print(f"Replaying in {plan.root}. Shell, Python and gates really run.", file=sys.stderr)
-    run = run_in_terminal(plan, as_json=arguments.json)
-    if run.status == "cancelled":
-        return exit_status(run)
-    warned = f" ({counted(len(run.warnings), 'warning')} above)" if run.warnings else ""
-    try:
-        print(check_replay(plan, run) + warned, file=sys.stderr)
-    except ReplayDiffers as error:
-        print(plain(str(error)), file=sys.stderr)
-        return 1
-    return 0
+
+def _of_flow(folder: Path, arguments: Namespace) -> "tuple[int, Verdict | None]":
+    from dage_nb.cli.terminal import exit_status, run_in_terminal
+    from dage_nb.launch.replay import FlowReplay
+
+    replay = FlowReplay(folder, options_from(arguments))
+    print(f"Replaying in {replay.plan.root}. Shell, Python and gates really run.", file=sys.stderr)
+    run = run_in_terminal(replay.plan, as_json=arguments.json)
+    return exit_status(run), None if run.status == "cancelled" else replay.verdict(run)
+
+
+def _of_notebook(folder: Path, arguments: Namespace) -> "tuple[int, Verdict | None]":
+    from dage_nb.cli.notebook_running import in_terminal, print_error, print_result
+    from dage_nb.headless.replay import replay_orders, verdict_of
+
+    notebook, orders = replay_orders(folder, options_from(arguments))
+    outcome = in_terminal(notebook, orders).run()
+    if outcome.was_interrupted:
+        return 130, None
+    verdict = verdict_of(outcome, orders)
+    print_error(orders.notebook, outcome)
+    print_result(outcome, as_json=arguments.json)
+    return 0, verdict
+
+
+def _check(folder: Path, *, strict: bool) -> int:
+    """Replays it as a stranger would: in a new process, with no key and no agent."""
+    private = {*Secrets(os.environ).names_in(os.environ), "DAGE_AGENT", "PYTHONPATH"}
+    env = {name: value for name, value in os.environ.items() if name not in private}
+    command = [sys.executable, "-m", "dage_nb", "replay", str(folder.absolute())]
+    print("Checking it with a replay:", file=sys.stderr, flush=True)
+    with subprocess.Popen(
+        [*command, *["--strict"] * strict],
+        env=env,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        errors="replace",
+    ) as process:
+        try:
+            for line in process.stderr or ():
+                print(line, end="", file=sys.stderr, flush=True)
+        except KeyboardInterrupt:
+            process.terminate()
+            raise
+    return process.returncode

@@ -23,18 +23,20 @@ from dage_nb.jupyter.help import cell_help, line_help
 from dage_nb.jupyter.kernel import is_headless, notebook_path
 from dage_nb.jupyter.open_notebook.notice import between
 from dage_nb.jupyter.rewriting import RunRewriter, take_cell_literally
+from dage_nb.jupyter.run_log import run_log
 from dage_nb.jupyter.running import Interrupted, ReplayRequest, Request, is_flow_file
 from dage_nb.jupyter.watch import Watch, going, on_interrupt
 from dage_nb.launch.run import Run
 from dage_nb.nodes.python.imports import IMPORTS
 from dage_nb.nodes.python.owner import in_node
 from dage_nb.nodes.python.threads import Stopped
+from dage_nb.store.recording import read_manifest
 
 
 class DageMagics:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
-        self._flows = Flows(shell)
+        self._flows, self._log = Flows(shell), run_log(shell)
         self._elsewhere: Path | None = None  # the last run's workspace, if not the current folder
         rewriter = RunRewriter(shell)
         before_cell = shell.events.callbacks["pre_run_cell"]
@@ -116,8 +118,8 @@ class DageMagics:
 
     def run_blocking(self, line: str, target: str | None = None) -> Run | None:
         """`target` is the variable that is about to be assigned the run."""
-        if not (started := self._start(line, target)):
-            return None
+        if not isinstance(started := self._start(line, target), tuple):
+            return started
         request, watch = started
         run = watch.run
         if request.waits:
@@ -130,8 +132,8 @@ class DageMagics:
 
     async def run_awaiting(self, line: str, target: str | None = None) -> Run | None:
         """What `%dage run` is rewritten to."""
-        if not (started := self._start(line, target)):
-            return None
+        if not isinstance(started := self._start(line, target), tuple):
+            return started
         request, watch = started
         run, interrupts = watch.run, []
 
@@ -149,9 +151,15 @@ class DageMagics:
             request.conclude(watch)
         return run
 
-    def _start(self, line: str, target: str | None) -> tuple[Request, Watch] | None:
+    def _start(self, line: str, target: str | None) -> tuple[Request, Watch] | Run | None:
+        """Gives the run itself if that has ended already."""
         if not (arguments := _parse(self._up_to_line() or line)):
             return None
+        if arguments.verb == "replay":
+            if self._is_left_out(arguments):
+                return None
+            if read_manifest(Path(arguments.folder).expanduser()).notebook:
+                return self._replay_notebook(arguments, target)
         here = Path.cwd()
         kind = ReplayRequest if arguments.verb == "replay" else Request
         request = kind(self._shell, self._flows, arguments)
@@ -174,13 +182,31 @@ class DageMagics:
         return line
 
     def _share(self, arguments: Namespace) -> None:
+        from dage_nb.jupyter.sharing import share_notebook
+
+        if self._is_left_out(arguments):
+            return
         flows = self._flows
         flows.bring_into_line()
         if flows.last_run and (changed := between(flows.last_run, flows.document()).names()):
             message = f"the run to be shared is older than your edits to {name_list(changed, 10)}."
             warn([Problem(NOWHERE, f"{message} Run the flow again to share them.")])
-        self._look_where_runs_went(arguments)
-        carry_out(arguments)
+        share_notebook(self._shell, arguments)
+
+    def _replay_notebook(self, arguments: Namespace, target: str | None) -> Run | None:
+        from dage_nb.jupyter.sharing import replay_notebook
+
+        return replay_notebook(self._shell, arguments, target)
+
+    def _is_left_out(self, arguments: Namespace) -> bool:
+        if is_replay := self._log.is_replay:
+            print(f"This is a replay, so `%dage {arguments.verb}` is left out.")
+        return is_replay
+
+    def sources_on_screen(self) -> list[str]:
+        """The text of the open notebook's code cells, if the extension reports them."""
+        notebook = self._flows.follower.reports.in_use
+        return [cell.source for cell in notebook.cells] if notebook else []
 
     def _look_where_runs_went(self, arguments: Namespace) -> None:
         if getattr(arguments, "repo_dir", "") is None:

@@ -5,13 +5,15 @@ import os
 import sys
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
 from dage_nb.cli.arguments import options_from, workspace_from
 from dage_nb.cli.inspecting import print_graph, print_validation, write_view
-from dage_nb.cli.running import command_line, print_forecast
+from dage_nb.cli.progress import plain
+from dage_nb.cli.running import command_line
+from dage_nb.cli.terminal import print_forecast
 from dage_nb.flow.problems import FlowError
 from dage_nb.formats.cell_flow import DEFAULT_NAME
 from dage_nb.formats.reading import read_file
@@ -22,10 +24,13 @@ from dage_nb.jupyter.run_views import StoredRuns
 from dage_nb.jupyter.watch import Watch, in_notebook
 from dage_nb.launch.execution import forecast_events
 from dage_nb.launch.plan import Plan, prepare
-from dage_nb.launch.run import RunFailed
+from dage_nb.launch.run import Run, RunFailed
 from dage_nb.runtime.options import Options
 from dage_nb.store.journal import read_events
 from dage_nb.store.runs import find_run
+
+if TYPE_CHECKING:
+    from dage_nb.sharing.verdict import Verdict
 
 _FLOW_SUFFIXES = (".yaml", ".yml", ".json", ".ipynb")
 
@@ -62,7 +67,8 @@ class Request:
         """None for a dry run."""
         arguments = self._arguments
         if arguments.dry_run:
-            print_forecast(self._prepare(self._options, to_run=False), as_json=arguments.json)
+            plan = self._prepare(self._options, to_run=False)
+            print_forecast(forecast_events(plan), as_json=arguments.json)
             return None
         if arguments.json and arguments.background:
             raise FlowError("--json needs the run's end. Drop --background, or use run.report().")
@@ -120,25 +126,27 @@ class ReplayRequest(Request):
         return Watch(self._shell, self._options, self._prepare)
 
     def _judge(self, watch: Watch) -> None:
-        from dage_nb.launch.replay import ReplayDiffers, check_replay
-
         if watch.run.status == "cancelled":
             return super()._judge(watch)
-        try:
-            verdict = check_replay(watch.plan, watch.run)
-        except ReplayDiffers as error:
-            if not self._arguments.allow_fail:
-                raise
-            verdict = str(error)
-        print(verdict, file=sys.stderr if self._arguments.json else sys.stdout)
+        conclude_replay(watch.run, self._replay.verdict(watch.run), self._arguments)
 
     def _prepare(self, options: Options, *, to_run: bool = True) -> Plan:
-        from dage_nb.launch.replay import prepare_replay
+        from dage_nb.launch.replay import FlowReplay
 
         if options.from_nodes:
             raise FlowError("a replay always runs whole. Run its cell again.")
         self._flows.bring_into_line(quiet_stdout=self._arguments.json)
-        return prepare_replay(self._arguments.folder, options, self._flows.document())
+        self._replay = FlowReplay(self._arguments.folder, options, self._flows.document())
+        return self._replay.plan
+
+
+def conclude_replay(run: Run | None, verdict: "Verdict", arguments: Namespace) -> None:
+    """Prints the verdict, or raises it so that Run All stops."""
+    from dage_nb.launch.replay import ReplayDiffers
+
+    if verdict.fails(strict=arguments.strict) and not arguments.allow_fail:
+        raise ReplayDiffers(run, verdict)
+    print(plain(str(verdict)), file=sys.stderr if arguments.json else sys.stdout)
 
 
 def is_flow_file(word: str) -> bool:

@@ -187,7 +187,8 @@ class Watch:
             self._dashboard.finish()
 
     def _note_question(self, event: ev.AnyEvent) -> None:
-        if isinstance(event, ev.NodeWaiting):
+        # Under `dage run NOTEBOOK` a run can ask though its cell can't: the terminal answers.
+        if isinstance(event, ev.NodeWaiting) and self._options.can_ask:
             self._questions.append(event)
 
     def _ask(self, run: Run) -> None:

@@ -1,11 +1,11 @@
-"""Runs a shared folder in a scratch copy, with its agents answered from the recording.
+"""Runs a shared flow in a scratch copy, with its agents answered from the recording.
 
-    plan = prepare_replay(folder, options)
-    run = start(plan, listeners).wait()  # as for any other plan
-    check_replay(plan, run)  # in the place of `if not run.ok`
+    replay = FlowReplay(folder, options)
+    run = start(replay.plan, listeners).wait()  # as for any other plan
+    verdict = replay.verdict(run)  # in the place of `run.ok`
 
-The run itself says how each node differs, as warnings. While it lasts, the process's folder is
-the copy, for the sake of Python nodes.
+While the run lasts, the process's folder is the copy, for the sake of Python nodes. A shared
+notebook is replayed by `notebook_replay.py`.
 """
 
 import os
@@ -20,86 +20,116 @@ from msgspec import structs
 
 from dage_nb.flow.document import Document, Keys
 from dage_nb.flow.problems import DageError, FlowError, Place
-from dage_nb.formats.reading import read_file
+from dage_nb.formats.reading import read_file, read_whole_notebook
 from dage_nb.launch.plan import Plan, prepare
 from dage_nb.launch.run import Run
 from dage_nb.runtime.options import Options
 from dage_nb.sharing.playback import Playback
-from dage_nb.sharing.scratch import fill_scratch
+from dage_nb.sharing.results import compare
+from dage_nb.sharing.scratch import fill_scratch, folder_within
+from dage_nb.sharing.verdict import (
+    Verdict,
+    changed_cells,
+    changed_files,
+    labelled_cells,
+    other_versions,
+)
 from dage_nb.store.portable_paths import PortablePaths, in_values
-from dage_nb.store.recording import FILES, NOTEBOOK, Recording, read_recording
+from dage_nb.store.recording import FILES, NOTEBOOK, Recording, read_manifest, read_patches
 
 
 class ReplayDiffers(DageError):
-    """The replay ended otherwise than the recording. `run` is the replay."""
+    """The replay ended otherwise than the recording. `run` is its last run, if it had one."""
 
-    def __init__(self, run: Run, names: list[str], root: Path) -> None:
-        more = f" and {len(names) - 20:,} more" if len(names) > 20 else ""
-        message = f"the replay differs from the recording at {', '.join(names[:20])}{more}."
-        super().__init__(f"{message} The files are in {root}")
+    def __init__(self, run: Run | None, verdict: Verdict) -> None:
+        super().__init__(str(verdict))
         self.run = run
 
 
-def prepare_replay(
-    folder: str | os.PathLike[str], options: Options, own: Document | None = None
-) -> Plan:
-    """Makes the scratch copy, which is the plan's `root`. Raises FlowError.
+class FlowReplay:
+    def __init__(
+        self, folder: str | os.PathLike[str], options: Options, own: Document | None = None
+    ) -> None:
+        """Makes the scratch copy, which is the plan's `root`. Raises FlowError.
 
-    `own` is the calling notebook's flow. If that notebook is in the shared folder, its cells
-    and its variables are replayed as they stand. Otherwise the folder's saved notebook is.
-    """
-    shared = Path(folder).expanduser()
-    recording, patches = read_recording(shared)
-    is_inside = bool(own and own.nodes) and shared.resolve() == Path.cwd()
-    document = own if own and is_inside else read_file(shared / NOTEBOOK)
-    root = Path(tempfile.mkdtemp(prefix="dage-replay-")).resolve()
-    try:
-        paths = PortablePaths(root)
-        fill_scratch(shared / FILES, root, git=recording.git)
-        variables = _variables(recording, paths, options.namespace if is_inside else None)
-        options = structs.replace(
-            options,
-            only=tuple(name for name in recording.only if name in document.nodes),
-            vars={"repo_dir": str(root)},
-            repo_dir=None,
-            flow=f"replay of {recording.run}",
-            can_ask=False,
-            cache_agents=False,
-            namespace=variables,
+        `own` is the calling notebook's flow. If that notebook is in the shared folder, its cells
+        and its variables are replayed as they stand. Otherwise the folder's saved notebook is.
+        """
+        shared = Path(folder).expanduser()
+        self._manifest = manifest = read_manifest(shared)
+        recording, patches = manifest.runs[0], read_patches(shared, manifest)
+        recording.notes = [*manifest.notes, *recording.notes]
+        is_inside = bool(own and own.nodes) and shared.resolve() == Path.cwd()
+        document = own if own and is_inside else read_file(shared / NOTEBOOK)
+        cells = labelled_cells(read_whole_notebook(shared / NOTEBOOK))
+        self._changed = [*changed_files(shared, manifest), *changed_cells(manifest, cells)]
+        if is_inside and document.to_mapping() != read_file(shared / NOTEBOOK).to_mapping():
+            self._changed.append("cells that are not saved yet")
+        self._root = root = Path(tempfile.mkdtemp(prefix="dage-replay-")).resolve()
+        try:
+            paths = PortablePaths(root)
+            fill_scratch(shared / FILES, root, manifest)
+            workspace = folder_within(root, recording.workspace or ".")
+            options = structs.replace(
+                options,
+                only=tuple(name for name in recording.only if name in document.nodes),
+                vars={"repo_dir": str(workspace)},
+                limit=recording.limit,
+                repo_dir=None,
+                flow=f"replay of {recording.run}",
+                can_ask=False,
+                cache_agents=False,
+                namespace=_variables(recording, paths, options.namespace if is_inside else None),
+            )
+            moved = in_scratch(document, paths)
+            moved.path = str(workspace / NOTEBOOK)
+            playback = Playback(recording, patches, workspace)
+            self.plan = never_push(prepare(moved, options, responder=playback))
+        except BaseException:
+            shutil.rmtree(root, ignore_errors=True)
+            raise
+
+    def verdict(self, run: Run) -> Verdict:
+        """A run that fails where the recorded one did matches it."""
+        recording = self._manifest.runs[0]
+        verdict = Verdict(
+            root=str(self._root),
+            changed=self._changed,
+            environment=other_versions(self._manifest),
+            has_results=recording.results is not None,
+            has_failed=not run.ok,
         )
-        playback = Playback(recording, patches, root)
-        plan = prepare(_moved(document, paths, root), options, responder=playback)
-    except BaseException:
-        shutil.rmtree(root, ignore_errors=True)
-        raise
-    settings = plan.graph.settings
-    if settings.auto_commit:
+        verdict.add(compare(recording, run._state, self.plan.root))
+        return verdict
+
+
+def in_scratch(document: Document, paths: PortablePaths) -> Document:
+    """A copy with this machine's paths in it, which uses no cluster."""
+    moved = document.copy()
+    for written in (moved.settings, moved.nodes):
+        for key, value in written.items():
+            written[key] = _localised(value, paths)
+    return moved
+
+
+def never_push(plan: Plan) -> Plan:
+    if (settings := plan.graph.settings).auto_commit:
         settings.auto_commit = structs.replace(settings.auto_commit, push=False)
     return plan
 
 
-def check_replay(plan: Plan, run: Run) -> str:
-    """A sentence that says that the ended run matches the recording, or raises ReplayDiffers.
-
-    A run that fails where the recorded one did matches it.
-    """
-    playback = plan.responder
-    assert isinstance(playback, Playback)
-    if differences := playback.differences(run._state):
-        raise ReplayDiffers(run, list(differences), plan.root)
-    failed = "" if run.ok else ", which failed too"
-    return f"Each node ended as in the recording{failed}. The files are in {plan.root}"
-
-
-def _moved(document: Document, paths: PortablePaths, root: Path) -> Document:
-    moved = document.copy()
-    moved.path = str(root / NOTEBOOK)
-    for written in (moved.settings, moved.nodes):
+def _localised(written: Any, paths: PortablePaths) -> Any:
+    if isinstance(written, dict):
+        changed = Keys(written)
+        changed.clear()
         for key, value in written.items():
-            if (revealed := in_values(paths.reveal, value)) != value:
-                is_mapping = isinstance(revealed, dict)
-                written[key] = Keys(revealed, written.place_of(key)) if is_mapping else revealed
-    return moved
+            # A cluster's workers would not work in the copy.
+            if not (key == "executor" and isinstance(value, str) and value == "dask"):
+                changed[_localised(key, paths)] = _localised(value, paths)
+        return changed
+    if type(written) is list:
+        return [_localised(item, paths) for item in written]
+    return paths.reveal(written) if type(written) is str else written
 
 
 def _variables(

@@ -2,12 +2,12 @@
 
 import base64
 import hashlib
-import re
-import sys
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
+
+from dage_nb.sharing.packages import Needs
 
 _NAME = "dage-nb"
 _PACKAGE = Path(__file__).parents[1]
@@ -21,6 +21,7 @@ dependencies:
   - git>=2.38
   - graphviz
   - ipykernel>=7.4
+  - jupyterlab>=4
   - pip
 """
 _POST_BUILD = """\
@@ -31,35 +32,22 @@ python -m pip install --no-cache-dir binder/{wheel} -r binder/requirements-flow.
 _WHEEL = "Wheel-Version: 1.0\nGenerator: dage-nb\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
-def write_binder(folder: Path, modules: Iterable[str]) -> None:
-    """`modules` are those that the flow's Python imports."""
+def write_binder(folder: Path, python: str, needs: Needs) -> None:
+    """`python` is its version. conda-forge lacks some patch releases, so the last part is open."""
     folder.mkdir()
     wheel = _write_wheel(folder)
-    python = "{}.{}".format(*sys.version_info)
-    (folder / "environment.yml").write_text(_ENVIRONMENT.format(python=python))
-    lines = ["# What the flow needs from PyPI. Add what its commands run, such as pytest."]
-    (folder / "requirements-flow.txt").write_text("\n".join([*lines, *_pins(modules), ""]))
+    programs = "".join(f"  - {name}\n" for name in needs.conda)
+    environment = _ENVIRONMENT.format(python=".".join(python.split(".")[:2]))
+    (folder / "environment.yml").write_text(environment + programs)
+    pins = [f"{name}=={version}" for name, version in needs.versions.items()]
+    lines = [
+        "# What the code imports and the commands call, as the author had it.",
+        *pins,
+        *needs.urls,
+    ]
+    (folder / "requirements-flow.txt").write_text("\n".join([*lines, ""]))
     (folder / "postBuild").write_text(_POST_BUILD.format(wheel=wheel))
     (folder / "postBuild").chmod(0o755)
-
-
-def _pins(modules: Iterable[str]) -> list[str]:
-    wanted = {re.split("[.:]", module)[0] for module in modules} - sys.stdlib_module_names
-    owners = metadata.packages_distributions() if wanted else {}
-    found = (metadata.distribution(name) for module in wanted for name in owners.get(module, ()))
-    # One that came from a folder or a URL may share its name with a stranger's on PyPI.
-    return sorted(
-        {
-            f"{one.name}=={one.version.partition('+')[0]}"
-            for one in found
-            if one.name != _NAME and not _is_local(one)
-        }
-    )
-
-
-def _is_local(distribution: metadata.Distribution) -> bool:
-    is_condas = (distribution.read_text("INSTALLER") or "").strip() == "conda"
-    return distribution.read_text("direct_url.json") is not None and not is_condas
 
 
 def _write_wheel(folder: Path) -> str:

@@ -1,11 +1,13 @@
 """Keeps secrets and this machine's paths out of the texts, files and patches that are shared."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path, PurePath
 
+from dage_nb.flow.phrases import listed
 from dage_nb.store.patches import BINARY, WITHHELD, by_file, without_secrets
 from dage_nb.store.portable_paths import PortablePaths, in_bytes
+from dage_nb.store.secret_sources import is_env_file
 from dage_nb.store.secrets import Secrets
 from dage_nb.workspace.git import listing_of, names_in, output_of, run_git
 
@@ -13,27 +15,31 @@ _NEVER_SHARED = frozenset((".git", ".dage", "__pycache__", ".ipynb_checkpoints")
 
 
 def empty_repository(folder: Path) -> Path:
-    """It also ignores what no repository was ever told to."""
+    """Lets git say what a folder's `.gitignore` files ignore, though it is in no repository."""
     run_git(folder.parent, "init", "--quiet", "--bare", "--template=", folder.name)
-    (folder / "info").mkdir()
-    (folder / "info" / "exclude").write_text(".env\n.env.*\n")
     return folder
 
 
 class Censor:
     """A text file and its patches change alike, so they still fit. A binary one is left out."""
 
-    def __init__(self, root: Path, secrets: Secrets, git_dir: Path | None) -> None:
-        """`git_dir` is an empty repository, for a workspace that is in none."""
+    def __init__(
+        self, root: Path, secrets: Secrets, git_dir: Path | None, env_files: Collection[str] = ()
+    ) -> None:
+        """`git_dir` is an empty repository, for a workspace that is in none.
+
+        `env_files` are left out as `.env` is, whatever their names.
+        """
+        self._env_files = env_files
         self._root, self._secrets, self._paths = root, secrets, PortablePaths(root)
         self.left_out: dict[str, str] = {}  # each with its cause
         self.redacted: set[str] = set()
         self._git_dir = git_dir
-        self._checked: set[str] = set()
+        self._checked, self._ignored = set[str](), set[str]()
 
     def twin(self) -> "Censor":
         """For files that are only looked at, of which there is nothing to tell."""
-        return Censor(self._root, self._secrets, self._git_dir)
+        return Censor(self._root, self._secrets, self._git_dir, self._env_files)
 
     def text(self, text: str) -> str:
         return self._paths.hide(self._secrets.hide(text))
@@ -58,12 +64,29 @@ class Censor:
                 if path.is_symlink():
                     self._link(path, name)
                 elif path.is_file():
-                    self._file(path, name)
+                    self.file(path, name)
                 elif not any(path.iterdir()):
                     path.rmdir()
 
+    def ignores(self, name: str) -> bool:
+        """Whether git ignores the file. Its folder's others are asked about with it."""
+        if name not in self._checked:
+            folder = PurePath(name).parent
+            self._ask_git([name, *(str(folder / one) for one in os.listdir(self._root / folder))])
+        return name in self._ignored
+
+    def notes(self) -> list[str]:
+        notes = [f"{name} is left out: {why}." for name, why in sorted(self.left_out.items())]
+        if self.redacted:
+            notes.append(f"Secrets are redacted in {listed(sorted(self.redacted))}.")
+        return notes
+
     def _leave_out_ignored(self, names: Iterable[str]) -> None:
         """By today's rules. A patch holds ignored files where the flow's globs name them."""
+        self._ask_git(asked := set(names))
+        self.left_out.update(dict.fromkeys(asked & self._ignored, "it is ignored"))
+
+    def _ask_git(self, names: Iterable[str]) -> None:
         root, new = self._root, set(names) - self._checked
         self._checked |= new
         # git won't answer for a path behind a link.
@@ -76,7 +99,7 @@ class Censor:
         if done.returncode != 1:  # which means that none is
             ignored = {name.removeprefix("./") for name in names_in(output_of(done))}
             tracked = names_in(output_of(run_git(root, *where, "ls-files", "-z")))
-            self.left_out.update((name, "it is ignored") for name in ignored.difference(tracked))
+            self._ignored |= ignored.difference(tracked)
 
     def _link(self, path: Path, name: str) -> None:
         here = (self._root / name).parent
@@ -87,7 +110,8 @@ class Censor:
         if self._is_shared(name):
             path.symlink_to(os.path.relpath(target, here))
 
-    def _file(self, path: Path, name: str) -> None:
+    def file(self, path: Path, name: str) -> None:
+        """Changes the copy of one file in place, or removes it."""
         data = path.read_bytes()
         is_binary = looks_binary(data)
         if is_binary and self._secrets.are_in(data):
@@ -105,6 +129,8 @@ class Censor:
             self.left_out.pop(name, None)
             self.left_out[hidden] = "its name holds a secret"
             return False
+        if is_env_file(name) or name in self._env_files:
+            self.left_out[name] = "a file of environment variables is never shared"
         return name not in self.left_out and _NEVER_SHARED.isdisjoint(PurePath(name).parts)
 
     def _note_redaction(self, name: str, shared: bytes) -> None:

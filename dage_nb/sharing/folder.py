@@ -1,217 +1,237 @@
-"""Writes the workspace's last run as a folder that is ready for Binder."""
+"""Writes a notebook and its runs, or one run's flow, as a folder that is ready for Binder."""
 
-import ast
 import asyncio
-import contextlib
 import os
+import platform
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dage_nb.engine import events as ev
 from dage_nb.flow.document import Document
-from dage_nb.flow.phrases import listed
-from dage_nb.flow.problems import FlowError, Place
-from dage_nb.reuse.fingerprints import digest
-from dage_nb.sharing import pages
+from dage_nb.flow.phrases import counted, listed
+from dage_nb.flow.problems import FlowError, Place, Problem
+from dage_nb.formats.added_cells import code_sources
+from dage_nb.sharing import replay_notebook
 from dage_nb.sharing.binder import write_binder
-from dage_nb.sharing.censor import Censor, empty_repository
-from dage_nb.sharing.provenance import StoredRun, Try, Work, answers_for, work_of
-from dage_nb.sharing.starting_files import StartingFiles
-from dage_nb.store.patches import by_file
+from dage_nb.sharing.censor import Censor
+from dage_nb.sharing.files import SharedFiles
+from dage_nb.sharing.key_scan import Find, find_keys
+from dage_nb.sharing.layout import Layout
+from dage_nb.sharing.mentions import files_below, mentioned_paths
+from dage_nb.sharing.packages import Needs, find_needs, imported_in, programs_in
+from dage_nb.sharing.privacy import env_files_of, secrets_of, stand_in_files
+from dage_nb.sharing.provenance import work_of
+from dage_nb.sharing.readme import SCRATCH, readme
+from dage_nb.sharing.recordings import as_unicode, recording_of
+from dage_nb.sharing.subject import Subject
+from dage_nb.sharing.verdict import file_digests, labelled_cells
 from dage_nb.store.portable_paths import in_values
 from dage_nb.store.recording import (
     FILES,
     FORMAT,
     NOTEBOOK,
+    RECORDING,
     VERSION,
-    Answer,
-    Attempt,
+    Manifest,
+    Notebook,
     Recording,
-    write_recording,
+    write_manifest,
+    write_patches,
 )
-from dage_nb.store.runs import find_run
-from dage_nb.store.secrets import Secrets
-from dage_nb.store.setup import Setup, read_setup
 from dage_nb.workspace.git import GitError
-from dage_nb.workspace.workspace import Workspace
+
+_SHARED_FLAGS = ("vars", "fresh")  # the others of `dage run` say how it works, not what it gives
+_SHELL_LINE = re.compile(r"(?ms)^[ \t]*(?:\w+ *= *)?!([^\n]*)|\A%%(?:ba)?sh\b(.*)")
+_SUBPROCESS = re.compile(r"""\b(?:subprocess\.\w+|os\.system)\(\s*\[?\s*f?["']([^"']+)""")
 
 
 class Shared(NamedTuple):
-    run: str
+    title: str
     files: list[str]
     notes: list[str]
 
 
-def share_last_run(root: Path, folder: Path) -> Shared:
-    """Writes all of it or nothing. Raises FlowError."""
+def share(
+    subject: Subject,
+    folder: Path,
+    *,
+    include: Sequence[str] = (),
+    allow: Sequence[str] = (),
+    variables: Mapping[str, object] | None = None,
+) -> Shared:
+    """Writes all of it or nothing. `variables` are the kernel's, if any. Raises FlowError."""
     if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
         message = "it exists already, and `share` replaces nothing. Choose another name."
         raise FlowError(message, Place(str(folder)))
-    run = StoredRun(find_run(root))
-    if run.state.status not in ("success", "failed"):
-        message = f"the last run, {run.folder.name}, is {run.state.status}."
-        raise FlowError(f"{message} Let it end or finish it with --resume, and then share.")
-    setup = read_setup(run.folder)
-    if setup.flaw:
-        raise FlowError(f"the flow can't be written as cells: {setup.flaw}.")
     # A kernel's own thread has a loop already.
     with tempfile.TemporaryDirectory(prefix="dage-") as spare, ThreadPoolExecutor() as thread:
-        draft = Path(spare).resolve() / "draft"
         try:
-            notes = thread.submit(asyncio.run, _write(root, run, setup, draft)).result()
-            paths = [path for path in draft.rglob("*") if path.is_symlink() or path.is_file()]
+            draft = _Draft(subject, Path(spare).resolve() / "draft", include, variables or {})
+            notes = thread.submit(asyncio.run, draft.write()).result()
+            if finds := find_keys(draft.path, allow):
+                raise FlowError(list(_key_problems(finds, draft.path, subject)))
+            paths = [path for path in draft.path.rglob("*") if path.is_symlink() or path.is_file()]
             folder.mkdir(parents=True, exist_ok=True)
-            for part in draft.iterdir():
+            for part in draft.path.iterdir():
                 shutil.move(part, folder)
         except (OSError, GitError) as error:
             raise FlowError(f"it can't be written: {error}", Place(str(folder))) from None
-    return Shared(run.folder.name, sorted(str(p.relative_to(draft)) for p in paths), notes)
+    ids = [run.stored.folder.name for run in subject.runs]
+    runs = f"run {ids[0]}" if len(ids) == 1 else counted(len(ids), "run")
+    title = f"{subject.path.name} with {runs}" if subject.path else runs
+    return Shared(title, sorted(str(path.relative_to(draft.path)) for path in paths), notes)
 
 
-async def _write(root: Path, run: StoredRun, setup: Setup, draft: Path) -> list[str]:
-    draft.mkdir()
-    (draft / ".gitattributes").write_text("# A patch must keep its line ends.\n* -text\n")
-    secrets, workspace, works = Secrets(os.environ), Workspace(root), work_of(run)
-    in_git = await workspace.in_repository()
-    censor = Censor(root, secrets, None if in_git else empty_repository(draft.with_name("git")))
-    starting = StartingFiles(workspace, censor, draft / FILES, draft.parent)
-    await starting.write(run, works)
-    attempts, patches = _attempts(works, starting, censor)
-    start = run.snapshots.get("start")
-    recording = Recording(
-        FORMAT,
-        VERSION,
-        run=run.folder.name,
-        git=start.git if start else in_git,
-        only=setup.only,
-        variables=in_values(censor.text, setup.variables),
-        imports=setup.imports,
-        missing=setup.missing,
-        notes=[*starting.notes, *_notes(works, censor)],
-        statuses={work.name: work.node.status for work in works},
-        attempts=attempts,
-        answers=list(_answers(run, works, censor)),
-    )
-    flow = Document.from_mapping(_local(in_values(censor.text, setup.flow)), "the stored flow")
-    if not recording.git and (crowded := _side_by_side(attempts)):
-        message = f"{listed(crowded)} shared a folder outside git, so their patches are mixed"
-        recording.notes.append(f"{message} and may not apply. `git init` keeps them apart.")
-    write_recording(draft, recording, patches)
-    (draft / NOTEBOOK).write_text(pages.notebook(flow, recording), encoding="utf-8")
-    (draft / "README.md").write_text(pages.readme(recording), encoding="utf-8", errors="replace")
-    write_binder(draft / "binder", [*setup.imports.values(), *_imported(works)])
-    return [*recording.notes, *_notes_for_the_author(setup, secrets)]
+class _Draft:
+    """The folder, while it is being written in a temporary place."""
 
+    def __init__(
+        self, subject: Subject, path: Path, include: Sequence[str], variables: Mapping[str, object]
+    ) -> None:
+        self.path, self._subject = path, subject
+        self._works = {run.stored.folder.name: work_of(run.stored) for run in subject.runs}
+        self._nodes = {work.node.info for works in self._works.values() for work in works}
+        self._cells = code_sources(subject.notebook) if subject.notebook else []
+        self._texts = [*self._cells, *{node.source for node in self._nodes}]
+        workspaces = [run.workspace for run in subject.runs if not run.is_made_by_notebook]
+        self._mentions = mentioned_paths(self._texts, dict.fromkeys([subject.folder, *workspaces]))
+        self._layout = layout = Layout(subject, include, self._mentions)
+        self._env_files = env_files_of(subject, layout)
+        self._secrets = secrets_of(subject, self._env_files, variables)
+        self._files = SharedFiles(subject, layout, self._secrets, path / FILES, path.parent)
+        self._hide = Censor(layout.top, self._secrets, None).text
 
-def _local(written: Any) -> Any:
-    """Drops `executor: dask`, since a cluster's workers would not work in the replay's copy."""
-    if isinstance(written, dict):
-        return {k: _local(v) for k, v in written.items() if (k, v) != ("executor", "dask")}
-    return list(map(_local, written)) if isinstance(written, list) else written
+    async def write(self) -> list[str]:
+        """Returns the notes for the author."""
+        path, files = self.path, self._files
+        path.mkdir()
+        (path / ".gitattributes").write_text("# A patch must keep its line ends.\n* -text\n")
+        (path / ".gitignore").write_text(f"/{SCRATCH}/\n/.venv/\n/.dage/\n.ipynb_checkpoints/\n")
+        await files.write(self._works, self._mentions)
+        manifest = Manifest(FORMAT, VERSION, runs=self._write_patches())
+        left_out = [note for censor in files.censors.values() for note in censor.notes()]
+        manifest.notes = [as_unicode(self._hide(note)) for note in (*files.notes, *left_out)]
+        manifest.repositories, manifest.files = files.repositories, file_digests(path)
+        code = [*self._texts, *self._shared_code()]
+        manifest.env_files = stand_in_files(self._env_files, self._layout, self._subject, code)
+        needs = self._needs(code)
+        python = self._subject.log.python or platform.python_version()
+        manifest.versions = {"Python": python, **needs.versions}
+        notebook = self._authors(manifest, code) if self._subject.path else self._flows(manifest)
+        manifest.cells = [digest for _, digest in labelled_cells(notebook)]
+        write_manifest(path, manifest)
+        for name, text in (
+            (NOTEBOOK, replay_notebook.notebook_text(notebook)),
+            ("README.md", readme(manifest, needs.conda)),
+        ):
+            (path / name).write_text(text, encoding="utf-8", errors="replace")
+        write_binder(path / "binder", python, needs)
+        for_all = [*manifest.notes, *(note for run in manifest.runs for note in run.notes)]
+        return list(dict.fromkeys([*for_all, *self._advice(needs)]))
 
+    def _write_patches(self) -> list[Recording]:
+        subject, recordings, patches = self._subject, [], dict[str, bytes]()
+        if subject.notebook:
+            replay_notebook.give_ids(subject.notebook)
+        for number, run in enumerate(subject.runs, 1):
+            prefix = f"{number}-" if len(subject.runs) > 1 else ""
+            recording, own = recording_of(
+                run, self._works[run.stored.folder.name], self._files, prefix
+            )
+            recording.cell = run.cell.id if run.cell else None
+            recording.workspace = (
+                None if run.is_made_by_notebook else self._layout.name(run.workspace)
+            )
+            recordings.append(recording)
+            patches |= own
+        write_patches(self.path, patches)
+        return recordings
 
-def _attempts(
-    works: Sequence[Work], starting: StartingFiles, censor: Censor
-) -> tuple[list[Attempt], dict[str, bytes]]:
-    tries = [(work, one) for work in works for one in work.run.tries[work.node.info.name]]
-    tries.sort(key=lambda pair: pair[1].asked.time)
-    times = sorted({time for _, one in tries for time in (one.asked.time, _ended(one))})
-    order = {time: number for number, time in enumerate(times)}
-    attempts, patches = [], {}
-    for number, (work, one) in enumerate(tries, 1):
-        attempt = Attempt(
-            node=work.name,
-            helps=work.helps,
-            prompt=one.asked.prompt,
-            written=one.asked.written,
-            outcome="answered" if one.answered else "failed",
-            began=order[one.asked.time],
-            ended=order[_ended(one)],
+    def _flows(self, manifest: Manifest) -> Any:
+        recording, setup = manifest.runs[0], self._subject.runs[0].setup
+        recording.variables = in_values(self._hide, setup.variables)
+        recording.imports, recording.missing = setup.imports, setup.missing
+        flow = Document.from_mapping(in_values(self._hide, setup.flow), "the stored flow")
+        return replay_notebook.flow_notebook(flow, recording, [*manifest.notes, *recording.notes])
+
+    def _authors(self, manifest: Manifest, code: Sequence[str]) -> Any:
+        subject, layout = self._subject, self._layout
+        assert subject.path
+        flags = {k: v for k, v in subject.log.flags.items() if k in _SHARED_FLAGS}
+        had = {name for run in subject.runs for name in run.setup.secrets}
+        manifest.notebook = Notebook(
+            name=as_unicode(self._hide(subject.path.name)),
+            folder=layout.name(layout.folder),
+            python_path=self._files.python_path,
+            flags=in_values(self._hide, flags),
+            secrets=sorted(name for name in had if any(name in text for text in code)),
         )
-        if one.answered:
-            log = one.answered.log
-            whole = work.run.read(log).decode(errors="replace") if log else one.answered.output
-            attempt.answer = censor.text(whole)
-        elif isinstance(one.end, ev.NodeEnded):
-            attempt.outcome = "cancelled" if one.end.status == "cancelled" else "failed"
-            reason = one.end.reason.partition(". Its work is ")[0]
-            attempt.reason, attempt.error = censor.text(reason), censor.text(one.end.error)
-        elif isinstance(one.end, ev.AttemptFailed):
-            attempt.reason, attempt.error = censor.text(one.end.reason), censor.text(one.end.output)
-        if one.change and one.change.patch and attempt.outcome != "cancelled":
-            stuck = starting.stuck.get(one.change, ())
-            parts = by_file(censor.patch(work.run.read(one.change.patch)))
-            if parts := [(name, part) for name, part in parts if name not in stuck]:
-                attempt.files = tuple(_as_text(name) for name in dict(parts))
-                attempt.patch = f"{number}.patch"
-                patches[attempt.patch] = b"".join(part for _, part in parts)
-            if later := starting.later.get(one.change):
-                attempt.later = f"{number}-later.patch"
-                patches[attempt.later] = later
-        attempts.append(attempt)
-    return attempts, patches
+        moved = layout.rewritten()
+        if layout.top.is_relative_to(home := Path.home()) and layout.top != home:
+            moved[f"~/{layout.top.relative_to(home)}"] = "."
+        start = manifest.notebook.folder
+        return replay_notebook.authors_notebook(
+            subject, self._hide, moved, self.path / FILES / start, start
+        )
+
+    def _shared_code(self) -> Iterator[str]:
+        """The scripts among the files, and the patches, since a command may run any of them."""
+        for folder in (FILES, RECORDING):
+            for path in files_below(self.path / folder):
+                if path.suffix in (".py", ".sh", ".patch") and not path.is_symlink():
+                    yield path.read_text(encoding="utf-8", errors="replace")
+
+    def _needs(self, code: Sequence[str]) -> Needs:
+        subject = self._subject
+        commands = [node.source for node in self._nodes if node.kind.is_command]
+        commands += [
+            line or body for cell in self._cells for line, body in _SHELL_LINE.findall(cell)
+        ]
+        commands += [call for text in self._texts for call in _SUBPROCESS.findall(text)]
+        for path in self._mentions:
+            if (path.suffix == ".sh" or path.name == "Makefile") and path.is_file():
+                commands.append(path.read_text(encoding="utf-8", errors="replace"))
+        variables = [module for run in subject.runs for module in run.setup.imports.values()]
+        imported = imported_in(code) | {re.split("[.:]", module)[0] for module in variables}
+        return find_needs(
+            imported, subject.log.modules, programs_in(commands), subject.log.search_path
+        )
+
+    def _advice(self, needs: Needs) -> Iterator[str]:
+        subject = self._subject
+        yield from map(self._secrets.hide, [*subject.notes, *self._files.advice])
+        if needs.unpinned:
+            yield (
+                f"{listed(needs.unpinned)}: installed from a folder or a file, and so not pinned. "
+                "Add where to get that to binder/requirements-flow.txt."
+            )
+        if not subject.path:
+            setup = subject.runs[0].setup
+            for name, why in setup.missing.items():
+                fix = f"Define it in {NOTEBOOK}, and replay there."
+                yield f"The variable {name} is missing: {why}. {fix}"
+            if setup.variables:
+                yield f"The recording holds the values of {', '.join(setup.variables)}."
+        had = {name for run in subject.runs for name in run.setup.secrets}
+        if unknown := sorted(had.difference(self._secrets.names_in(had))):
+            names = listed(unknown)
+            yield f"{names}: set during the run but not now, so no file was searched for it."
 
 
-def _side_by_side(attempts: Sequence[Attempt]) -> list[str]:
-    last_writer: dict[str, Attempt] = {}
-    found: dict[str, None] = {}
-    for attempt in attempts:
-        for name in attempt.files:
-            if (other := last_writer.get(name)) and other.ended > attempt.began:
-                found |= dict.fromkeys((other.node, attempt.node))
-            last_writer[name] = attempt
-    return list(found)
-
-
-def _ended(one: Try) -> float:
-    return (one.change or one.end or one.asked).time
-
-
-def _answers(run: StoredRun, works: Sequence[Work], censor: Censor) -> Iterator[Answer]:
-    for work in works:
-        question = digest(censor.text(work.node.info.source))
-        for answer in answers_for(run, work):
-            yield Answer(work.name, question, answer.decision, censor.text(answer.note))
-
-
-def _notes_for_the_author(setup: Setup, secrets: Secrets) -> Iterator[str]:
-    for name, why in setup.missing.items():
-        yield f"The variable {name} is missing: {why}. Define it in {NOTEBOOK}, and replay there."
-    if setup.variables:
-        yield f"The recording holds the values of {', '.join(setup.variables)}."
-    if unknown := sorted({*setup.secrets} - {*secrets.names_in(os.environ)}):
-        yield f"{listed(unknown)}: set during the run but not now, so no file was searched for it."
-
-
-def _notes(works: Sequence[Work], censor: Censor) -> Iterator[str]:
-    for name, why in sorted(censor.left_out.items()):
-        yield _as_text(f"{name} is left out: {why}.")
-    changed = {name for work in works if work.node.change for name in work.node.change.files}
-    if lost := sorted(changed & censor.left_out.keys()):
-        yield _as_text(f"The run wrote {listed(lost)}, so the replay may differ for lack of that.")
-    if censor.redacted:
-        yield _as_text(f"Secrets are redacted in {listed(sorted(censor.redacted))}.")
-    writers = (work for work in works if work.node.info.role not in ("context", "gate"))
-    if untracked := [
-        w.name for w in writers if w.run.tries[w.node.info.name] and not w.node.change
-    ]:
-        yield f"The changes of {listed(untracked)} were not tracked, so the replay lacks them."
-
-
-def _imported(works: Sequence[Work]) -> Iterator[str]:
-    for source in {work.node.info.source for work in works if work.node.info.kind.in_process}:
-        with contextlib.suppress(SyntaxError):  # where a secret was redacted
-            for statement in ast.walk(ast.parse(source)):
-                if isinstance(statement, ast.Import):
-                    yield from (alias.name for alias in statement.names)
-                elif isinstance(statement, ast.ImportFrom) and statement.module:
-                    yield statement.module
-
-
-def _as_text(name: str) -> str:
-    """Makes a file name Unicode, so that JSON can hold it."""
-    return name.encode(errors="replace").decode()
+def _key_problems(finds: Sequence[Find], draft: Path, subject: Subject) -> Iterator[Problem]:
+    for find in finds:
+        where = ""
+        if find.file == NOTEBOOK and subject.path:
+            lines = (draft / NOTEBOOK).read_text(encoding="utf-8").split("\n")[: find.line]
+            number = lines.count("  {") - 1  # each cell opens so, and the first is ours
+            where = f", in cell {number} of {subject.path.name} or its output"
+        yield Problem(Place(find.file, find.line), f"this looks like a key ({find.kind}){where}.")
+    yield Problem(
+        Place(""),
+        "Nothing was written. Move each key to a .env file or a variable and run again or, if it "
+        f"may be public, allow it with --allow-secret {finds[0].file}:{finds[0].line}",
+    )

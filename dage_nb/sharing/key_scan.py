@@ -71,6 +71,8 @@ def find_keys(folder: Path, allowed: Sequence[str] = ()) -> list[Find]:
 def _allows(allowed: str, find: Find) -> bool:
     if allowed in (find.file, f"{find.file}:{find.line}"):
         return True
+    if f"{find.file}:{find.line}".endswith(f"/{allowed}"):  # as the author names it
+        return True
     return bool(allowed.strip("./")) and PurePosixPath(find.file).match(allowed)
 
 

@@ -7,8 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from dage_nb.engine import events as ev
-from dage_nb.engine.state import RunState
-from dage_nb.flow.child_names import any_item, is_part_of
+from dage_nb.flow.child_names import any_item
 from dage_nb.flow.phrases import one_line
 from dage_nb.nodes.agent.prompt_digests import is_helper, prompt_digests
 from dage_nb.reuse.fingerprints import digest
@@ -18,6 +17,7 @@ from dage_nb.runtime.job import JOBS, Job, Placement, Work
 from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.responder import AskModel, AskPerson
 from dage_nb.runtime.result import NodeFailure, Result
+from dage_nb.sharing.results import compare
 from dage_nb.store.patches import applies, by_file
 from dage_nb.store.portable_paths import PortablePaths, in_bytes
 from dage_nb.store.recording import Attempt, Recording
@@ -26,12 +26,17 @@ from dage_nb.workspace.patches import apply_patch
 
 _POLL_SECONDS = 0.02
 _IDLE_POLLS = 5
+_MOST_WARNINGS = 20
 
 
 class Playback:
     """The `Responder` of a replay."""
 
-    def __init__(self, recording: Recording, patches: Mapping[str, bytes], root: Path) -> None:
+    def __init__(
+        self, recording: Recording, patches: Mapping[str, bytes], root: Path, *, enters: bool = True
+    ) -> None:
+        """Unless it `enters` the scratch copy, the process is there already."""
+        self._enters = enters
         self.recording, self._patches, self._paths = recording, patches, PortablePaths(root)
         self.recorded_run: str | None = recording.run
         self._unused: dict[str, list[Attempt]] = defaultdict(list)
@@ -48,9 +53,10 @@ class Playback:
 
     def begin(self, run: RunContext) -> None:
         """Moves the process into the scratch copy until the run ends, for Python nodes' sake."""
-        outside = os.getcwd()
-        os.chdir(run.root)
-        run.cleanups.append(lambda: os.chdir(outside) if os.path.isdir(outside) else None)
+        if self._enters:
+            outside = os.getcwd()
+            os.chdir(run.root)
+            run.cleanups.append(lambda: os.chdir(outside) if os.path.isdir(outside) else None)
         for note in self.recording.notes:
             run.warn(note)
         for name, why in self.recording.missing.items():
@@ -134,24 +140,9 @@ class Playback:
                 await self._wait(job, lambda: all(rival.result for rival in losers))
 
     def end(self, run: RunContext) -> None:
-        for difference in self.differences(run.state).values():
-            run.warn(difference)
-
-    def differences(self, state: RunState) -> dict[str, str]:
-        """For each node whose status is not the recorded one, a sentence that says so."""
-        then, now = self.recording.statuses, state.nodes
-        lost_races = {name for name, status in then.items() if status == "cancelled"}
-        found = {}
-        for name in {**now, **then}:
-            status, recorded = now[name].status if name in now else None, then.get(name)
-            if not recorded and name.startswith("_recheck_"):  # the recorded run reused the gate
-                continue
-            # How far a race's loser got is chance.
-            if status != recorded and not any(is_part_of(name, one) for one in lost_races - {name}):
-                here = f"is {status} here" if status else "is not in this replay"
-                there = f"was {recorded} in" if recorded else "is not in"
-                found[name] = f'"{name}" {here}, but {there} the recording.'
-        return found
+        found = compare(self.recording, run.state, run.root)
+        for difference in [*found.statuses.values(), *found.results.values()][:_MOST_WARNINGS]:
+            run.warn(difference.partition(" (- recorded")[0])
 
     def _recorded(self, job: Job) -> ev.NodeStatus | None:
         return self.recording.statuses.get(job.name)

@@ -1,6 +1,7 @@
 """Keeps what `share` will need of a run: its flow, its variables and its files."""
 
 import json
+import os
 import sys
 from collections.abc import Mapping
 from types import ModuleType
@@ -9,8 +10,7 @@ from typing import Any, Literal
 from dage_nb.engine import events as ev
 from dage_nb.flow import limits
 from dage_nb.flow.model import Graph, Node
-from dage_nb.flow.names_read import names_read
-from dage_nb.flow.programs import GIVEN_NAMES
+from dage_nb.flow.notebook_names import notebook_names
 from dage_nb.reuse.fingerprints import is_json
 from dage_nb.runtime.context import RunContext
 from dage_nb.store.runs import keep_stored
@@ -23,14 +23,16 @@ class Recorder:
 
     def __init__(self, graph: Graph, values: Mapping[str, Any], run: RunContext) -> None:
         self._graph, self._vars, self._run = graph, values, run
-        self._setup = Setup(only=run.options.only)
+        self._setup = Setup(
+            only=run.options.only, limit=run.options.limit, env_files=graph.settings.env_file
+        )
         self._has_snapshot = False
 
     async def begin(self) -> None:
         """Keeps the variables and the files as they are before any node starts."""
         graph, options = self._graph, self._run.options
         if options.namespace:
-            for name in sorted(_variables_read(graph, options.namespace)):
+            for name in sorted(notebook_names(graph) & options.namespace.keys()):
                 self._keep_variable(name, options.namespace[name])
         if _may_call_agents(graph):
             self._has_snapshot = await self._snapshot("start")
@@ -42,7 +44,7 @@ class Recorder:
         flow = self._setup.flow = _as_run(self._graph)
         if self._vars:
             flow["vars"] = {name: value for name, value in self._vars.items() if name != "repo_dir"}
-        self._setup.secrets = run.secrets.names_in(run.env)
+        self._setup.secrets = run.secrets.names_in({**run.env, **os.environ})
         try:
             write_setup(run.folder, self._setup, run.secrets)
         except OSError as error:
@@ -82,12 +84,12 @@ def _may_call_agents(outermost: Graph) -> bool:
         settings = graph.settings
         helps_gates = settings.autofix or settings.design_docs
         for node in graph.nodes.values():
-            if node.kind.calls_model or node.adaptive or node.judge or node.score:
+            if node.kind.is_agent or node.adaptive:
                 return True
             if node.role == "gate" and (helps_gates or node.autofix):
                 return True
-            for one in node.branches or (node,):
-                if one.kind.calls_model or (one.kind.runs_subflow and not one.subflow):
+            for one in node.variants():
+                if one.kind.is_agent or (one.kind.runs_subflow and not one.subflow):
                     return True
     return False
 
@@ -121,20 +123,6 @@ def _with_subflows(written: object, node: Node) -> object:
         return written
     keys.pop("use", None)
     return keys
-
-
-def _variables_read(outermost: Graph, namespace: Mapping[str, Any]) -> set[str]:
-    names = set[str]()
-    for graph in outermost.with_subflows():
-        for node in graph.nodes.values():
-            if node.references:
-                names.update(ref.name for _, ref in node.references if ref.root == "py")
-            for one in node.branches or (node,):
-                if (program := one.program) and program.code:
-                    given = {*GIVEN_NAMES, *node.upstream, *node.soft_deps}
-                    given.update([node.item_name] if node.over is not None else ())
-                    names.update(names_read(program) - given)
-    return {name for name in names if name in namespace and not name.startswith("__")}
 
 
 def _import_of(value: object) -> str | None:

@@ -8,6 +8,8 @@ from pathlib import Path
 from dage_nb.flow.problems import FlowError, Place
 from dage_nb.sharing.censor import looks_binary
 from dage_nb.store.portable_paths import PortablePaths, in_bytes
+from dage_nb.store.recording import Manifest
+from dage_nb.store.secrets import stand_in
 from dage_nb.workspace.git import GitError, output_of, run_git
 
 _GIT_STEPS = (
@@ -22,16 +24,41 @@ _GIT_STEPS = (
 )
 
 
-def fill_scratch(files: Path, root: Path, *, git: bool) -> None:
+def fill_scratch(files: Path, root: Path, manifest: Manifest, *, stand_ins: bool = True) -> None:
     """`files` are untrusted. They may be absent, as git keeps no empty folder. Raises FlowError."""
     if files.is_symlink():
         raise FlowError("it is a link, and must be a folder.", Place(str(files)))
     try:
         _copy(files, root)
-        for step in _GIT_STEPS if git else ():
-            output_of(run_git(root, *step))
+        for name in manifest.repositories:  # the outermost first, so that it holds plain files
+            folder = folder_within(root, name)
+            for step in _GIT_STEPS:
+                output_of(run_git(folder, *step))
+        for name, variables in manifest.env_files.items() if stand_ins else ():
+            _write_stand_in(root, name, variables, manifest.repositories)
     except (GitError, OSError, RuntimeError) as error:  # the last for a loop of links
         raise FlowError(f"it can't be copied: {error}", Place(str(files))) from None
+
+
+def folder_within(root: Path, name: str) -> Path:
+    """Makes the folder that a recording names. Raises FlowError if that leads elsewhere."""
+    folder = (root / name).resolve() if "\0" not in name else root.parent
+    if not folder.is_relative_to(root) or ".git" in map(str.lower, Path(name).parts):
+        raise FlowError(f'the recording names the folder "{name}", which is none of its files.')
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def _write_stand_in(root: Path, name: str, variables: list[str], repositories: list[str]) -> None:
+    """Writes a `.env` file with marks for its secrets, so that code which reads it goes on."""
+    path = folder_within(root, os.path.dirname(name)) / os.path.basename(name)
+    if os.path.lexists(path) or path.name.lower() == ".git":
+        return
+    path.write_text("".join(f"{one}={stand_in(one)}\n" for one in variables if one.isidentifier()))
+    for repository in repositories:
+        (info := folder_within(root, repository) / ".git/info").mkdir(exist_ok=True)
+        with (info / "exclude").open("a") as file:
+            file.write(f"{path.name}\n")
 
 
 def _copy(files: Path, root: Path) -> None:

@@ -12,9 +12,9 @@ from msgspec import Meta, Struct
 from dage_nb.engine.events import Decision, NodeStatus
 from dage_nb.flow.problems import FlowError, Place
 
-FORMAT, VERSION = "dage-recording", 1
+FORMAT, VERSION = "dage-recording", 2
 NOTEBOOK, FILES, RECORDING = "replay.ipynb", "files", "recording"
-_INDEX = "recording.json"
+INDEX = "recording.json"
 _LARGEST_BYTES = 256 << 20
 
 # One plain name, so that a recording can't have a file from elsewhere read.
@@ -48,15 +48,21 @@ class Answer(Struct, omit_defaults=True):
     note: str = ""
 
 
-class _Header(Struct):
-    format: str
-    version: int
+class Outcome(Struct, omit_defaults=True):
+    """A node's result, without secrets."""
+
+    output: str = ""  # for a Python node, its value as text
+    digest: str = ""  # of all of it, where `output` is only its head and tail
+    reason: str = ""  # why it failed
 
 
-class Recording(_Header, kw_only=True):
+class Recording(Struct, kw_only=True):
+    """One run. In version 1 this was the whole file."""
+
     run: str
     git: bool = False  # whether the workspace was a repository
     only: tuple[str, ...] = ()
+    limit: int | None = None  # of the items of each map
     variables: dict[str, Any] = {}
     imports: dict[str, str] = {}  # a variable's `module` or `module:name`
     missing: dict[str, str] = {}  # why a variable that the flow reads is in neither
@@ -64,35 +70,81 @@ class Recording(_Header, kw_only=True):
     statuses: dict[str, NodeStatus]
     attempts: list[Attempt] = []
     answers: list[Answer] = []
+    results: dict[str, Outcome] | None = None
+    # For a notebook's run:
+    cell: str | None = None  # the id of the cell that starts it
+    nodes: tuple[str, ...] = ()  # the flow's own that ran
+    workspace: str | None = None  # within the files, unless the notebook makes it
 
 
-def write_recording(folder: Path, recording: Recording, patches: dict[str, bytes]) -> None:
+class Notebook(Struct, kw_only=True):
+    """What the author's notebook had around it. Paths are within the files."""
+
+    name: str
+    folder: str = "."  # where its kernel starts
+    python_path: list[str] = []  # where else its local modules are
+    flags: dict[str, Any] = {}  # the options that `dage run` gave each run
+    secrets: list[str] = []  # the environment variables that get a stand-in
+
+
+class _Header(Struct):
+    format: str
+    version: int
+
+
+class Manifest(_Header, kw_only=True):
+    runs: Annotated[list[Recording], Meta(min_length=1)]
+    notebook: Notebook | None = None  # None for a flow that was shared alone
+    notes: list[str] = []
+    repositories: list[str] = []  # the folders among the files that were git repositories
+    env_files: dict[str, list[str]] = {}  # each that was left out, and its secrets' names
+    files: dict[str, str] | None = None  # a digest of each starting file and patch
+    cells: list[str] | None = None  # a digest of each code cell
+    versions: dict[str, str] = {}  # of Python, and of the pinned packages
+
+
+def write_patches(folder: Path, patches: dict[str, bytes]) -> None:
     (folder / RECORDING).mkdir()
-    index = msgspec.json.format(msgspec.json.encode(recording)) + b"\n"
-    for name, data in {_INDEX: index, **patches}.items():
+    for name, data in patches.items():
         (folder / RECORDING / name).write_bytes(data)
 
 
-def read_recording(folder: Path) -> tuple[Recording, dict[str, bytes]]:
-    """Reads a shared folder's recording, and its patches by name. Raises FlowError."""
-    path = folder / RECORDING / _INDEX
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    data = msgspec.json.format(msgspec.json.encode(manifest)) + b"\n"
+    if len(data) > _LARGEST_BYTES:
+        message = f"the answers and results come to over {_LARGEST_BYTES >> 20} MB, the limit for"
+        raise FlowError(f"{message} a recording. Have the nodes write large results to files.")
+    (folder / RECORDING / INDEX).write_bytes(data)
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """Reads a shared folder's recording, of any version so far. Raises FlowError."""
+    path = folder / RECORDING / INDEX
     if not path.exists():
-        message = f"it holds no {RECORDING}/{_INDEX}. Name a folder that `share` wrote."
+        message = f"it holds no {RECORDING}/{INDEX}. Name a folder that `share` wrote."
         raise FlowError(message, Place(str(folder)))
-    data = _read(folder, _INDEX)
+    data = _read(folder, INDEX)
     try:
         header = msgspec.json.decode(data, type=_Header)
         if header.format != FORMAT or not 1 <= header.version <= VERSION:
             message = f"this is {header.format} version {header.version}, and this dage-nb reads"
             fix = f"{FORMAT} up to version {VERSION}. Install the wheel in its binder/ folder."
             raise FlowError(f"{message} {fix}", Place(str(path)))
-        recording = msgspec.json.decode(data, type=Recording)
+        if header.version > 1:
+            return msgspec.json.decode(data, type=Manifest)
+        run = msgspec.json.decode(data, type=Recording)
+        return Manifest(FORMAT, 1, runs=[run], repositories=["."] * run.git)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise FlowError(
             f"it is damaged ({error}). Share the run again.", Place(str(path))
         ) from None
-    names = {name for one in recording.attempts for name in (one.patch, one.later) if name}
-    return recording, {name: _read(folder, name) for name in names}
+
+
+def read_patches(folder: Path, manifest: Manifest) -> dict[str, bytes]:
+    """Raises FlowError."""
+    attempts = (one for run in manifest.runs for one in run.attempts)
+    names = {name for one in attempts for name in (one.patch, one.later) if name}
+    return {name: _read(folder, name) for name in names}
 
 
 def _read(folder: Path, name: str) -> bytes:

@@ -122,6 +122,10 @@ class Secrets:
         marks = {mark.rstrip("+]") for mark in self._marks.values()}
         return tuple(name for name in env if f"{_MARK}{name}" in marks)
 
+    def known(self) -> list[sources.Named]:
+        """What another `Secrets` has to `add` in order to know the same."""
+        return [(mark[len(_MARK) :].rstrip("+]"), secret) for secret, mark in self._marks.items()]
+
     def hide_bytes(self, data: bytes) -> bytes:
         return self.hide(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
@@ -163,6 +167,11 @@ class Secrets:
         elif isinstance(value, list | tuple):
             result = type(value)(map(self.scrub, value))
         return result  # type: ignore[no-any-return]
+
+
+def stand_in(name: str) -> str:
+    """What stands in the place of this variable's secret."""
+    return f"{_MARK}{name}]"
 
 
 def _secrets_of(name: str, value: str) -> list[str]:

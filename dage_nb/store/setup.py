@@ -23,17 +23,20 @@ class Setup(msgspec.Struct):
     flow: dict[str, Any] = {}  # with the run's variables, and its sub-flow files as `def`
     flaw: str = ""  # why the flow has no text form
     only: tuple[str, ...] = ()
+    limit: int | None = None
     variables: dict[str, Any] = {}  # those of the notebook that the flow reads
     imports: dict[str, str] = {}  # a variable's `module` or `module:name`
     missing: dict[str, str] = {}  # why a variable is in neither
     secrets: tuple[str, ...] = ()  # the names of those that the environment had
+    env_files: tuple[str, ...] = ()  # the flow's `env_file`
 
 
 def write_setup(folder: Path, setup: Setup, secrets: Secrets) -> None:
     try:
         text = json.dumps({"version": VERSION, **msgspec.structs.asdict(setup)}, default=_plain)
     except (TypeError, ValueError, RecursionError) as error:
-        text = json.dumps({"version": VERSION, "flaw": str(error)})
+        rest = msgspec.structs.replace(setup, flow={}, flaw=str(error))
+        text = json.dumps({"version": VERSION, **msgspec.structs.asdict(rest)})
     if secrets.hide(text) != text:
         text = json.dumps(secrets.scrub(json.loads(text)))
     run_file(folder, _FILE).write_text(text)

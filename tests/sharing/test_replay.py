@@ -307,10 +307,10 @@ def test_a_stored_version_1_recording_replays(project):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda r: r.update(version=2, attempts=7), "dage-recording version 2"),
-        (lambda r: r.update(statuses={"write": "fine"}), "damaged"),
-        (lambda r: r["attempts"][0].update(patch="../../flow.yaml"), "damaged"),
-        (lambda r: r["attempts"][0].update(patch="9.patch"), "9.patch: it is missing"),
+        (lambda r: r.update(version=3, runs=7), "dage-recording version 3"),
+        (lambda r: r["runs"][0].update(statuses={"write": "fine"}), "damaged"),
+        (lambda r: r["runs"][0]["attempts"][0].update(patch="../../flow.yaml"), "damaged"),
+        (lambda r: r["runs"][0]["attempts"][0].update(patch="9.patch"), "9.patch: it is missing"),
     ],
 )
 def test_a_bad_recording_is_refused_before_anything_runs(gated, change, message):

@@ -4,16 +4,17 @@ import json
 import os
 from unittest.mock import patch
 
-from dage_nb.launch.replay import ReplayDiffers, check_replay, prepare_replay
+from dage_nb.launch.replay import FlowReplay
 from dage_nb.launch.run import start
 from dage_nb.runtime.options import Options
-from dage_nb.sharing.folder import share_last_run
+from dage_nb.sharing.folder import share
+from dage_nb.sharing.subject import flow_subject
 
 
 class SharedFolder:
-    def __init__(self, project, name="shared"):
+    def __init__(self, project, name="shared", **options):
         self.path, self._outside = project.outside / name, project.outside
-        self.notes = "\n".join(share_last_run(project.root, self.path).notes)
+        self.notes = "\n".join(share(flow_subject(project.root), self.path, **options).notes)
 
     def replay(self, **options):
         return Replay(self.path, self._outside, **options)
@@ -47,14 +48,14 @@ class Replay:
             patch.dict(os.environ, DAGE_AGENT="command:/no/such/agent"),
             patch("tempfile.tempdir", str(temporary)),
         ):
-            plan = prepare_replay(folder, Options(**options))
-            self.root, self.run = plan.root, start(plan).wait()
+            replay = FlowReplay(folder, Options(**options))
+            self.root, self.run = replay.plan.root, start(replay.plan).wait()
         self.warnings = "\n".join(warning.message for warning in self.run._state.warnings)
-        try:
-            check_replay(plan, self.run)
-            self.difference = None
-        except ReplayDiffers as error:
-            self.difference = f"{error}\n{self.warnings}\n{self.run.report()}"
+        self.verdict = replay.verdict(self.run)
+        differs = self.verdict.fails(strict=False)
+        self.difference = (
+            f"{self.verdict}\n{self.warnings}\n{self.run.report()}" if differs else None
+        )
 
     def files(self):
         return contents(self.root)

@@ -1,0 +1,65 @@
+"""Carries out a run in this process, with its progress and its questions in the terminal."""
+
+import json
+import os
+import signal
+import sys
+
+from dage_nb.cli.inspecting import print_graph
+from dage_nb.cli.progress import Progress
+from dage_nb.cli.questions import TerminalQuestions
+from dage_nb.engine import events as ev
+from dage_nb.engine.state import RunState
+from dage_nb.launch.plan import Plan
+from dage_nb.launch.run import Run, start
+
+
+def print_forecast(events: list[ev.AnyEvent], *, as_json: bool) -> None:
+    if not as_json:
+        return print_graph(events)
+    report = RunState(events).report()
+    report["status"] = None
+    for event in events:
+        if isinstance(event, ev.ReuseForecast):
+            report["nodes"][event.node] |= {"reused": event.reusable, "reason": event.cause}
+    print(json.dumps(report))
+
+
+def run_in_terminal(plan: Plan, *, as_json: bool) -> Run:
+    os.chdir(plan.root)  # for Python nodes, which share our folder
+    sys.path.append(str(plan.root))  # and import from it, as in a notebook
+    # Whatever a library or a node's own subprocess prints must stay out of the report.
+    sys.stdout.flush()
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    interrupt_on_signals()
+    progress = Progress()
+    questions = TerminalQuestions(progress)
+    started = start(plan, [progress, questions] if plan.options.can_ask else [progress])
+    try:
+        if plan.options.can_ask:
+            questions.serve(started)
+        started.wait()
+    except KeyboardInterrupt:
+        started.cancel()
+        started.wait()
+    finally:
+        sys.stdout.flush()
+        os.dup2(stdout, 1)
+        os.close(stdout)
+    if as_json:
+        print(json.dumps(started.report()))
+    elif started.ok and started.output:
+        print(started.output)
+    return started
+
+
+def interrupt_on_signals() -> None:
+    """Makes SIGTERM and SIGHUP act as Ctrl-C does."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, signal.default_int_handler)
+
+
+def exit_status(ended: Run) -> int:
+    return {"success": 0, "cancelled": 130}.get(ended.status, 1)

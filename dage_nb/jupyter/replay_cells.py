@@ -1,0 +1,29 @@
+"""What the first and the last cell of a shared notebook call."""
+
+from dage_nb.cli.progress import plain
+from dage_nb.flow.problems import FlowError
+from dage_nb.jupyter import replaying
+from dage_nb.jupyter.kernel import kernel_shell
+from dage_nb.jupyter.magics import load
+
+
+def begin_replay(*, live: bool = False) -> None:
+    """Moves the kernel into a new copy of the shared files, and answers runs from the recording.
+
+    With `live`, real agents and people answer instead.
+    """
+    if not (shell := kernel_shell()):
+        raise FlowError("this belongs in a shared notebook. In a terminal, use `dage replay DIR`.")
+    load(shell)
+    replay = replaying.begin(shell, live=live)
+    root, shared = replay.root, replay.shared
+    where = root.relative_to(shared) if root.is_relative_to(shared) else root
+    who = "Your own agents answer" if live else "The recording answers for agents and people"
+    print(f"Replaying in {where}. {who}, and all else really runs.")
+    for note in replay.manifest.notes:
+        print(plain(f"note: {note}"))
+
+
+def end_replay(*, strict: bool = False) -> None:
+    """Prints the verdict. Raises it if a status differs or, when `strict`, if anything does."""
+    replaying.end(strict=strict)

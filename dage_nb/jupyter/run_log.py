@@ -1,0 +1,163 @@
+"""Notes which cell started each run, and what the kernel imported, so that `share` knows."""
+
+import contextlib
+import os
+import platform
+import sys
+import threading
+import time
+import uuid
+from pathlib import Path
+from typing import Any
+
+from dage_nb.engine import events as ev
+from dage_nb.flow.problems import FlowError
+from dage_nb.jupyter.kernel import notebook_path, request
+from dage_nb.launch.plan import Plan
+from dage_nb.launch.run import OBSERVERS, Observer, Run
+from dage_nb.sharing.made_folders import made_at
+from dage_nb.store.notebook_log import (
+    LoggedRun,
+    NotebookLog,
+    mark_latest_notebook,
+    read_log,
+    source_digest,
+    write_log,
+)
+
+_MOST_RUNS = 1000
+_CLOCK_SLACK = 0.02  # a file's times come from a coarser clock
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_logs: "dict[int, RunLog]" = {}
+
+
+def run_log(shell: Any) -> "RunLog":
+    """The kernel's log, which begins with the first call."""
+    if id(shell) not in _logs:
+        _logs[id(shell)] = RunLog(shell)
+    return _logs[id(shell)]
+
+
+class RunLog:
+    def __init__(self, shell: Any) -> None:
+        self._shell, self.kernel = shell, uuid.uuid4().hex
+        self.is_replay = False  # whose runs are nobody's to share
+        self.last_run: tuple[Path, str] | None = None  # its workspace and its id
+        self._flags: dict[str, Any] = {}
+        self._starts_anew = False
+        self._cell_times = [[time.time(), float("inf")]]  # when each cell began and ended
+        self._made: dict[tuple[Path, int], bool] = {}
+        self._module_count = 0
+        self._lock = threading.Lock()
+        shell.events.register("pre_run_cell", self._before_cell)
+        shell.events.register("post_run_cell", self._after_cell)
+        OBSERVERS.append(self._observe)
+
+    @property
+    def notebook(self) -> Path:
+        return Path(notebook_path(self._shell))
+
+    def begin_execution(self, name: str, flags: dict[str, Any]) -> None:
+        """`dage run` executes all cells, so what earlier kernels ran no longer counts."""
+        self.kernel, self._flags, self._starts_anew = name, flags, True
+
+    def note_modules(self) -> None:
+        if self.last_run and not self.is_replay and len(sys.modules) != self._module_count:
+            self._update(None)
+
+    def _before_cell(self, _info: object) -> None:
+        self._cell_times.append([time.time(), float("inf")])
+
+    def _after_cell(self, _result: object) -> None:
+        for times in self._cell_times[-3:]:  # a cell may have run others, as %%capture does
+            times[1] = min(times[1], time.time())
+        self.note_modules()
+
+    def _observe(self, plan: Plan) -> Observer:
+        if self.is_replay or plan.responder:
+            return lambda run, event: None
+        message = request(self._shell)
+        logged = LoggedRun(
+            id="",
+            workspace=os.path.relpath(plan.root, self.notebook.parent),
+            is_made_by_notebook=self._was_made_by_a_cell(plan.root),
+            kernel=self.kernel,
+            cell=message.get("metadata", {}).get("cellId"),
+            source=source_digest(message.get("content", {}).get("code", "")),
+            turn=self._shell.execution_count,
+        )
+        if message.get("msg_type") != "execute_request":
+            return self._observe_rerun(plan, logged)
+        return lambda run, event: self._note_start(plan, logged, event)
+
+    def _observe_rerun(self, plan: Plan, logged: LoggedRun) -> Observer:
+        """A dashboard's button started it, so it takes the place of the run that it shows."""
+
+        def hear(_run: Run, event: ev.AnyEvent) -> None:
+            if isinstance(event, ev.RunStarted):
+                self._note_start(plan, logged, event, replaces=event.resumes)
+
+        return hear
+
+    def _note_start(
+        self, plan: Plan, logged: LoggedRun, event: ev.AnyEvent, replaces: str | None = None
+    ) -> None:
+        if isinstance(event, ev.RunStarted):
+            logged.id, self.last_run = event.id, (plan.root, event.id)
+            self._update(logged, replaces)
+
+    def _update(self, new: LoggedRun | None, replaces: str | None = None) -> None:
+        notebook = self.notebook
+        with self._lock, contextlib.suppress(OSError, FlowError):  # this must not cost the run
+            if not notebook.is_file():
+                return
+            log = NotebookLog() if self._starts_anew else read_log(notebook)
+            self._starts_anew = False
+            if new:
+                _add(log, new, replaces)
+                for folder in {notebook.parent, (notebook.parent / new.workspace).resolve()}:
+                    mark_latest_notebook(folder, notebook, new.id)
+            self._module_count = len(sys.modules)
+            log.modules, log.local_modules = _imported()
+            log.flags = {name: value for name, value in self._flags.items() if name != "dask"}
+            log.python = platform.python_version()
+            log.search_path = [os.path.abspath(entry) for entry in sys.path]
+            write_log(notebook, log)
+
+    def _was_made_by_a_cell(self, root: Path) -> bool:
+        if self.notebook.is_relative_to(root):
+            return False
+        key, made = (root, root.stat().st_ino), made_at(root)
+        during = any(began - _CLOCK_SLACK <= made <= ended for began, ended in self._cell_times)
+        return self._made.setdefault(key, during)
+
+
+def _add(log: NotebookLog, new: LoggedRun, replaces: str | None) -> None:
+    if earlier := next((one for one in log.runs if one.id == replaces), None):
+        earlier.id = new.id
+        return
+    turn = (new.kernel, new.turn)
+    kept = [r for r in log.runs if not new.cell or r.cell != new.cell or (r.kernel, r.turn) == turn]
+    log.runs = [*kept, new][-_MOST_RUNS:]
+
+
+def _imported() -> tuple[list[str], dict[str, str]]:
+    """The top-level modules that are installed, and the others with their paths."""
+    installed, local = set(), {}
+    for name, module in sys.modules.copy().items():
+        top = name.partition(".")[0]
+        if top in sys.stdlib_module_names or top in ("dage_nb", "__main__", "__mp_main__"):
+            continue
+        try:
+            origin = object.__getattribute__(module, "__spec__").origin  # wakes no lazy module
+        except AttributeError:
+            continue
+        if not origin or not os.path.isabs(origin):
+            continue
+        if "/site-packages/" in origin or "/dist-packages/" in origin:
+            installed.add(top)
+        elif top not in local and not origin.startswith(_STANDARD_LIBRARY):
+            path = Path(origin)
+            levels = name.count(".") + (path.stem == "__init__")
+            local[top] = str(path.parents[levels - 1] if 0 < levels < len(path.parents) else path)
+    return sorted(installed), local

@@ -1,0 +1,234 @@
+"""Fills `files/` with the workspaces as the runs found them, and with what else is needed."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from pathlib import Path
+
+from dage_nb.flow.phrases import listed
+from dage_nb.flow.problems import FlowError
+from dage_nb.sharing.censor import Censor, empty_repository, looks_binary
+from dage_nb.sharing.layout import Layout
+from dage_nb.sharing.mentions import files_below
+from dage_nb.sharing.provenance import Work
+from dage_nb.sharing.starting_files import StartingFiles
+from dage_nb.sharing.subject import ChosenRun, Subject
+from dage_nb.store.portable_paths import WORKSPACE
+from dage_nb.store.recording import INDEX, NOTEBOOK, RECORDING
+from dage_nb.store.secret_sources import is_env_file
+from dage_nb.store.secrets import Secrets
+from dage_nb.workspace.workspace import Workspace
+
+_MOST_LOOKED_AT = 2000  # files of one folder that the notebook mentions
+_LARGEST_BYTES = 100 << 20  # GitHub takes no larger file
+
+
+class SharedFiles:
+    def __init__(
+        self, subject: Subject, layout: Layout, secrets: Secrets, folder: Path, spare: Path
+    ) -> None:
+        """Prepares to write the files to `folder`. `spare` is for work in between."""
+        self._subject, self._layout, self._secrets = subject, layout, secrets
+        self._folder, self._spare = folder, spare
+        self._no_repository = empty_repository(spare / "git")
+        self.censors: dict[Path, Censor] = {}  # by workspace
+        self.starting: dict[Path, StartingFiles] = {}
+        self.repositories: list[str] = []
+        self.python_path: list[str] = []
+        self.notes: list[str] = []  # for every reader
+        self.advice: list[str] = []  # for the author
+        self._written_by_runs: set[Path] = set()
+
+    async def write(self, works: Mapping[str, list[Work]], mentions: Mapping[Path, str]) -> None:
+        """`works` are those of each run, by its id."""
+        runs = sorted(self._subject.runs, key=lambda run: run.stored.folder.name)
+        self._folder.mkdir()
+        for root in {*self._layout.parts, *(run.workspace for run in runs)}:
+            in_git = await Workspace(root).in_repository()
+            private = [
+                os.path.relpath(root / name, root)
+                for run in runs
+                for name in run.setup.env_files * (run.workspace == root)
+            ]
+            git_dir = None if in_git else self._no_repository
+            self.censors[root] = Censor(root, self._secrets, git_dir, private)
+        for run in runs:
+            changes = [work.node.change for work in works[run.stored.folder.name]]
+            names = {name for change in changes if change for name in change.files}
+            self._written_by_runs |= {run.workspace / name for name in names}
+        for part in self._layout.parts:
+            await self._write_part(part, [run for run in runs if run.workspace == part], works)
+        self._remove_what_is_no_input()
+        for path in self._layout.included:
+            self._add(path, self._layout.place(path))
+        self._add_local_modules()
+        self._follow_mentions(mentions)
+
+    async def _write_part(
+        self, root: Path, runs: list[ChosenRun], works: Mapping[str, list[Work]]
+    ) -> None:
+        name, workspace, censor = self._layout.name(root), Workspace(root), self.censors[root]
+        target = self._folder / name
+        shutil.rmtree(target, ignore_errors=True)
+        target.mkdir(parents=True)
+        in_git = await workspace.in_repository()
+        if runs:
+            first = runs[0].stored
+            starting = self.starting[root] = StartingFiles(workspace, censor, target, self._spare)
+            await starting.write(first, _from_before(runs, works))
+            self.notes += starting.notes
+            in_git = first.snapshots["start"].git if "start" in first.snapshots else in_git
+        elif snapshot := await workspace.snapshot():
+            censor.files(target, await workspace.export(snapshot, target))
+        else:
+            message = f"{root} has too many files to share, outside git."
+            raise FlowError(f"{message} Move the notebook to a folder of its own.")
+        if in_git and (not self.repositories or (root / ".git").exists()):
+            self.repositories.append(name)
+        if not in_git:  # there, what tracks the files leaves out all that begins with .env
+            for template in root.glob(".env.*"):
+                if not is_env_file(template.name) and template.is_file():
+                    self._add(template, self._layout.place(template))
+        if name != ".":  # the mark stands for the top of all files
+            for path in files_below(target):
+                data = b"" if path.is_symlink() else path.read_bytes()
+                if WORKSPACE.encode() in data and not looks_binary(data):
+                    path.write_bytes(
+                        data.replace(WORKSPACE.encode(), os.fsencode(f"{WORKSPACE}/{name}"))
+                    )
+
+    def _remove_what_is_no_input(self) -> None:
+        subject, place = self._subject, self._layout.place
+        for index in list(self._folder.rglob(f"{RECORDING}/{INDEX}")):
+            earlier = index.parents[1]
+            if earlier != self._folder and (earlier / NOTEBOOK).exists():
+                shutil.rmtree(earlier)
+                self.advice.append(
+                    f"{earlier.relative_to(self._folder)} is left out: it is an earlier share."
+                )
+        for run in subject.runs:
+            if run.is_made_by_notebook and (name := place(run.workspace)):
+                shutil.rmtree(self._folder / name, ignore_errors=True)
+        if subject.path and (name := place(subject.path)):  # it is replay.ipynb
+            (self._folder / name).unlink(missing_ok=True)
+
+    def _add(self, source: Path, name: str | None) -> None:
+        """Copies a file as it is now, unless it is there already."""
+        target = self._folder / (name or "")
+        if not name or os.path.lexists(target) or not target.resolve().is_relative_to(self._folder):
+            return
+        censor = Censor(self._layout.top, self._secrets, None)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(source, target)
+        censor.file(target, name)
+        for root, other in self.censors.items():
+            other.left_out.pop(os.path.relpath(source, root), None)
+        self.notes += censor.notes()
+        if target.exists() and target.stat().st_size > _LARGEST_BYTES:
+            self.advice.append(f"{name} is over 100 MB, which GitHub refuses.")
+
+    def _add_local_modules(self) -> None:
+        """Those that the kernel imported from anywhere but an installed package."""
+        made = [run.workspace for run in self._subject.runs if run.is_made_by_notebook]
+        for path in map(Path, self._subject.log.local_modules.values()):
+            if not path.exists() or any(path.is_relative_to(one) for one in made):
+                continue
+            place = self._layout.module_place(path)
+            for file in files_below(path):
+                is_code = (
+                    file == path or file.suffix in (".py", ".so") or not self._is_ignored(file)
+                )
+                if is_code and file.is_file() and not self._is_from_a_run(file):
+                    self._add(file, os.path.normpath(f"{place}/{file.relative_to(path)}"))
+            folder = os.path.dirname(place) or "."
+            if folder not in (*self.python_path, self._layout.name(self._layout.folder)):
+                self.python_path.append(folder)
+
+    def _follow_mentions(self, mentions: Mapping[Path, str]) -> None:
+        """Adds the files that came after the first run began, and names those that stay behind."""
+        began = min(
+            run.stored.state.start.time for run in self._subject.runs if run.stored.state.start
+        )
+        edited = set()
+        for path in mentions:
+            missing = []
+            for file in self._inputs_below(path):
+                name = self._layout.place(file)
+                is_late = file.stat().st_ctime > began
+                if name and os.path.lexists(self._folder / name):
+                    if is_late and file not in self._layout.included and self._has_snapshot():
+                        edited.add(name)
+                elif is_late and name and self._is_in_a_part(file) and not self._is_ignored(file):
+                    self._add(file, name)
+                elif not self._is_in_a_part(file) or self._is_ignored(file) or file.is_symlink():
+                    missing.append(file)
+            if missing:
+                shown = _shown(path)
+                where = (
+                    "is ignored"
+                    if self._is_in_a_part(path) and not path.is_symlink()
+                    else "lies outside the workspace"
+                )
+                what = (
+                    f"{shown}, which {where}"
+                    if missing == [path] or not self._is_in_a_part(path)
+                    else f"{shown}, which holds ignored files"
+                )
+                self.advice.append(
+                    f"The {'notebook' if self._subject.path else 'flow'} mentions {what}, and so "
+                    f"is not shared. If the replay needs it, add --include {shlex.quote(shown)}"
+                )
+        if edited:
+            self.advice.append(
+                f"Changed since the run began, and shared as before: {listed(sorted(edited))}."
+            )
+
+    def _inputs_below(self, path: Path) -> Iterator[Path]:
+        made = [run.workspace for run in self._subject.runs if run.is_made_by_notebook]
+        if any((folder / RECORDING / INDEX).exists() for folder in (path, *path.parents)):
+            return
+        for file in islice(files_below(path), _MOST_LOOKED_AT):
+            is_ours = file == self._subject.path or any(file.is_relative_to(one) for one in made)
+            if file.is_file() and not (
+                is_ours or is_env_file(file.name) or self._is_from_a_run(file)
+            ):
+                yield file
+
+    def _has_snapshot(self) -> bool:
+        first = min(self._subject.runs, key=lambda run: run.stored.folder.name)
+        return "start" in first.stored.snapshots
+
+    def _is_from_a_run(self, file: Path) -> bool:
+        changed = file.stat().st_ctime
+        spans = [(run.stored.state.start, run.stored.state.end) for run in self._subject.runs]
+        during = any(start and end and start.time <= changed <= end.time for start, end in spans)
+        return during or file in self._written_by_runs
+
+    def _is_in_a_part(self, path: Path) -> bool:
+        return path.is_relative_to(self._layout.base)
+
+    def _is_ignored(self, file: Path) -> bool:
+        parts = [part for part in self._layout.parts if file.is_relative_to(part)]
+        return bool(parts) and self.censors[parts[-1]].ignores(
+            file.relative_to(parts[-1]).as_posix()
+        )
+
+
+def _from_before(runs: list[ChosenRun], works: Mapping[str, list[Work]]) -> list[Work]:
+    """The first run's work, and what later ones reused from before it."""
+    first = runs[0].stored
+    found = {(work.run.folder, work.node.info.name): work for work in works[first.folder.name]}
+    origins = {work.run.folder: work.run for work in found.values()}
+    for run in runs[1:]:
+        for work in works[run.stored.folder.name]:
+            if work.run.folder.name < first.folder.name:
+                origin = origins.setdefault(work.run.folder, work.run)
+                found.setdefault((origin.folder, work.node.info.name), work._replace(run=origin))
+    return list(found.values())
+
+
+def _shown(path: Path) -> str:
+    relative = os.path.relpath(path)
+    return relative if len(relative) <= len(str(path)) else str(path)

@@ -1,0 +1,83 @@
+"""The shared folder's README."""
+
+from collections.abc import Sequence
+
+from dage_nb.store.recording import FILES, NOTEBOOK, RECORDING, Manifest
+
+SCRATCH = "scratch"
+WHAT_HAPPENS = (
+    "The agents' answers and patches come from a recording, so no key is needed. "
+    "**Shell, Python and gates really run**, in a scratch copy of the starting files, with your "
+    "rights: read them first. At its end, the replay names each result that differs."
+)
+_BINDER = f"https://mybinder.org/v2/gh/OWNER/REPOSITORY/HEAD?labpath={NOTEBOOK}"
+
+
+def readme(manifest: Manifest, programs: Sequence[str]) -> str:
+    """`programs` are conda-forge's names for what else the commands call."""
+    own = manifest.notebook
+    title = _as_text(own.name) if own else f"run {manifest.runs[0].run}"
+    python = ".".join(manifest.versions["Python"].split(".")[:2])
+    others = "".join(f", {name}" for name in programs)
+    notes = [*manifest.notes, *(note for run in manifest.runs for note in run.notes)]
+    files = f" {FILES}" * any(name.startswith(FILES) for name in manifest.files or ())
+    return f"""\
+# Replay of {title}
+
+[![Binder](https://mybinder.org/badge_logo.svg)]({_BINDER})
+
+This is work done with dage-nb that anyone can check. {WHAT_HAPPENS}
+
+## On your own machine
+
+It takes Linux, macOS or WSL. [micromamba](https://mamba.readthedocs.io/) installs all the rest,
+Python too, and conda takes the same file. In this folder:
+
+```sh
+micromamba create --yes --name replay --file binder/environment.yml
+micromamba run --name replay bash binder/postBuild
+micromamba run --name replay dage replay .
+```
+
+Or, if you have Python {python}{others} and git 2.38 or later:
+
+```sh
+python{python} -m venv .venv
+. .venv/bin/activate
+python -m pip install jupyterlab
+bash binder/postBuild
+dage replay .
+```
+
+`dage replay .` prints the verdict. To watch instead, put `jupyter lab {NOTEBOOK}` in its place,
+and choose **Run > Run All Cells**.
+
+## On Binder
+
+Push this folder as a public GitHub repository, and put its name for `OWNER/REPOSITORY` in the
+badge's link. Then open the badge, and run all cells. This leaves no file behind:
+
+```sh
+git init && git add --force README.md {NOTEBOOK} .gitattributes .gitignore binder {RECORDING}{files}
+```
+
+## What is here
+
+| Path | Holds |
+|---|---|
+| `{NOTEBOOK}` | {"The author's notebook" if own else "The flow, as cells"}, which you can edit |
+| `{FILES}/` | The starting files |
+| `{RECORDING}/` | Each agent's answer and patch, people's answers, and each node's result |
+| `binder/` | The environment, with the version of dage-nb that made the recording |\
+{about(notes)}
+"""
+
+
+def about(notes: Sequence[str]) -> str:
+    lines = [f"- {_as_text(note)}" for note in dict.fromkeys(notes)]
+    return "\n\n## About this recording\n\n" + "\n".join(lines) if lines else ""
+
+
+def _as_text(note: str) -> str:
+    """A file's name must not turn into Markdown or HTML."""
+    return "".join(f"\\{c}" if c in "\\`*_[]<>&$" else c for c in " ".join(note.split()))

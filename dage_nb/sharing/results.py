@@ -1,0 +1,163 @@
+"""Compares the results of a replay's nodes with the recorded ones."""
+
+import ast
+import contextlib
+import difflib
+import hashlib
+import re
+import sys
+import tempfile
+from collections.abc import Callable, Collection
+from datetime import date, timedelta
+from pathlib import Path
+from typing import NamedTuple
+
+from dage_nb.engine.state import NodeState, RunState
+from dage_nb.flow.child_names import is_part_of, without_try
+from dage_nb.flow.phrases import one_line
+from dage_nb.store.portable_paths import PortablePaths
+from dage_nb.store.recording import Outcome, Recording
+
+_ELSEWHERE = "__home__|tmp|var/folders|private|usr|opt|srv|home|root|Users|Library|nix"
+_PATH = re.compile(rf"(?<![\w/.:-])/(?:{_ELSEWHERE})(?![\w-])[\w./@+~-]*")
+_OF_ONE_RUN = re.compile(r"\b[0-9]{8}-[0-9]{6}-[0-9]{3}\b|(?<= at )0x[0-9a-fA-F]{6,}")
+# Not "25 min" or "3 seconds", which are more often a result than a measurement of the run.
+_TIMING = re.compile(
+    r"(?<![\w.])(?:(?:\d+m)?\d+\.\d+ ?(?:s|secs?|seconds?)|\d+(?:\.\d+)? ?[mµμn]s)\b"
+    r"|(?:(?<=\bin )|(?<=\btook ))\d+ ?(?:s|seconds?)\b|\(\d+s\)"
+)
+_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?")
+_SHOWN_LINES, _SHOWN_WIDTH = 8, 200
+
+
+class Comparison(NamedTuple):
+    statuses: dict[str, str]  # for each node that ended otherwise, a sentence that says so
+    results: dict[str, str]  # the same for each that ended alike, with another result
+    compared: int
+    blurred: int  # how many differ only in paths or timings
+
+
+def compare(recording: Recording, state: RunState, root: Path) -> Comparison:
+    """`state` is that of the replay, and `root` its workspace."""
+    then, now = recording.statuses, state.nodes
+    run = state.start.id if state.start else ""
+    hide, days = PortablePaths(root).hide, days_around(recording.run, run)
+    lost_races = {name for name, status in then.items() if status == "cancelled"}
+    reused = [name for name, node in now.items() if node.end and node.end.reused]
+    statuses, results, compared, blurred = {}, {}, 0, 0
+    for name in {**now, **then}:
+        status, recorded = now[name].status if name in now else None, then.get(name)
+        if not recorded and name.startswith("_recheck_"):  # the recorded run reused the gate
+            continue
+        if not status and reused and _is_within_reused(name, recording, reused):
+            continue
+        if any(is_part_of(name, one) for one in lost_races - {name}):  # how far it got is chance
+            continue
+        compared += 1
+        if status != recorded:
+            here = f"is {status} here" if status else "is not in this replay"
+            there = f"was {recorded} in" if recorded else "is not in"
+            statuses[name] = f'"{name}" {here}, but {there} the recording.'
+        elif recording.results and name in recording.results and status != "cancelled":
+            old, new = recording.results[name], outcome_of(now[name], hide, run)
+            if old != new and (sentence := _difference(name, old, new, days)):
+                results[name] = sentence
+            blurred += old != new and name not in results
+    return Comparison(statuses, results, compared, blurred)
+
+
+def _is_within_reused(name: str, recording: Recording, reused: Collection[str]) -> bool:
+    """Whether it is a part or a helper of a node that an earlier run of this replay has done."""
+    helped = next((one.helps for one in recording.attempts if one.node == name), None) or name
+    return any(is_part_of(without_try(one), whole) for one in {name, helped} for whole in reused)
+
+
+def outcome_of(node: NodeState, hide: Callable[[str], str], run: str) -> Outcome:
+    """What a replay must give again. `hide` takes out secrets and the workspace's path."""
+    if not (end := node.end):
+        return Outcome()
+    folders = {sys.prefix: "/usr", sys.base_prefix: "/usr", tempfile.gettempdir(): "/tmp"}
+
+    def portable(text: str) -> str:
+        text = hide(text)
+        for folder, usual in folders.items():
+            text = text if _PATH.match(folder) or folder == "/" else text.replace(folder, usual)
+        return text
+
+    reason = end.reason.partition(". Its work is ")[0] if end.status == "failed" else ""
+    outcome = Outcome(reason=portable(reason))
+    if node.info.role != "gate":  # what a gate prints varies, and its status is its result
+        outcome.output = portable(end.output)
+        if end.output_file:
+            outcome.digest = _digest_of(end.output_file, portable, days_around(run))
+    return outcome
+
+
+def days_around(*runs: str) -> set[str]:
+    """The dates that a clock may have shown during these runs, in any time zone."""
+    days = set[str]()
+    for run in runs:
+        with contextlib.suppress(ValueError, OverflowError):
+            days.update(str(date.fromisoformat(run[:8]) + timedelta(step)) for step in (-1, 0, 1))
+    return days
+
+
+def _difference(name: str, then: Outcome, now: Outcome, days: Collection[str]) -> str | None:
+    """Says how the node's result differs, if it does in more than paths and timings."""
+    if _comparable(then.reason, days) != _comparable(now.reason, days):
+        return (
+            f'"{name}" fails with "{now.reason}" here, but with "{then.reason}" in the recording.'
+        )
+    if then.digest and then.digest == now.digest:
+        return None
+    old, new = _comparable(then.output, days), _comparable(now.output, days)
+    if old == new:
+        is_same = then.digest == now.digest
+        return None if is_same else f'"{name}" differs somewhere in the middle of its long output.'
+    if all(len(text) <= 80 and "\n" not in text for text in (old, new)):
+        return f'"{name}" gives "{now.output}" here, but gave "{then.output}" in the recording.'
+    return f'"{name}" gives other output (- recorded, + here):\n{_changed_lines(old, new)}'
+
+
+def _comparable(text: str, days: Collection[str]) -> str:
+    text = _TIMING.sub("<time>", _OF_ONE_RUN.sub("<id>", _PATH.sub("<path>", text)))
+    text = _MOMENT.sub(lambda moment: "<time>" if moment[1] in days else moment[0], text)
+    if text[:1] == "{" and text[1:2] != '"':  # a set's order changes with each process
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
+            if isinstance(members := ast.literal_eval(text), set):
+                return f"{{{', '.join(sorted(map(repr, members)))}}}"
+    return text
+
+
+def _digest_of(path: str, portable: Callable[[str], str], days: Collection[str]) -> str:
+    hasher = hashlib.blake2b(digest_size=10)
+    try:
+        with open(path, encoding="utf-8", errors="replace") as file:
+            while lines := file.readlines(1 << 20):
+                hasher.update(_comparable(portable("".join(lines)), days).encode())
+    except OSError:
+        return "unread"
+    return hasher.hexdigest()
+
+
+def _changed_lines(old: str, new: str) -> str:
+    """From where they first differ. Comparing all of two long texts could take minutes."""
+    olds, news = old.splitlines(), new.splitlines()
+    first = next(
+        (n for n, pair in enumerate(zip(olds, news, strict=False)) if len(set(pair)) > 1), None
+    )
+    first = min(len(olds), len(news)) if first is None else first
+    olds, news = olds[first : first + 500], news[first : first + 500]
+    if olds and news:  # a long line is shown from just before its first difference
+        column = next(
+            (n for n, (a, b) in enumerate(zip(olds[0], news[0], strict=False)) if a != b),
+            min(len(olds[0]), len(news[0])),
+        )
+        if column > _SHOWN_WIDTH // 2:
+            olds[0], news[0] = f"...{olds[0][column - 40 :]}", f"...{news[0][column - 40 :]}"
+    diff = list(difflib.unified_diff(olds, news, n=0, lineterm=""))[2:]
+    lines = [f"{line[0]} {one_line(line[1:], _SHOWN_WIDTH)}" for line in diff if line[0] != "@"]
+    more = ["..."] if len(lines) > _SHOWN_LINES else []
+    return "\n".join(
+        f"    {line}" for line in (f"from line {first + 1:,}:", *lines[:_SHOWN_LINES], *more)
+    )

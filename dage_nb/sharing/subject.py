@@ -1,0 +1,221 @@
+"""Chooses what `share` shares: a notebook with the runs of its cells, or the last run alone."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dage_nb.flow.phrases import listed
+from dage_nb.flow.problems import FlowError, Place
+from dage_nb.formats.added_cells import add_final_run, add_parameters, code_sources
+from dage_nb.formats.cell import split_cell
+from dage_nb.formats.plain_cells import is_plain, run_lines
+from dage_nb.formats.reading import read_whole_notebook
+from dage_nb.sharing.provenance import StoredRun
+from dage_nb.store.notebook_log import (
+    LoggedRun,
+    NotebookLog,
+    latest_notebook,
+    read_log,
+    read_outputs,
+    source_digest,
+)
+from dage_nb.store.runs import JOURNAL, find_run, run_folders
+from dage_nb.store.setup import Setup, read_setup
+
+
+class ChosenRun(NamedTuple):
+    stored: StoredRun
+    setup: Setup
+    workspace: Path
+    is_made_by_notebook: bool = False  # the workspace
+    cell: Any = None  # the one that starts it
+
+
+class Subject(NamedTuple):
+    runs: list[ChosenRun]  # in the order of their cells
+    folder: Path  # where its code starts
+    notes: list[str]  # for the author
+    path: Path | None = None  # of the notebook
+    notebook: Any = None
+    log: NotebookLog = NotebookLog()
+
+
+def last_notebook(folder: Path) -> Path | None:
+    """The notebook that started the last run in or from this folder, if one did."""
+    notebook, run = latest_notebook(folder) or (None, "")
+    is_last = all(other.name <= run for other in run_folders(folder)[:1])
+    return notebook if notebook and is_last and notebook.is_file() else None
+
+
+def flow_subject(workspace: Path, run_id: str | None = None) -> Subject:
+    """Raises FlowError."""
+    run = _chosen(find_run(workspace, run_id), workspace)
+    if run.setup.flaw:
+        raise FlowError(f"the flow can't be written as cells: {run.setup.flaw}.")
+    return Subject([run], workspace, [])
+
+
+def notebook_subject(
+    path: Path, on_screen: dict[str, Any] | None = None, *, flow_only: bool = False
+) -> Subject:
+    """`on_screen` is the open notebook, where the front end has sent it. Raises FlowError."""
+    if (notebook := read_whole_notebook(path)) is None:
+        raise FlowError(
+            "this is no notebook. Leave it out to share the last run.", Place(str(path))
+        )
+    log = read_log(path)
+    if not log.runs:
+        message = "no run of it is stored. Run it, in Jupyter or with `dage run`, and then share."
+        raise FlowError(message, Place(path.name))
+    last = log.runs[-1]
+    if flow_only or (not last.kernel and _runs_more_than_its_flow(notebook)):
+        subject = flow_subject(_workspace(path, last), last.id)
+        why = f"Only the last flow of {path.name} ran, so only that is shared. Use --all-cells."
+        return subject._replace(notes=[why] * (not flow_only))
+    if on_screen:
+        _take_cells(notebook, on_screen)
+    add_parameters(notebook, log.flags.get("vars", {}))
+    started = list(_runs_of_cells(notebook, log))
+    if not any(logged is last for _, logged in started) or not started:
+        add_final_run(notebook)
+        started = list(_runs_of_cells(notebook, log)) or [(_last_run_cell(notebook, path), last)]
+    runs = [_run_of(path, notebook, cell, logged) for cell, logged in started]
+    notes = [*_take_kept_outputs(notebook, path, last), *_notes(notebook, started, runs)]
+    folder = path.parent if last.kernel else runs[0].workspace
+    return Subject(runs, folder, notes, path, notebook, log)
+
+
+def _chosen(folder: Path, workspace: Path) -> ChosenRun:
+    run = StoredRun(folder)
+    if run.state.status not in ("success", "failed"):
+        message = f"the last run, {folder.name}, is {run.state.status}."
+        raise FlowError(f"{message} Let it end or finish it with --resume, and then share.")
+    return ChosenRun(run, read_setup(folder), workspace)
+
+
+def _workspace(path: Path, logged: LoggedRun) -> Path:
+    return (path.parent / logged.workspace).resolve()
+
+
+def _run_of(path: Path, notebook: Any, cell: Any, logged: LoggedRun) -> ChosenRun:
+    workspace = _workspace(path, logged)
+    folder = workspace / ".dage/runs" / logged.id
+    if not (folder / JOURNAL).exists():
+        message = f"its run, {logged.id}, is no longer stored. Run the notebook again, and share."
+        raise FlowError(message, Place(f"{path.name}, {_label(notebook, cell)}"))
+    chosen = _chosen(folder, workspace)
+    return chosen._replace(is_made_by_notebook=logged.is_made_by_notebook, cell=cell)
+
+
+def _runs_more_than_its_flow(notebook: Any) -> bool:
+    sources = code_sources(notebook)
+    return sum(map(run_lines, sources)) > 1 or any("%dage use" in one for one in sources)
+
+
+def _take_cells(notebook: Any, on_screen: dict[str, Any]) -> None:
+    """What the front end left out of a large notebook stays as it was saved."""
+    from nbformat import from_dict
+
+    convert: Callable[..., Any] = from_dict
+    saved = {cell.get("id"): cell for cell in notebook.cells}
+    notebook.cells = convert(on_screen["cells"])
+    for cell in notebook.cells:
+        cell.source = "".join(cell.source)
+        for key in {"outputs", "attachments"} - cell.keys():
+            if key in (earlier := saved.get(cell.get("id"), {})):
+                cell[key] = earlier[key]
+        if cell.cell_type == "code":
+            for output in cell.setdefault("outputs", []):
+                if "text" in output:
+                    output.text = "".join(output.text)
+    notebook.nbformat_minor = on_screen.get("nbformat_minor", notebook.nbformat_minor)
+
+
+def _runs_of_cells(notebook: Any, log: NotebookLog) -> Iterator[tuple[Any, LoggedRun]]:
+    """Each cell with the runs of its latest execution: by its id, or else by its text."""
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code" and is_plain(cell.source)]
+    ids = {cell.get("id") for cell in notebook.cells} - {None}
+    executions: dict[tuple[str, int], list[LoggedRun]] = {}
+    for logged in log.runs:
+        executions.setdefault((logged.kernel, logged.turn), []).append(logged)
+    twins_below = Counter(source_digest(cell.source) for cell in cells)
+    for cell in cells:
+        digest, may_run = source_digest(cell.source), "run" in cell.source
+        own, alike = [], []
+        for runs in executions.values():
+            if runs[0].cell in ids:
+                is_own = runs[0].cell == cell.get("id") and (may_run or runs[0].source == digest)
+                own += [runs] * is_own
+            elif runs[0].source == digest:
+                alike.append(runs)
+        # Cells with the same text take the last kernel's executions in their order.
+        alike = [runs for runs in alike if runs[0].kernel == alike[-1][0].kernel]
+        total = sum(source_digest(other.source) == digest for other in cells) if alike else 0
+        place = max(len(alike), total) - twins_below[digest]
+        twins_below[digest] -= 1
+        if candidates := [*own[-1:], *alike[place : place + 1]]:
+            yield from ((cell, logged) for logged in max(candidates, key=lambda runs: runs[0].id))
+
+
+def _last_run_cell(notebook: Any, path: Path) -> Any:
+    for cell in reversed(notebook.cells):
+        if cell.cell_type == "code" and run_lines(cell.source):
+            return cell
+    message = "none of its saved cells started its last run. Save it, run it, and then share."
+    raise FlowError(message, Place(path.name))
+
+
+def _take_kept_outputs(notebook: Any, path: Path, last: LoggedRun) -> Iterator[str]:
+    """Gives the cells the outputs of `dage run`, if that ran the notebook last."""
+    from nbformat import from_dict
+
+    convert: Callable[..., Any] = from_dict
+    kept = read_outputs(path)
+    if not kept or kept.kernel != last.kernel:
+        return
+    left, edited = list(kept.cells), []
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            if ran := next((one for one in left if one[0] == source_digest(cell.source)), None):
+                left.remove(ran)
+                cell.execution_count, cell.outputs = ran[1], convert(ran[2])
+            else:
+                edited.append(_label(notebook, cell))
+    if edited:
+        yield f"Edited since the notebook ran: {listed(edited)}. The replay may differ."
+
+
+def _notes(
+    notebook: Any, started: list[tuple[Any, LoggedRun]], runs: list[ChosenRun]
+) -> Iterator[str]:
+    cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    with_runs = {id(cell) for cell, _ in started}
+    if not started[-1][1].kernel and any(is_plain(c.source) and _has_python(c) for c in cells):
+        yield "Its plain cells did not run with the flow, but do in a replay. Try that: --check."
+    if idle := [c for c in cells if run_lines(c.source) and id(c) not in with_runs]:
+        labels = listed([_label(notebook, cell) for cell in idle])
+        yield f"No run of {labels} is stored, so the replay may lack its answers. Run all cells."
+    if edited := [_label(notebook, cell) for cell in cells if _differs_from_runs(cell, runs)]:
+        yield f"The runs are older than your edits to {listed(edited)}. Run all cells."
+
+
+def _has_python(cell: Any) -> bool:
+    return any(
+        line.strip()[:1] not in "#%" and "%dage" not in line for line in cell.source.splitlines()
+    )
+
+
+def _differs_from_runs(cell: Any, runs: list[ChosenRun]) -> bool:
+    if not (node := split_cell(cell.source)) or not node.line.split():
+        return False
+    name = node.line.split()[0]
+    ran = [
+        run.stored.state.nodes[name].info.source for run in runs if name in run.stored.state.nodes
+    ]
+    is_comparable = all(text and "[redacted:" not in text for text in ran)
+    return bool(ran) and is_comparable and node.body.split() not in [text.split() for text in ran]
+
+
+def _label(notebook: Any, cell: Any) -> str:
+    return f"cell {next(number for number, one in enumerate(notebook.cells, 1) if one is cell)}"
