@@ -1,18 +1,23 @@
 """What becomes of the work in a worktree: it lands in the workspace, or is set aside."""
 
 import asyncio
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dage_nb.control.placement.answers import as_result, save_answer, take_earlier
 from dage_nb.control.placement.changes import Written, describe, record_aside, record_landed
 from dage_nb.flow.phrases import listed
 from dage_nb.reuse.own_edits import ISOLATED
+from dage_nb.runtime.context import RunLocal
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.result import Result
 
 if TYPE_CHECKING:
     from dage_nb.workspace.changes import ChangeSet
     from dage_nb.workspace.worktrees import Worktree
+
+# What the run itself has written to each workspace, in order.
+MERGED = RunLocal(lambda _: list[tuple[Path, "ChangeSet"]]())
 
 
 async def written_in(job: Job, tree: "Worktree") -> Written:
@@ -30,6 +35,7 @@ async def land(job: Job, tree: "Worktree", result: Result) -> Result:
             proof = save_answer(job, result, written.change.id)
             async with job.workspace.merging():
                 landed = await job.workspace.call(tree.land, proof)
+                MERGED.of(job.run).append((job.root, landed))
     except MergeConflict as conflict:
         await set_aside(job, tree)
         files = listed([printable(name) for name in conflict.files])

@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from dage_nb.control.placement.changes import describe, record_landed
 from dage_nb.control.placement.merges import land, resume_landing, set_aside
 from dage_nb.control.placement.overlap import could_overlap
+from dage_nb.control.placement.protection import protecting
 from dage_nb.control.placement.readers import can_share_worktree, in_shared_worktree
 from dage_nb.control.placement.setup import worktree_for
 from dage_nb.control.placement.uncommitted import commits
@@ -90,6 +92,8 @@ async def _in_place(job: Job, work: Work) -> Result:
 
 async def _in_worktree(job: Job, work: Work) -> Result:
     node = job.node
+    if node.protect and job.origin == "repair":
+        work = partial(protecting, work)
     async with worktree_for(job, watched_globs(job)) as tree:
         try:
             result = await work(job, tree.path)

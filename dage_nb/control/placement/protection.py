@@ -1,0 +1,78 @@
+"""Holds a repair to `protect` in the workspace itself, which it can reach by an absolute path."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dage_nb.control.placement.merges import MERGED
+from dage_nb.flow.phrases import listed
+from dage_nb.runtime.globs import matches, widen
+from dage_nb.runtime.job import Job, Work
+from dage_nb.runtime.references import Resolver
+from dage_nb.runtime.result import Result
+from dage_nb.store.runs import file_stem
+
+if TYPE_CHECKING:
+    from dage_nb.workspace.changes import ChangeSet
+    from dage_nb.workspace.in_place import InPlace
+
+
+async def protecting(work: Work, job: Job, root: Path) -> Result:
+    """Does the work in `root`, a worktree, and restores what it changes in the workspace."""
+    protected, workspace = Resolver(job).render_all(job.node.protect), job.workspace
+    async with workspace.gate():
+        site = await workspace.in_place(widen(job.root, protected))
+        merged_before = len(MERGED.of(job.run))
+    assert site, "a worktree was made of it"
+    try:
+        result = await work(job, root)
+    except BaseException:
+        if report := await _restore(job, site, protected, merged_before):
+            job.run.warn(f'"{job.name}": {report}.', job.name)
+        raise
+    report = await _restore(job, site, protected, merged_before)
+    return result.fail(report) if report else result
+
+
+async def _restore(
+    job: Job, site: "InPlace", protected: list[str], merged_before: int
+) -> str | None:
+    """Says what it restored, if anything."""
+    from dage_nb.workspace.git import GitError
+    from dage_nb.workspace.states import printable
+
+    workspace, merged = job.workspace, MERGED.of(job.run)
+    async with workspace.gate():
+        seen = await workspace.call(site.change)
+        since = [change for root, change in merged[merged_before:] if root == job.root]
+    stray = _unexplained(seen, since)
+    if not (stray := stray.only(matches(job.root, stray.files, protected))):
+        return None
+    names = listed([printable(name) for name in stray.files])
+    report = f"{names}, which the gate protects, changed in the workspace during the repair"
+    # It may have been the user's own edit, which nothing can tell from the repair's.
+    folder = job.run.folder / "protected" / f"{file_stem(job.name)}.{job.attempts}"
+    others = [
+        (folder / name.replace("../", "_/"), edit.after)
+        for name, edit in stray.edits.items()
+        if edit.after
+    ]
+    try:
+        await workspace.call(workspace.store.copy_out, others)
+        merged.append((job.root, await workspace.land(stray.reversed())))
+    except (GitError, OSError) as error:
+        return f"{report}, and could not be restored: {error}"
+    return f"{report}, and was restored" + f". The other version is in {folder}" * bool(others)
+
+
+def _unexplained(seen: "ChangeSet", merged: Sequence["ChangeSet"]) -> "ChangeSet":
+    """What the run's own merges don't account for, from where those would have left each file."""
+    from dage_nb.workspace.changes import ChangeSet, Edit
+
+    expected = {name: edit.before for name, edit in seen.edits.items()}
+    for change in merged:
+        for name, (before, after) in change.only(expected).edits.items():
+            if before == expected[name]:
+                expected[name] = after
+    edits = {name: Edit(expected[name], edit.after) for name, edit in seen.edits.items()}
+    return ChangeSet({name: edit for name, edit in edits.items() if edit.before != edit.after})
