@@ -7,9 +7,10 @@ import httpx2
 from dage_nb.agents.pacing import CURRENT_REQUEST, take_turn
 from dage_nb.agents.protocol import AgentError
 from dage_nb.agents.throttle import Throttle, retry_after
-from dage_nb.agents.wording import is_out_of_credit
+from dage_nb.agents.wording import is_out_of_credit, is_too_large
 
-_MOST_REFUSALS = 8  # in a row, while the endpoint takes nobody's request
+_MOST_REFUSALS = 50  # of one request
+_MOST_IN_A_ROW = 8  # while the endpoint takes nobody's request
 _LONGEST_WAIT_SECONDS = 300
 _CONNECT_SECONDS = 30
 
@@ -28,7 +29,7 @@ class PacedClient(httpx2.AsyncClient):
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         throttle, asker = self._throttle, CURRENT_REQUEST.get()
-        refusals, accepted = 0, throttle.accepted
+        refusals, in_a_row, accepted = 0, 0, throttle.accepted
         while True:
             await take_turn(throttle, asker)
             response = await super().send(request, **options)
@@ -36,7 +37,8 @@ class PacedClient(httpx2.AsyncClient):
                 throttle.note_acceptance()
                 return response
             await response.aread()
-            refusals = refusals + 1 if accepted == throttle.accepted else 1
+            refusals += 1
+            in_a_row = in_a_row + 1 if accepted == throttle.accepted else 1
             accepted, wait = throttle.accepted, retry_after(response.headers)
             if wait and wait > _LONGEST_WAIT_SECONDS:
                 raise AgentError(
@@ -44,7 +46,8 @@ class PacedClient(httpx2.AsyncClient):
                     f"{wait / 60:.0f} minutes. Run it again then",
                     fatal=True,
                 )
-            if refusals == _MOST_REFUSALS or is_out_of_credit(response.text):
+            is_hopeless = is_out_of_credit(response.text) or is_too_large(response.text)
+            if is_hopeless or refusals == _MOST_REFUSALS or in_a_row == _MOST_IN_A_ROW:
                 response.headers["x-should-retry"] = "false"  # or the SDK above would start over
                 return response
             seconds = throttle.note_refusal(wait)

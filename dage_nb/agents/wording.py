@@ -72,6 +72,8 @@ def api_fault(who: str, message: str, status: int | None = None, *, key_fix: str
         )
     if status in (402, 404) or is_out_of_credit(message):
         return AgentError(f"{who} failed: {cause}", fatal=True, status=status)
+    if status == 429 and is_too_large(message):
+        return AgentError(f"{who} failed: {cause}", status=status)
     passing = status in (408, 429) or status >= 500 if status else bool(_PASSING.search(message))
     is_barred = status == 403 and not _OF_THE_PROMPT.search(message)
     return AgentError(f"{who} failed: {cause}", passing=passing, fatal=is_barred, status=status)
@@ -82,10 +84,19 @@ def is_out_of_credit(message: str) -> bool:
     return bool(_NO_CREDIT.search(message))
 
 
+def is_too_large(message: str) -> bool:
+    """OpenAI also gives a 429 to one request that is over the limit of tokens for a minute."""
+    return "request too large" in message.lower()
+
+
 def unreachable(who: str, error: Exception, url_variable: str) -> AgentError:
-    """The fault of a request that got no connection, or lost it."""
+    """The fault of a request that lost its connection or, like any other then, got none."""
     cause = brief(str(error) or type(error).__name__).rstrip(".")
-    return AgentError(f"{who} failed: {cause} (see {url_variable})", passing=True)
+    link: BaseException | None = error
+    while link and type(link).__name__ not in ("ConnectError", "ConnectTimeout"):
+        link = link.__cause__  # each SDK wraps the error of its own HTTP library
+    message = f"{who} failed: {cause} (see {url_variable})"
+    return AgentError(message, passing=True, fatal=link is not None)
 
 
 def error_message(body: object) -> str:

@@ -23,7 +23,7 @@ from dage_nb.jupyter.flows import Flows
 _LINE_MAGIC = re.compile(r"\s*(?:[\w.]+\s*=\s*)?%dage\s(.*)")
 _REFERENCE = re.compile(r"\$\{([^\s{}]*)$")
 _RUN_FIELDS = ("id", "summary", "default_branch", "discoveries")
-_AGENTS = ("claude", "codex", "acp:", "openai:", "anthropic:", "command:")
+_AGENTS = ("claude", "codex", "acp:", "openai:", "anthropic:", "ollama:", "command:")
 _VALUES = {
     "type": TYPES,
     "role": ("produce", "context", "gate", "meta"),
@@ -33,6 +33,7 @@ _VALUES = {
     "permissions": ("default", "bypass"),
     "executor": ("local", "dask"),
     "agent": _AGENTS,
+    "llm": _AGENTS,
 }
 
 Offer = tuple[str, Iterable[str]]  # what has been typed of a word, and what it may become

@@ -5,12 +5,14 @@ from dage_nb.flow.keys import NODE_KEYS
 
 _CELL = """Add a node to the notebook's flow, or replace it.
 
-    %%dage NAME [--agent [SPEC] | --shell | --python] [--gate | --context | --meta] [--KEY VALUE]
+    %%dage NAME [--agent [SPEC] | --llm [SPEC] | --shell | --python] [--gate | --context | --meta]
+                [--KEY VALUE]
     the prompt, command or code
 
 The type is agent by default, and shell for a gate. A gate blocks all that follows it until it
 passes; a context node may only read. ${nodes.NAME.output} in a prompt or command is that node's
-output. In Python, each dependency is a variable.
+output. --llm makes one plain call to a model, with no tools. In Python, each dependency is
+a variable.
 
 A bare %%dage holds YAML: settings such as `concurrency: 4`, and any number of `nodes:`.
 `%dage run` runs the flow.

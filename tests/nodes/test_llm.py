@@ -8,9 +8,11 @@ import threading
 import pytest
 from pydantic import BaseModel, field_validator
 from support.chat_endpoint import INPUT_TOKENS, OUTPUT_TOKENS, ChatEndpoint, Raw, Text, said
+from support.sharing import SharedFolder
 
 from dage_nb import Flow, FlowError
-from dage_nb.agents import asking
+from dage_nb.agents import asking, registry
+from dage_nb.formats.cell import Cell, read_cell
 
 SCHEMA = {"type": "object", "properties": {"label": {"enum": ["good", "bad"]}}}
 GOOD = '{"label": "good"}'
@@ -142,6 +144,7 @@ def test_a_server_that_does_not_stream_is_understood(endpoint):
         ),
         (Raw(429, {"error": {"code": "insufficient_quota", "message": "Pay."}}), "quota: Pay.", 1),
         (Raw(429, "wait", {"Retry-After": "3600"}), "takes no request for 60 minutes", 1),
+        (Raw(429, "Request too large for m"), "HTTP 429: Request too large", 1),
         (Raw(503, "down"), "HTTP 503: down", 4),
         (Raw(200, "<html>"), "its reply is no chat completion", 1),
         (Raw(200, {"choices": []}), "its reply is no chat completion", 1),
@@ -288,3 +291,61 @@ def test_read_only_agents_of_a_map_share_a_worktree_that_hides_ignored_files(pro
     assert "/.dage/worktrees/" in seen and ".gitignore" in seen and "private" not in seen
     assert done["n[3]"].changed_files == []
     assert len(set(run(type="agent", over=[1, 2, 3, 4])["n"].value)) == 4
+
+
+@pytest.mark.parametrize("kind", ["llm", "agent"])
+def test_a_map_stops_at_a_bad_key_and_at_a_server_that_is_down(endpoint, kind, monkeypatch):
+    keys = {"type": kind, "role": "context", "over": range(50), "concurrency": 1}
+    endpoint.answer = in_turn(Raw(401))
+    assert "it stopped" in run(**keys)["n"].reason and len(endpoint.requests) == 1
+    endpoint.__exit__()
+    monkeypatch.setattr(asking, "RETRY_DELAYS", ())
+    reason = run(**keys)["n"].reason
+    assert "it stopped" in reason and "see OPENAI_BASE_URL" in reason
+
+
+def test_it_replays_with_no_model_unless_its_system_prompt_was_edited(project, endpoint):
+    endpoint.answer = in_turn("So-so.", GOOD)
+    node = {"type": "llm", "over": [1, 2], "system": "Be brief.", "prompt": "Rate ${item}."}
+    assert project.run({"nodes": {"n": {**node, "expect": SCHEMA}}}).ok
+    shared = SharedFolder(project)
+    replay = shared.replay()
+    assert replay.run["n"].value == [{"label": "good"}] * 2 and replay.run["n[0]"].replayed
+    shared.edit_cells("Be brief.", "Be long.")
+    assert "its prompt has changed" in shared.replay().run["n"].reason
+    assert len(endpoint.requests) == 3
+
+
+def test_a_back_end_that_knows_nothing_of_plain_calls_serves_read_only(project, monkeypatch):
+    class Parrot:
+        def __init__(self, _):
+            pass
+
+        def problem(self, env, model):
+            return None
+
+        async def run(self, request):
+            request.reporter.usage(5, 0.5)
+            return f"{request.system} {request.prompt} {request.read_only}"
+
+    monkeypatch.setattr(sys.modules["__main__"], "Parrot", Parrot, raising=False)
+    monkeypatch.setitem(registry._BUILT_IN, "parrot", "__main__:Parrot")
+    node = run(agent="parrot", system="Be brief.")["n"]
+    assert (node.output, node.tokens, node.output_tokens) == ("Be brief. Rate it. True", 5, None)
+
+
+def test_a_cell_takes_the_back_end_after_the_flag():
+    def keys(line):
+        return dict(read_cell(Cell(line, "Go."), "cell").nodes["n"])
+
+    assert keys("n --llm") == {"type": "llm", "prompt": "Go."}
+    assert keys("n --gate --llm openai:m") == keys("n --llm --agent openai:m --role gate")
+    assert keys("n --llm=openai:m")["agent"] == "openai:m"
+
+
+def test_defaults_can_make_every_prompt_a_plain_call(project, endpoint):
+    done = project.run("""
+        defaults: {type: llm, temperature: "${item}"}
+        nodes: {n: {over: [0.5], prompt: Go.}}
+    """)
+    assert done.ok and endpoint.requests[0]["temperature"] == 0.5
