@@ -107,9 +107,12 @@ async def _judge(job: Job, finished: Sequence[Job], trees: dict[Job, "Worktree"]
     assert job.node.judge
     entries = []
     for number, branch in enumerate(finished, 1):
-        text = branch.outcome.output[:_SHOWN_CHARACTERS]
+        text, patch = branch.outcome.output[:_SHOWN_CHARACTERS], b""
         if branch in trees and (patch := (await written_in(branch, trees[branch])).patch.text):
             text += f"\n\nIts changes:\n{patch[:_SHOWN_CHARACTERS].decode(errors='replace')}"
+        if max(len(branch.outcome.output), len(patch)) > _SHOWN_CHARACTERS:
+            seen = f"the first {_SHOWN_CHARACTERS:,} characters of a variant's output and changes"
+            job.run.warn(f'the judge of "{job.name}" sees only {seen}.', job.name)
         entries.append(f'<variant number="{number}">\n{text}\n</variant>\n\n')
     closing = "\n\nEnd with the line `WINNER: <the variant's number>`."
     if job.node.pick == "combine":

@@ -125,3 +125,9 @@ def test_a_condition_that_cannot_judge_its_value_says_so(project, said, keys, do
     flow = one()
     flow["nodes"]["next"] = {"prompt": "Go on.", **keys}
     assert [doubt in text for text in project.run(flow).warnings] == [True] * bool(doubt)
+
+
+def test_a_judge_that_sees_only_a_part_of_a_variant_is_named(project):
+    project.agent("[ $DAGE_NODE = _judge_n ] && echo 'WINNER: [2]' || seq 10000")
+    (warning,) = project.run(one(branches=2, pick="judge", role="context")).warnings
+    assert "sees only the first 20,000" in warning
