@@ -3,6 +3,8 @@
 import contextlib
 import json
 
+from dage_nb.data import text
+from dage_nb.data.shapes import shape_of
 from dage_nb.flow.answers import COMPLETE, says_complete, without_reasoning
 from dage_nb.flow.json_answers import read_json
 from dage_nb.flow.phrases import one_line
@@ -57,6 +59,8 @@ def _json_problem(job: Job, result: Result) -> str | None:
     try:
         if result.value is NO_VALUE or result.value is None or isinstance(result.value, str):
             plain = result.value = _answered_json(job, result)
+        elif shape_of(result.value):
+            plain = text.plain(result.value)
         else:
             plain = json.loads(as_text(result.value))
     except ValueError as error:

@@ -4,7 +4,6 @@ from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 from dage_nb.control.items import Expansion
-from dage_nb.control.map import expansion_of
 from dage_nb.data.cells import free_name
 from dage_nb.data.frames import Column, as_table, column_names, extended
 from dage_nb.flow.problems import DageError
@@ -16,14 +15,8 @@ _Column = tuple[Hashable, list[Any]]
 _RUN_TYPES = {"_status": str, "_error": str, "_tokens": int, "_cost_usd": float, "_seconds": float}
 
 
-def frame_of(job: Job) -> Any:
-    """Raises DageError unless the job is a map that has its items."""
-    if job.node.expands != "map":
-        raise DageError(f'"{job.name}" has no `over`, `grid` or `samples`. Its result is `.value`.')
-    if not (started := expansion_of(job)):
-        why = job.result.reason if job.result else "it has not started"
-        raise DageError(f'"{job.name}" has no items: {why}.')
-    expansion, children = started
+def build_frame(job: Job, expansion: Expansion, children: list[Job]) -> Any:
+    """Raises DageError."""
     table = as_table(expansion.source, job.node.item_name)
     taken = set() if table is None else set(column_names(table))
     columns: dict[Hashable, Column] = {}

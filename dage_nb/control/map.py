@@ -2,12 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
+from typing import Any
 
 from msgspec import structs
 
 from dage_nb.control.children import gathered, listed
+from dage_nb.control.frame import build_frame
 from dage_nb.control.items import Expansion, expand
 from dage_nb.flow.phrases import counted, dollars, duration
+from dage_nb.flow.problems import DageError
 from dage_nb.reuse.state import job_figures
 from dage_nb.runtime.cases import CASES, CUT_SHORT, Case
 from dage_nb.runtime.context import RunLocal
@@ -30,6 +34,12 @@ async def run_map(job: Job) -> Result:
     await job.run_children(children, job.node.concurrency)
     if left_out:
         job.run.warn(_partial_note(job, children, left_out), job.name)
+    result = _outcome(job, children)
+    result.frame = partial(frame_of, job)
+    return result
+
+
+def _outcome(job: Job, children: list[Job]) -> Result:
     if last := _STOPPED_BY.of(job.run).get(job):
         return _stopped(job, children, last)
     statuses = Counter(child.outcome.status for child in children)
@@ -64,9 +74,14 @@ def _variant(job: Job, case: Case) -> str:
     return " ".join(f"{name}={item_preview(one, job.run.secrets)}" for name, one in labels.items())
 
 
-def expansion_of(job: Job) -> tuple[Expansion, list[Job]] | None:
-    """What the map runs, and its children, once it has started."""
-    return _EXPANDED.of(job.run).get(job)
+def frame_of(job: Job) -> Any:
+    """The map's results so far, as a table. Raises DageError."""
+    if job.node.expands != "map":
+        raise DageError(f'"{job.name}" has no `over`, `grid` or `samples`. Its result is `.value`.')
+    if job not in _EXPANDED.of(job.run):
+        why = job.result.reason if job.result else "it has not started"
+        raise DageError(f'"{job.name}" has no items: {why}.')
+    return build_frame(job, *_EXPANDED.of(job.run)[job])
 
 
 def count_failure(item: Job) -> None:

@@ -9,7 +9,8 @@ from msgspec import Struct
 from dage_nb.flow.problems import did_you_mean
 
 ROOTS = ("vars", "nodes", "run", "py")
-NODE_FIELDS = ("output", "output_file", "status", "json", "changeset", "artifacts", "diff")
+NODE_FIELDS = ("output", "output_file", "status", "json", "changeset", "artifacts", "diff", "frame")
+_ALSO_IN_NAMES = ("diff", "frame")  # a released flow may have a node called lint.diff
 _FIXED_FIELDS = {
     "run": ("id", "summary", "default_branch", "discoveries", "previous", "sections"),
     "loop": ("iteration", "feedback"),
@@ -118,13 +119,13 @@ def _parse_reference(text: str, body: str, local_names: Collection[str]) -> Refe
 def _node_reference(text: str, steps: list[str], limit: int | None) -> Reference:
     # A name may hold dots, as in test-3.11 or lint.diff.
     fields = [i for i, step in enumerate(steps) if i and step in NODE_FIELDS]
-    split = next((i for i in fields if steps[i] != "diff" or i == fields[-1]), None)
+    split = next((i for i in fields if steps[i] not in _ALSO_IN_NAMES or i == fields[-1]), None)
     if len(steps) == 1:
         raise ValueError(f"names no field. Did you mean ${{nodes.{steps[0]}.output}}?")
     if split is None:
         raise ValueError(_unknown_field(steps[1], NODE_FIELDS))
     name, field, path = ".".join(steps[:split]), steps[split], tuple(steps[split + 1 :])
-    if path and field != "json":
+    if path and field not in ("json", "frame"):
         raise ValueError(f"has a path after .{field}, which is text. Only .json takes a path.")
     return Reference(text, "nodes", name, field, path, limit)
 

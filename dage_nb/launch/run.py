@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from dage_nb.control.frame import frame_of
+from dage_nb.control.map import frame_of
 from dage_nb.engine import events as ev
 from dage_nb.flow.graph import reachable
 from dage_nb.flow.phrases import counted

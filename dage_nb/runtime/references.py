@@ -12,6 +12,7 @@ from dage_nb.flow.conditions import Condition
 from dage_nb.flow.json_answers import read_json
 from dage_nb.flow.phrases import one_line
 from dage_nb.flow.previous import OF_DEPS, of_dependencies
+from dage_nb.flow.problems import DageError
 from dage_nb.flow.references import Reference, Template
 from dage_nb.flow.values import as_text, follow
 from dage_nb.runtime.cases import case_of
@@ -195,6 +196,8 @@ class Resolver:
                 return str(_output_file(other, result))
             case "changeset":
                 return other.changeset
+            case "frame":
+                return _frame_of(other, result, reference)
             case "diff":
                 return diff_of(other)
         return "\n".join(matching_files(other.root, Resolver(other).render_all(other.node.outputs)))
@@ -272,6 +275,15 @@ def _kept_json(job: Job, failure: Result) -> object:
         return json_in(job, whole_output(job, failure), f'the output of "{job.name}"')
     except ValueError:
         return None
+
+
+def _frame_of(job: Job, result: Result, reference: Reference) -> object:
+    if not result.frame:
+        raise NodeFailure(f'{reference.text}: "{job.name}" is no map that has run its items')
+    try:
+        return result.frame()
+    except DageError as error:
+        raise NodeFailure(f"{reference.text}: {error}".rstrip(".")) from None
 
 
 def _output_file(job: Job, result: Result) -> Path:

@@ -1,5 +1,6 @@
 """How a node ended, with the live values that its events leave out."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -34,6 +35,7 @@ class Result(Struct):
     fatal: bool = False  # any other item of its map would fail too, as with a bad key
     reused: bool = False
     replayed: bool = False
+    frame: Callable[[], Any] | None = None  # builds a map's table of results
     remote: RemoteValue | None = None  # `value` is set once it is fetched
 
     @property
