@@ -22,7 +22,7 @@ Name = Verbatim[str]  # of a node, a run or a file
 NodeStatus = Literal["pending", "running", "waiting", "success", "failed", "skipped", "cancelled"]
 RunStatus = Literal["running", "success", "failed", "cancelled", "interrupted"]
 Stream = Literal["stdout", "stderr", "message"]
-Decision = Literal["approve", "reject", "edit"]
+Decision = Literal["approve", "reject", "edit", "revise"]
 
 
 class NodeInfo(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -35,7 +35,7 @@ class NodeInfo(Struct, frozen=True, omit_defaults=True, gc=False):
     deps: Verbatim[tuple[str, ...]] = ()  # all that it waits for, declared or implied
     soft_deps: Verbatim[tuple[str, ...]] = ()
     parent: Verbatim[str | None] = None  # the node that expanded into this one
-    expands: Name = ""  # map, branches, loop or flow
+    expands: Name = ""  # map, branches, loop, turns or flow
     origin: Name = ""  # repair, replan, judge, recheck or annotate, for a node that the run made
     optional: bool = False
     item: str = ""  # for an item of a map, the start of its value
@@ -177,17 +177,34 @@ class AttemptFailed(Event, frozen=True):
     exit_code: int | None = None
 
 
+class GateResult(Struct, frozen=True):
+    node: Name
+    status: NodeStatus
+    reason: str = ""
+
+
+class Review(Struct, frozen=True):
+    """The work that an approval with `review` asks about."""
+
+    diff: str
+    files: Verbatim[tuple[str, ...]]
+    gates: tuple[GateResult, ...]
+    agents: Verbatim[tuple[str, ...]]  # those that can be asked to revise, the nearest last
+
+
 class NodeWaiting(Event, frozen=True):
     node: Name
     question: str
     proposal: str = ""  # for a replan, the YAML that an edit replaces
     edit: str = ""  # an edit that could not be applied, for its author to mend
+    review: Review | None = None
 
 
 class NodeAnswered(Event, frozen=True):
     node: Name
     decision: Decision
     note: str = ""
+    agent: Verbatim[str | None] = None  # who is to revise; by default the review's last
 
 
 class Committed(Event, frozen=True):

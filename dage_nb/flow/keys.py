@@ -314,6 +314,9 @@ NODE_KEYS: dict[str, Key] = {
         _plain(parse_tools), "list", "all that the agent may use: read, write, shell, web", _GRANT
     ),
     "mcp": _value(p.text, "a JSON file of MCP servers for the agent", _GRANT),
+    # Each turn has its own message in its key, so that a new one leaves the earlier ones valid.
+    "follow_ups": Key(_templates, "data", "further messages, in turn", _SCHEDULING, types=_AGENT),
+    "review": _switch("the approval shows the diff, and commits wait for it", _SAFE, ("approval",)),
     "adaptive": _switch("[REPLAN: reason] in its output changes the flow", _WHOLE),
     "worktree": Key(_plain(_worktree), "switch", "true, false or a name", _SAFE, types=_AGENT),
     "protect": Key(

@@ -90,6 +90,8 @@ class Node(Struct, kw_only=True):
     tools: tuple[str, ...] | None = None  # None is the back end's usual ones
     mcp: str | None = None
     adaptive: bool = False
+    follow_ups: tuple[Template, ...] = ()
+    review: bool = False
 
     worktree: bool | str | None = None
     protect: tuple[Template, ...] = ()
@@ -154,6 +156,8 @@ class Node(Struct, kw_only=True):
             return "branches"
         if self.until:
             return "loop"
+        if self.follow_ups:
+            return "turns"
         return "flow" if self.kind.runs_subflow else ""
 
     def expect_problem(self, value: object) -> str | None:

@@ -94,8 +94,14 @@ class _Builder:
         for key, value in self.keys.items():
             self.read(key, value, local_names)
         for key in _OF_A_GATE.intersection(self.written):
-            if self.written[key] and node.role != "gate":
+            is_a_persons_rework = key == "rework" and node.kind.asks_person
+            if self.written[key] and node.role != "gate" and not is_a_persons_rework:
                 self.warn(key, f": `{key}` does nothing unless the role is gate.")
+        if node.follow_ups and (node.role == "gate" or node.until):
+            other = "`until`" if node.until else "the role gate"
+            self.error("follow_ups", f" has both `follow_ups` and {other}. Keep one.")
+        if any(not message.source.strip() for message in node.follow_ups):
+            self.error("follow_ups", " has an empty follow-up. Write its message, or remove it.")
         if node.cwd and node.scratch in ("temp", "dedicated"):
             self.error("cwd", f" has both `cwd` and `scratch: {node.scratch}`. Keep one.")
         node.optional = bool(node.optional_as)

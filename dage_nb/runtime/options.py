@@ -23,6 +23,7 @@ class Options(Struct, kw_only=True):
     fresh: bool = False
     limit: int | None = None  # each map runs only its first items
     approve: tuple[str, ...] = ()
+    reject: tuple[str, ...] = ()
     dask: Any = None  # a scheduler's address, "local" or a Client
 
     # These come from the surface that starts the run.

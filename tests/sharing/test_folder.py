@@ -155,7 +155,9 @@ def test_run_all_replays_the_notebooks_own_cells_in_a_kernel(project, monkeypatc
         notebook.cells.append(nbformat.v4.new_code_cell(source))
     monkeypatch.delenv("DAGE_AGENT")
     monkeypatch.setenv("TMPDIR", str(project.outside))
-    with pytest.raises(nbclient.exceptions.CellExecutionError, match=r"(?s)differs.*write.*check.*not saved yet"):
+    with pytest.raises(
+        nbclient.exceptions.CellExecutionError, match=r"(?s)differs.*write.*check.*not saved yet"
+    ):
         nbclient.execute(notebook, cwd=str(shared.path), timeout=60)
     assert not list(shared.path.rglob("answer"))
 
