@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, overload
 
 from dage_nb.engine.events import ReuseForecast
@@ -15,8 +16,10 @@ from dage_nb.launch.execution import forecast_events
 from dage_nb.launch.plan import prepare
 from dage_nb.launch.run import Run, start
 from dage_nb.runtime.options import Options
+from dage_nb.store.runs import find_run
 
 if TYPE_CHECKING:
+    from dage_nb.comparison.comparison import Comparison
     from dage_nb.jupyter.watch import Watch
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -33,6 +36,7 @@ class RunOptions(TypedDict, total=False):
     from_: str | Iterable[str]
     alone: bool
     force: bool
+    limit: int
     fresh: bool
     approve: str | Iterable[str]
     dask: Any  # a scheduler's address, "local" or a distributed.Client
@@ -125,6 +129,7 @@ class Flow:
             alone=given.get("alone", False),
             fresh=given.get("fresh", False),
             force=given.get("force", False),
+            limit=given.get("limit"),
             approve=_names(given.get("approve")),
             dask=given.get("dask"),
             flow="" if self._document.path else f"{program}:{self._name}",
@@ -141,6 +146,24 @@ def load(path: str | os.PathLike[str]) -> Flow:
     flow = Flow(os.fspath(path))
     flow._document = read_file(path)
     return flow
+
+
+def compare(
+    before: Run | str | None = None,
+    after: Run | str | None = None,
+    *,
+    repo_dir: str | os.PathLike[str] = ".",
+) -> "Comparison":
+    """What differs between two runs, or their ids: by default the last two. Raises FlowError."""
+    from dage_nb.comparison.comparison import compare_folders
+
+    workspace = Path(repo_dir).expanduser().resolve()
+    folders = [
+        one._execution.context.folder if isinstance(one, Run) else find_run(workspace, one)
+        for one in (before, after)
+        if one is not None
+    ]
+    return compare_folders(workspace, folders)
 
 
 def _names(given: str | Iterable[str] | None) -> tuple[str, ...]:

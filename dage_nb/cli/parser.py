@@ -23,6 +23,7 @@ VERBS = {
     "show": "draw the flow, or a stored run",
     "status": "say how a stored run went",
     "runs": "list the stored runs",
+    "compare": "show what differs between two runs",
     "logs": "print what a node wrote",
     "diff": "print the patch of what a run, or just NODE, did to the files",
     "undo": "take those changes back",
@@ -104,6 +105,7 @@ def verb_parser(verb: str, *, magic: bool) -> argparse.ArgumentParser:
                 action="store_true",
                 help="take back an edited agent's earlier work first",
             )
+            add("--limit", type=_count, metavar="N", help="try each map on its first N items")
             add("--force", action="store_true", help="ignore the cache")
             add("--approve", **_NAMES, help="approve this node without asking")
             add("--dask", metavar="ADDRESS|local", help="the cluster for `executor: dask`")
@@ -120,6 +122,11 @@ def verb_parser(verb: str, *, magic: bool) -> argparse.ArgumentParser:
         case "status":
             add("run", nargs="?", metavar="RUN", help="its id; the latest by default")
             add("--json", action="store_true", help="print the report")
+        case "compare":
+            add("before", nargs="?", metavar="RUN", help="its id; by default, the last but one")
+            add("after", nargs="?", metavar="RUN", help="its id; the latest by default")
+            add("--json", action="store_true", help="print every difference, whole")
+            add("--repo-dir", metavar="DIR", help="the workspace; the current folder by default")
         case "logs":
             add("node", metavar="NODE")
             add("run", nargs="?", metavar="RUN", help="its id; the latest by default")

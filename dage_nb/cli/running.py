@@ -67,7 +67,7 @@ def command_line(verb: str, arguments: Namespace) -> str:
     for name, value in arguments.var:
         words += ["--var", f"{name}={as_text(value)}"]
     for flag, value in vars(arguments).items():
-        if flag in ("agent", "repo_dir", "concurrency", "dask") and value:
+        if flag in ("agent", "repo_dir", "concurrency", "dask", "limit") and value:
             words += [f"--{flag.replace('_', '-')}", str(value)]
     words += ["--all-cells"] * vars(arguments).get("all_cells", False)
     return f"{verb} {shlex.join(words)}".strip()

@@ -6,7 +6,9 @@ from typing import Any
 
 import IPython
 from IPython.core.magic import no_var_expand
+from IPython.display import display
 
+from dage_nb.cli.comparing import comparison_from
 from dage_nb.cli.main import carry_out
 from dage_nb.cli.parser import HelpShown, parse, verbs
 from dage_nb.cli.planning import DraftFailed, draft
@@ -109,6 +111,9 @@ class DageMagics:
                 arguments.notebook = notebook_path(self._shell)
                 self._look_where_runs_went(arguments)
                 carry_out(arguments)
+            case "compare" if not arguments.json:
+                self._look_where_runs_went(arguments)
+                display(comparison_from(arguments))  # type: ignore[no-untyped-call]
             case "cancel":
                 _cancel()
             case _:

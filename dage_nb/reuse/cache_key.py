@@ -52,8 +52,7 @@ def key_parts(job: Job) -> dict[str, str]:
     if job.item is not NO_VALUE and node.kind.in_process:
         parts[f"var:{job.item_name}"] = _of_variable(job.item_name, job.item)
     if node.kind.in_process and (case := case_of(job)) and case.combination:
-        values = {name: Resolver(job).live(one.value) for name, one in case.combination.items()}
-        parts["var:grid"] = _of_variable("grid", values)
+        parts["var:grid"] = _of_variable("grid", Resolver(job).combination())
     if sample := sample_of(job):  # so the first is the result that it has without `samples`
         parts["key:samples"] = str(sample)
     return parts
@@ -165,7 +164,7 @@ def _dependencies(job: Job) -> Iterator[tuple[str, str]]:
         if receipt and other.home in lists and not _reads(job.node, other.home):
             seen = receipt.lineage
         elif receipt and receipt.opaque and job.node.kind.in_process:
-            seen = job.run.id
+            seen = digest(receipt.digest + receipt.content) if receipt.content else job.run.id
         else:
             seen = seen_of(other)
         yield f"dep:{other.home}", seen
