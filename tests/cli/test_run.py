@@ -20,10 +20,12 @@ SLEEPER = """
 
 def test_stdout_is_exactly_the_report_whatever_the_nodes_print(project):
     report = project.report("nodes: {a: {code: 'import os; os.write(1, b\"noise\"); print(1)'}}")
-    assert list(report) == ["id", "status", "output", "nodes"] and report["output"] == "1"
+    assert list(report) == ["id", "status", "partial", "output", "warnings", "nodes"]
+    assert report["output"] == "1"
     assert list(report["nodes"]["a"]) == [
         *("status", "output", "output_file", "error", "reason", "started", "ended", "attempts"),
         *("reused", "replayed", "changed_files", "cost_usd", "tokens"),
+        *("input_tokens", "output_tokens"),
     ]
 
 
