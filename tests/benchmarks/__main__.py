@@ -6,6 +6,7 @@ from importlib import import_module
 NAMES = (
     "commands",
     "python_nodes",
+    "model_calls",
     "footprint",
     "worktrees",
     "reuse",

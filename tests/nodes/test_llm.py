@@ -349,3 +349,11 @@ def test_defaults_can_make_every_prompt_a_plain_call(project, endpoint):
         nodes: {n: {over: [0.5], prompt: Go.}}
     """)
     assert done.ok and endpoint.requests[0]["temperature"] == 0.5
+
+
+def test_no_snapshot_or_worktree_is_made(project, endpoint):
+    project.init_git()
+    done = run(over=[1, 2])
+    journal = next(project.root.glob(f".dage/runs/{done.id}/journal*")).read_text()
+    assert done.ok and "AgentAnswered" in journal and "SnapshotTaken" not in journal
+    assert not list(project.root.glob(".dage/worktrees/*"))
