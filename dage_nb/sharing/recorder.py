@@ -39,7 +39,10 @@ class Recorder:
 
     async def end(self) -> None:
         run = self._run
-        if self._has_snapshot:
+        # The end tells `share` what commands wrote. Agents have their patches.
+        if self._has_snapshot and any(
+            node.info.kind.runs_code for node in run.state.nodes.values()
+        ):
             await self._snapshot("end")
         flow = self._setup.flow = _as_run(self._graph)
         if self._vars:

@@ -53,20 +53,20 @@ def look(root: str, names: list[str], stamps: list[int], now: int) -> dict[str, 
     folders = {name.rpartition("/")[0] for name in names}
     behind_links = {folder for folder in folders if _is_behind_link(root, folder)}
     found: dict[str, Status | None] = {}
-    base, lstat = f"{root}/", os.lstat
+    lstat, top = os.lstat, os.open(root, os.O_RDONLY)
     for name, stamp in zip(names, stamps, strict=True):
         try:
             if behind_links and name.rpartition("/")[0] in behind_links:
                 raise FileNotFoundError
-            s = lstat(base + name)
-        except (FileNotFoundError, NotADirectoryError):
-            found[name] = None
-        except PermissionError:  # its folder is closed to us, which is no deletion
-            if not stamp:
+            s = lstat(name, dir_fd=top)
+        except OSError as error:
+            # If its folder is closed to us, that is no deletion.
+            if not stamp or not isinstance(error, PermissionError):
                 found[name] = None
         else:
             if stamp != hash((s.st_mtime_ns, s.st_ctime_ns, s.st_size, s.st_ino, s.st_mode)):
                 found[name] = _status(s, now)
+    os.close(top)
     return found
 
 
@@ -102,7 +102,7 @@ def export_files(
     """
     import subprocess
 
-    for folder in {os.path.dirname(path) for path, _, _ in files}:
+    for folder in {path.rpartition("/")[0] for path, _, _ in files}:
         os.makedirs(folder, exist_ok=True)
     pipes: Any = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "bufsize": 1 << 16}
     with (
@@ -119,13 +119,13 @@ def export_files(
     return None
 
 
-def sweep(root: str, wanted: list[str]) -> None:
-    """Deletes all in the folder but the wanted files and the folders that lead to them."""
+def sweep(root: str, wanted: list[str]) -> int:
+    """Deletes all but the wanted files and the folders that lead to them. Counts those files."""
     files, folders = set(wanted), set[str]()
     for name in wanted:
         while (name := name.rpartition("/")[0]) and name not in folders:
             folders.add(name)
-    pending = [""]
+    pending, left = [""], 0
     for above in pending:
         if not os.access(f"{root}/{above}", os.R_OK | os.W_OK | os.X_OK):
             os.chmod(f"{root}/{above}", 0o755)
@@ -133,11 +133,14 @@ def sweep(root: str, wanted: list[str]) -> None:
             name = above + entry.name
             if entry.is_dir(follow_symlinks=False):
                 pending.append(f"{name}/")
-            elif name not in files:
+            elif name in files:
+                left += 1
+            else:
                 os.unlink(entry.path)
     for folder in reversed(pending[1:]):
         if folder[:-1] not in folders:
             os.rmdir(f"{root}/{folder}")
+    return left
 
 
 def _status(s: os.stat_result, now: int) -> Status:

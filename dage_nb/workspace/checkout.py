@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from dage_nb.workspace.states import LARGEST_STORED_BYTES, printable
 from dage_nb.workspace.store import Store
 
 MOST_PRIVATE_FILES = 100_000  # outside git, more is likelier a home folder than a project
+_FRESH_SECONDS = 1
 
 
 class Checkout:
@@ -28,6 +30,8 @@ class Checkout:
         self._stamps = None if known else store.path / "stamps"
         self._known, self._generation = known or Snapshot(), store.open() if known else ""
         self._unstored = set[str]()  # that the user has been told of
+        self._last, self._last_at = Snapshot(), float("-inf")
+        self._is_last_current = False
 
     def find(self) -> Repository | None:
         return Repository.find(self.root) if shutil.which("git") else None
@@ -56,15 +60,23 @@ class Checkout:
         also: Iterable[str] = (),
     ) -> Snapshot:
         """Call it `locked`. `include` globs count though ignored, and so do the paths in `also`."""
+        is_current, self._is_last_current = self._is_last_current, False
+        if is_current and not include and not (whole and rules.prefix):
+            return self._last
         names = counted_files(rules, whole=whole)
         if rules.private and len(names) > MOST_PRIVATE_FILES:
             raise GitError(f"the folder has over {MOST_PRIVATE_FILES:,} files")
         names = [*names, *included(self.root, include), *also]
         taken = take_snapshot(self.store, self.root, names, self._known)
-        if not taken.stamps.items() <= self._known.stamps.items() or 0 in taken.stamps.values():
+        if taken.has_news:
             self._remember(taken)
         self._tell_of_unstored(taken)
+        self._last, self._last_at = taken, time.monotonic()
         return taken
+
+    def vouch_for_last(self) -> None:
+        """Lets the last snapshot stand for the next one, if it has only just been taken."""
+        self._is_last_current = time.monotonic() - self._last_at < _FRESH_SECONDS
 
     def _remember(self, taken: Snapshot) -> None:
         known = self._known

@@ -22,14 +22,17 @@ def mirror(
     """
     root = folder / user.prefix
     spared = [".git"] * (not user.private)
-    bulk.run(len(known.states), bulk.sweep, str(folder), [*spared, *map(user.from_top, wanted)])
+    kept = [*spared, *map(user.from_top, wanted)]
+    is_empty = bulk.run(len(known.states), bulk.sweep, str(folder), kept) <= len(spared)
     root.mkdir(parents=True, exist_ok=True)
     names, was = list(wanted), known.states.get
     stamps = [known.stamps[name] if was(name) == wanted[name] else 0 for name in names]
-    moved = bulk.run(len(names), bulk.look, str(root), names, stamps, store.now())
+    moved: dict[str, bulk.Status | None] = dict.fromkeys(names)
+    if not is_empty:
+        moved = bulk.run(len(names), bulk.look, str(root), names, stamps, store.now())
     for name in (name for name, status in moved.items() if status):
         (root / name).unlink()
-    store.copy_out([(root / name, wanted[name]) for name in moved if wanted[name].is_stored])
+    store.copy_out([(f"{root}/{name}", wanted[name]) for name in moved if wanted[name].is_stored])
     for name in (name for name in moved if not wanted[name].is_stored):
         copy_unstored(user.root / name, root / name, wanted[name])
     mirrored = Snapshot(dict(wanted), dict(zip(names, stamps, strict=True)))

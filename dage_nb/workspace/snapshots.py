@@ -32,6 +32,7 @@ _Stamped = tuple[int, str, bytes, list[FileState], list[int]]
 class Snapshot:
     states: dict[str, FileState] = field(default_factory=dict)
     stamps: dict[str, int] = field(default_factory=dict)  # see bulk.py
+    has_news: bool = False  # whether any file had to be looked into
 
     def unstored(self) -> list[str]:
         return sorted(name for name, state in self.states.items() if not state.is_stored)
@@ -46,15 +47,20 @@ def take_snapshot(
         stamps = [known.stamps.get(name, 0) for name in pending]
         moved = bulk.run(len(pending), bulk.look, str(root), pending, stamps, store.now())
         same = [name for name in pending if name not in moved] if moved else pending
-        taken.states.update(zip(same, map(known.states.__getitem__, same), strict=True))
-        taken.stamps.update(zip(same, map(known.stamps.__getitem__, same), strict=True))
+        if not reads and len(same) + len(moved.keys() & known.states.keys()) == len(known.states):
+            taken = Snapshot(known.states.copy(), known.stamps.copy())  # which is quicker
+            for name in moved.keys() & known.states.keys():
+                del taken.states[name], taken.stamps[name]
+        else:
+            taken.states.update(zip(same, map(known.states.__getitem__, same), strict=True))
+            taken.stamps.update(zip(same, map(known.stamps.__getitem__, same), strict=True))
         files, pending = {}, []
         for name, status in moved.items():
             if status and stat.S_ISDIR(status[0]):
                 pending += nested_files(root, name)
             elif status and (stat.S_ISREG(status[0]) or stat.S_ISLNK(status[0])):
                 files[name] = status
-        reads += 1
+        reads, taken.has_news = reads + 1, taken.has_news or bool(files)
         unread = _add(store, root, files, known, taken, any_size)
         for name in unread if reads < _READS else ():
             del taken.states[name], taken.stamps[name]

@@ -135,7 +135,7 @@ class Store:
             raise NotStored(f"the content {content}")
         return done.stdout
 
-    def copy_out(self, files: Sequence[tuple[Path, FileState]]) -> None:
+    def copy_out(self, files: Sequence[tuple[Path | str, FileState]]) -> None:
         """Writes each state as a new file, with the folders above it."""
         if not files:
             return

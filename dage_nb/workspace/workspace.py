@@ -66,6 +66,10 @@ class Workspace:
         """False outside git, if the folder has too many files or git is missing."""
         return await self.snapshot() is not None
 
+    def begin_first_node(self) -> None:
+        """Says that nothing has run since the run's first snapshot, which so can serve again."""
+        self._checkout.vouch_for_last()
+
     async def default_branch(self) -> str:
         return await self.call(self._default_branch)
 

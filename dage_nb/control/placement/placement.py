@@ -10,7 +10,7 @@ from dage_nb.control.placement.merges import land, resume_landing, set_aside
 from dage_nb.control.placement.overlap import could_overlap
 from dage_nb.control.placement.protection import protecting
 from dage_nb.control.placement.readers import can_share_worktree, in_shared_worktree
-from dage_nb.control.placement.setup import worktree_for
+from dage_nb.control.placement.setup import note_if_first, worktree_for
 from dage_nb.control.placement.uncommitted import commits
 from dage_nb.flow.phrases import listed
 from dage_nb.reuse.decision import is_cached
@@ -77,6 +77,7 @@ async def _place_agent(job: Job, work: Work) -> Result:
 
 async def _in_place(job: Job, work: Work) -> Result:
     workspace, is_agent = job.workspace, job.node.kind.is_agent
+    note_if_first(job)
     if not (site := await workspace.in_place(watched_globs(job))):
         return await work(job, job.root)
     task = job.node.body.source + (job.item if isinstance(job.item, str) else "")

@@ -23,6 +23,7 @@ async def worktree_for(job: Job, include: Sequence[str] = ()) -> AsyncIterator["
     """Raises NodeFailure if the setup fails. What the setup writes is not the node's work."""
     run, workspace = job.run, job.workspace
     name = job.node.worktree if isinstance(job.node.worktree, str) else None
+    note_if_first(job)
     async with workspace.isolated(job.name, name=name, include=include) as tree:
         is_replayed = job.node.kind.is_agent and RESPONDER.of(run).recorded_run
         # A copy outside git links to all that is ignored, so it needs no setup.
@@ -30,6 +31,13 @@ async def worktree_for(job: Job, include: Sequence[str] = ()) -> AsyncIterator["
             await _set_up(job, tree)
             await workspace.call(tree.restart)
         yield tree
+
+
+def note_if_first(job: Job) -> None:
+    """Spares the first node of a run a look at all the files. Call it just before that."""
+    others = (node for name, node in job.run.state.nodes.items() if name != job.name)
+    if job.attempts == 1 and not job.parent and not any(node.attempts for node in others):
+        job.workspace.begin_first_node()
 
 
 async def _set_up(job: Job, tree: "Worktree") -> None:
