@@ -26,10 +26,10 @@ def test_a_shared_run_replays_and_raises_where_it_differs(kernel):
     assert project.asked() == ["a"]
 
     cell = kernel.run(f"run = %dage replay {shared}")
-    assert "as in the recording" in cell.text and "<img" in cell.displays[0]["text/html"]
+    assert "The run is reproduced" in cell.text and "<img" in cell.displays[0]["text/html"]
     assert kernel.value("[run['a'].replayed, os.getcwd()]") == [True, str(project.root)]
     (project.outside / "broken").touch()
-    assert "differs from the recording at check" in kernel.refuse(f"%dage replay {shared}")
+    assert '"check" is failed here' in kernel.refuse(f"%dage replay {shared}")
     assert "differs" in kernel.run(f"%dage replay {shared} --allow-fail").text
     assert "Drop --background" in kernel.refuse(f"%dage replay {shared} --background")
     assert project.asked() == []
@@ -37,7 +37,8 @@ def test_a_shared_run_replays_and_raises_where_it_differs(kernel):
     (project.outside / "broken").unlink()
     kernel.run(f"os.chdir({str(shared)!r})")
     kernel.run("%%dage check --gate --deps a\ngrep goodbye made.txt")
-    assert "at check" in kernel.refuse("%dage replay .")  # beside a recording, the cells count
+    # Beside a recording, the cells count.
+    assert '"check" is failed here' in kernel.refuse("%dage replay .")
 
 
 def test_a_forecast_says_when_the_agent_flag_is_what_differs(kernel):

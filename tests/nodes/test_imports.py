@@ -69,8 +69,8 @@ def test_a_run_in_another_workspace_imports_that_ones_module(project, monkeypatc
         assert flow.run(repo_dir=folder).output == folder.name
 
 
-def test_the_command_explains_a_name_that_only_a_plain_cell_imports(project):
+def test_a_loaded_notebook_explains_a_name_that_only_a_plain_cell_imports(project):
     cells = map(nbformat.v4.new_code_cell, ["import math", "%%dage area --python\nmath.pi"])
     path = project.outside / "flow.ipynb"
     nbformat.write(nbformat.v4.new_notebook(cells=list(cells)), path)
-    assert "Only %%dage cells are read" in project.report(path, code=1)["nodes"]["area"]["reason"]
+    assert "Only %%dage cells are read" in project.run(path)["area"].reason
