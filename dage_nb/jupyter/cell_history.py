@@ -18,7 +18,12 @@ class CellRecord:
 
     @property
     def names(self) -> list[str]:
-        return [name for edit in self.edits if edit.defined for name in edit.defined.nodes]
+        return names_in(self.edits)
+
+
+def names_in(edits: list[Edit]) -> list[str]:
+    """The nodes that these edits define."""
+    return [name for edit in edits if edit.defined for name in edit.defined.nodes]
 
 
 History = dict[str, CellRecord]  # by the cell's id

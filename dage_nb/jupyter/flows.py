@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
 from dage_nb.dashboard.text import name_list
 from dage_nb.engine.events import NodeInfo
@@ -17,19 +17,11 @@ from dage_nb.jupyter.cell_history import OUTSIDE, CellRecord, History, Renames
 from dage_nb.jupyter.deletions import Deletions
 from dage_nb.jupyter.draft import Draft
 from dage_nb.jupyter.kernel import cell_label, is_headless, notebook_path, request
-from dage_nb.jupyter.open_notebook.alignment import Alignment, Position, next_run
-from dage_nb.jupyter.open_notebook.cells import OpenNotebook
-from dage_nb.jupyter.open_notebook.follower import Follower
+from dage_nb.jupyter.open_notebook.alignment import Alignment, Position
+from dage_nb.jupyter.open_notebook.follower import Follower, Here
 from dage_nb.jupyter.open_notebook.margins import Margins
 from dage_nb.jupyter.open_notebook.reading import is_computed
 from dage_nb.jupyter.saved_notebook import disagreements
-
-
-class Here(NamedTuple):
-    """Where the running code stands in the open notebook."""
-
-    notebook: OpenNotebook
-    position: Position
 
 
 class Flows:
@@ -108,16 +100,7 @@ class Flows:
 
     def up_to(self) -> tuple[list[str], str] | None:
         """For "Run up to here": that cell's nodes, and the rest of its flow's `%dage run` line."""
-        metadata = self._metadata()
-        notebook = self.follower.reports.of_request(metadata)
-        if not notebook or not (cell_id := metadata["dage"].get("upTo")):
-            return None
-        whole = self.follower.align(notebook, Position(OUTSIDE))
-        (own,) = (one for one in whole.above if one.cell.id == cell_id)
-        names = CellRecord("", "", own.edits).names
-        if own.problems or not names:
-            raise FlowError(own.problems or f"{own.label} defines no node.")
-        return names, next_run(whole, cell_id)[1]
+        return self.follower.up_to(self._metadata())
 
     def define(self, line: str, body: str) -> Document:
         """Raises FlowError, and then nothing has changed."""
@@ -153,8 +136,8 @@ class Flows:
         here = self._here()
         if not here or here.position.cell == OUTSIDE:
             return self.draft.nodes()
-        whole = self.follower.align(here.notebook, Position(OUTSIDE))
-        ahead = self.follower.align(here.notebook, next_run(whole, here.position.cell)[0])
+        position = self.follower.next_run(here.notebook, here.position.cell)
+        ahead = self.follower.align(here.notebook, position)
         return {**self._ahead.nodes_of(ahead.flows.current), name: self.draft.nodes()[name]}
 
     def load(self, file: str) -> Document:
@@ -204,19 +187,10 @@ class Flows:
             self._history[cell_id] = CellRecord(source, "")
 
     def _here(self) -> Here | None:
-        metadata, reports = self._metadata(), self.follower.reports
-        if notebook := reports.of_request(metadata):
+        metadata = self._metadata()
+        if self.follower.reports.of_request(metadata):
             self.margins.connect()
-            if cell_id := metadata["dage"].get("upTo"):
-                whole = self.follower.align(notebook, Position(OUTSIDE))
-                return Here(notebook, next_run(whole, cell_id)[0])
-            cell_id = metadata.get("cellId", OUTSIDE)
-        elif notebook := reports.in_use:
-            cell_id = OUTSIDE
-        else:
-            return None
-        record = None if self._running and cell_id else self._history.get(cell_id)
-        return Here(notebook, Position(cell_id, tuple(record.edits if record else ())))
+        return self.follower.locate(metadata, in_dage_cell=bool(self._running))
 
     def _adopt(self, aligned: Alignment) -> None:
         flows = aligned.flows

@@ -73,6 +73,17 @@ def test_a_gate_that_is_pasted_or_restored_still_fails_and_its_error_leads_to_it
         notebook.page.get_by_role("button", name='Go to "gate"').click()
         expect(active(notebook)).to_contain_text("%%dage gate")
 
+        act(notebook, 3)
+        notebook.node("gate").click()
+        notebook.button("Go to cell").click()
+        expect(active(notebook)).to_contain_text("%%dage gate")
+        write(notebook, 2, GATE.replace("exit 1", "true"))
+        expect(margin(notebook, 2)).to_contain_text("its cmd changed")
+        notebook.button("Re-run from here").click()
+        notebook.button("Run 1 node").click()
+        expect(margin(notebook, 2)).to_have_attribute("data-state", "success")
+        expect(notebook.dashboard).to_contain_text("Read again: gate.")
+
         write(notebook, 1, shell("a", "--dep x"))
         expect(margin(notebook, 1)).to_contain_text('Did you mean "--deps"?')
         act(notebook, 3, "run-cell")

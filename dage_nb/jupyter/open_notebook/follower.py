@@ -1,18 +1,31 @@
 """Brings the flows into line with the open notebook, and says what that changed."""
 
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dage_nb.flow.document import Document
 from dage_nb.flow.problems import FlowError
 from dage_nb.formats.cell_edits import Edit
-from dage_nb.jupyter.cell_history import CellRecord, History, Renames
-from dage_nb.jupyter.open_notebook.alignment import Alignment, Position, ReadCell, lines_with
+from dage_nb.jupyter.cell_history import OUTSIDE, CellRecord, History, Renames, names_in
+from dage_nb.jupyter.open_notebook.alignment import (
+    Alignment,
+    Position,
+    ReadCell,
+    lines_with,
+    next_run,
+)
 from dage_nb.jupyter.open_notebook.cells import OpenNotebook, Reports
 from dage_nb.jupyter.open_notebook.notice import Notice
 from dage_nb.jupyter.open_notebook.reading import Reader
 
 _USE_THE_FLOW = ("run", "show", "validate", "export", "share", "replay")
+
+
+class Here(NamedTuple):
+    """Where the running code stands in the open notebook."""
+
+    notebook: OpenNotebook
+    position: Position
 
 
 class _Settled(NamedTuple):
@@ -26,6 +39,35 @@ class Follower:
         self.reader = Reader(history)
         self._history, self._renames, self._path = history, renames, path
         self._settled: dict[tuple[str, int], _Settled] = {}  # at each cell that used the flow
+
+    def locate(self, metadata: dict[str, Any], *, in_dage_cell: bool) -> Here | None:
+        """Where a request stands. Code that is in no cell stands at the notebook's end."""
+        if notebook := self.reports.of_request(metadata):
+            if cell_id := metadata["dage"].get("upTo"):
+                return Here(notebook, self.next_run(notebook, cell_id))
+            cell_id = metadata.get("cellId", OUTSIDE)
+        elif notebook := self.reports.in_use:
+            cell_id = OUTSIDE
+        else:
+            return None
+        # The record of a %%dage cell is still that of its last run.
+        record = None if in_dage_cell and cell_id else self._history.get(cell_id)
+        return Here(notebook, Position(cell_id, tuple(record.edits if record else ())))
+
+    def next_run(self, notebook: OpenNotebook, cell_id: str) -> Position:
+        return next_run(self.align(notebook, Position(OUTSIDE)), cell_id)[0]
+
+    def up_to(self, metadata: dict[str, Any]) -> tuple[list[str], str] | None:
+        """The nodes that a request is to run up to, and the flags. Raises FlowError."""
+        notebook = self.reports.of_request(metadata)
+        if not notebook or not (cell_id := metadata["dage"].get("upTo")):
+            return None
+        whole = self.align(notebook, Position(OUTSIDE))
+        (own,) = (one for one in whole.above if one.cell.id == cell_id)
+        names = names_in(own.edits)
+        if own.problems or not names:
+            raise FlowError(own.problems or f"{own.label} defines no node.")
+        return names, next_run(whole, cell_id)[1]
 
     def align(self, notebook: OpenNotebook, at: Position) -> Alignment:
         """Changes nothing, and skips the cells that are wrong."""
