@@ -7,14 +7,19 @@ import shlex
 import shutil
 import subprocess
 import sys
-import tempfile
 from importlib.util import find_spec
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from IPython.display import display
 
 HERE = Path(__file__).resolve().parent
+SITES = HERE.parent / "blog-sites"  # beside the notebook, where Jupyter's file browser reaches
 SCRIPTED_AGENT = "command:" + shlex.join([sys.executable, str(HERE / "scripted_agent.py")])
+_ONE_AT_A_TIME = """
+.site-page { display: none; scroll-margin-top: 100vh; }
+.site-page:target, body:not(:has(.site-page:target)) #page-0 { display: block; }
+"""
 
 
 def enter_new_repository() -> Path:
@@ -23,7 +28,11 @@ def enter_new_repository() -> Path:
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     if not (shutil.which("pelican") and find_spec("markdown")):
         raise ModuleNotFoundError("This example needs Pelican: %pip install 'pelican[markdown]'")
-    site = Path(tempfile.mkdtemp(prefix="blog-"))
+    SITES.mkdir(exist_ok=True)
+    (SITES / ".gitignore").write_text("*\n")
+    last = max((int(name) for name in os.listdir(SITES) if name.isdecimal()), default=0)
+    site = SITES / str(last + 1)
+    site.mkdir()
     os.chdir(site)
     for name in ("BRIEF.md", "check_site.py"):
         shutil.copy(HERE / name, site)
@@ -35,11 +44,32 @@ def enter_new_repository() -> Path:
     return site
 
 
-def preview(page: Path) -> None:
-    """Shows a built page with its styles. Nothing in it runs, and its links lead nowhere."""
-    styles = "".join(path.read_text() for path in page.parent.rglob("*.css"))
-    text = re.sub(r"<link\b[^>]*>", "", page.read_text())
-    text = re.sub(r'\bhref="[^"]*"', 'href="about:srcdoc#"', text)
-    source = html.escape(f"{text}<style>{styles}</style>")
-    frame = f'<iframe sandbox width="100%" height="440" style="border: 0" srcdoc="{source}">'
-    display({"text/html": f"{frame}</iframe>", "text/plain": str(page)}, raw=True)
+def preview(output: Path) -> None:
+    """Shows the built site, with links that work. Nothing in it runs.
+
+    Jupyter serves a page without its styles, so all pages go into one, and CSS picks among them.
+    """
+    pages = sorted(output.rglob("*.html"), key=lambda page: (page != output / "index.html", page))
+    ids = {page: f"page-{number}" for number, page in enumerate(pages)}
+    links = (
+        f'<a href="about:srcdoc#{ids[page]}">{html.escape(str(page.relative_to(output)))}</a>'
+        for page in pages
+    )
+    sections = "".join(_section(page, ids) for page in pages)
+    styles = "".join(path.read_text() for path in output.rglob("*.css")) + _ONE_AT_A_TIME
+    source = f"<style>{styles}</style>{sections}<hr><small>All pages: {' · '.join(links)}</small>"
+    frame = '<iframe sandbox title="The site" width="100%" height="520" style="border: 0"'
+    shown = f'{frame} srcdoc="{html.escape(source)}"></iframe>'
+    display({"text/html": shown, "text/plain": f"{len(pages)} pages in {output}"}, raw=True)
+
+
+def _section(page: Path, ids: dict[Path, str]) -> str:
+    def within_frame(link: re.Match[str]) -> str:
+        target = Path(os.path.normpath(page.parent / urlsplit(link[1]).path))
+        return (
+            f'href="about:srcdoc#{ids.get(target) or ids.get(target / "index.html") or ids[page]}"'
+        )
+
+    body = re.sub(r"(?is)\A.*?<body[^>]*>|</body>.*\Z", "", page.read_text())
+    body = re.sub(r'\bhref="([^"]*)"', within_frame, body)
+    return f'<div class="site-page" id="{ids[page]}">{body}</div>'

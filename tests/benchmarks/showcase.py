@@ -27,7 +27,7 @@ def measure():
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
         env = {"PATH": path, "HOME": name, "TMPDIR": name, "LANG": "C.UTF-8"}
         execute(folder / "build-a-blog.ipynb", env)
-        (site,) = folder.glob("blog-*")
+        (site,) = folder.glob("blog-sites/1")
         events = list(read_events(find_run(site, "latest")))
         script = tomllib.loads((folder / "blog/script.toml").read_text())
         nodes = {n.name: n for e in events if isinstance(e, ev.NodesAdded) for n in e.nodes}

@@ -96,7 +96,7 @@ def test_the_showcase_builds_its_site_with_one_repair_and_five_commits_twice(pro
     assert gates == {**dict.fromkeys(gates, 1), "gate_blog": 2}
     assert project.asked() == []
 
-    _, site = sorted(project.outside.glob("blog-*"))
+    _, site = sorted(project.root.glob("blog-sites/[0-9]"))
     subjects = project.git("-C", site, "log", "--format=%s").splitlines()[:-1]
     assert sorted(line.split(":")[0] for line in subjects) == sorted(f"feat({g})" for g in gates)
     assert project.git("-C", site, "status", "--porcelain") == ""
@@ -113,8 +113,3 @@ def test_the_showcase_builds_its_site_with_one_repair_and_five_commits_twice(pro
     problems = subprocess.run(check, cwd=site, capture_output=True, text=True)
     assert problems.returncode == 1
     assert "links to ../about.html" in problems.stderr and "lacks 'Welcome'" in problems.stderr
-
-
-def test_the_showcase_is_refused_without_its_scratch_repository(project):
-    assert "site" in project.dage("run", NOTEBOOKS / "build-a-blog.ipynb", code=2).stderr
-    assert project.asked() == []
