@@ -58,7 +58,7 @@ class Recorder:
 
         workspace = self._run.workspace
         try:
-            tree = await workspace.snapshot()
+            tree = await workspace.snapshot(light=_only_checks(self._graph))
             if tree:
                 keep_stored(self._run.folder, tree)
                 self._run.emit(ev.SnapshotTaken(at, tree, await workspace.in_repository()))
@@ -80,6 +80,12 @@ class Recorder:
             setup.missing[name] = "it looks like a secret"
         else:
             setup.variables[name] = json.loads(text)  # a copy, since a node may change it
+
+
+def _only_checks(graph: Graph) -> bool:
+    """Whether no node is meant to write, so that copying the workspace's data would be a waste."""
+    writers = (node for node in graph.nodes.values() if node.kind.writes_files)
+    return all(node.role in ("gate", "context") for node in writers)
 
 
 def _may_call_agents(outermost: Graph) -> bool:

@@ -63,10 +63,7 @@ class Checkout:
         is_current, self._is_last_current = self._is_last_current, False
         if is_current and not include and not (whole and rules.prefix):
             return self._last
-        names = counted_files(rules, whole=whole)
-        if rules.private and len(names) > MOST_PRIVATE_FILES:
-            raise GitError(f"the folder has over {MOST_PRIVATE_FILES:,} files")
-        names = [*names, *included(self.root, include), *also]
+        names = [*self._names(rules, whole=whole), *included(self.root, include), *also]
         taken = take_snapshot(self.store, self.root, names, self._known)
         if taken.has_news:
             self._remember(taken)
@@ -74,9 +71,24 @@ class Checkout:
         self._last, self._last_at = taken, time.monotonic()
         return taken
 
+    def light_snapshot(self, rules: Repository) -> Snapshot:
+        """Like `snapshot`, but it leaves large files for a later one to store, if any needs to."""
+        names, largest = self._names(rules, whole=False), snapshots.LARGE_BYTES
+        taken = take_snapshot(self.store, self.root, names, self._known, largest=largest)
+        if taken.has_news:
+            stored = {name: state for name, state in taken.states.items() if state.is_stored}
+            self._remember(Snapshot(stored, {name: taken.stamps[name] for name in stored}))
+        return taken
+
     def vouch_for_last(self) -> None:
         """Lets the last snapshot stand for the next one, if it has only just been taken."""
         self._is_last_current = time.monotonic() - self._last_at < _FRESH_SECONDS
+
+    def _names(self, rules: Repository, *, whole: bool) -> list[str]:
+        names = counted_files(rules, whole=whole)
+        if rules.private and len(names) > MOST_PRIVATE_FILES:
+            raise GitError(f"the folder has over {MOST_PRIVATE_FILES:,} files")
+        return names
 
     def _remember(self, taken: Snapshot) -> None:
         known = self._known

@@ -24,7 +24,7 @@ from dage_nb.workspace.states import FileState, holds, printable, same_bytes
 from dage_nb.workspace.store import Store
 
 FORMAT, VERSION = "dage-landing", 1
-_STAGING, _SWAPPING, _UNDOING, _LANDED = "staging", "swapping", "undoing", "landed"
+_PHASES = _STAGING, _SWAPPING, _UNDOING, _LANDED = "staging", "swapping", "undoing", "landed"
 _TRIES = 3  # if the user saves a file at the very moment that it is replaced
 
 
@@ -102,7 +102,7 @@ class _Landing:
     @classmethod
     def interrupted(cls, store: Store, root: Path) -> "_Landing | None":
         folder = root / ".dage" / "landing"
-        for path in folder.glob("*"):
+        for path in filter(Path.exists, map(folder.joinpath, _PHASES)):
             record = decode_list(path.read_bytes(), FORMAT, VERSION)
             proof = root / record["proof"] if record["proof"] else None
             landing = cls(store, root, load_change(store, record["change"]), proof)

@@ -7,7 +7,7 @@ from pathlib import Path
 from dage_nb.workspace.changes import ChangeSet, Edit
 from dage_nb.workspace.git import MergeConflict
 from dage_nb.workspace.patches import renames_in
-from dage_nb.workspace.snapshots import Snapshot, take_snapshot
+from dage_nb.workspace.snapshots import ANY_SIZE, Snapshot, take_snapshot
 from dage_nb.workspace.states import LARGEST_STORED_BYTES, FileState, holds, same_bytes
 from dage_nb.workspace.store import NotStored, Store
 
@@ -58,7 +58,7 @@ def merge_files(store: Store, ours_base_theirs: Sequence[Path]) -> bytes | None:
 
 
 def _stored(store: Store, root: Path, paths: list[str]) -> dict[str, FileState]:
-    states = take_snapshot(store, root, paths, Snapshot(), any_size=True).states
+    states = take_snapshot(store, root, paths, Snapshot(), largest=ANY_SIZE).states
     return {path: states[path] for path in paths if path in states}
 
 

@@ -21,6 +21,7 @@ from dage_nb.workspace.store import Store
 FORMAT, VERSION = "dage-snapshot", 1
 STORE_BYTES = 500 << 20  # past this, large files are tracked by size and time
 LARGE_BYTES = 1 << 20
+ANY_SIZE = -1  # for what would be lost otherwise, which no limit holds back
 _FILES_IN_A_PART = 512
 _READS = 3  # of a file that is being written
 
@@ -39,9 +40,12 @@ class Snapshot:
 
 
 def take_snapshot(
-    store: Store, root: Path, names: Iterable[str], known: Snapshot, *, any_size: bool = False
+    store: Store, root: Path, names: Iterable[str], known: Snapshot, *, largest: int | None = None
 ) -> Snapshot:
-    """Stores those of the named files that aren't as `known` has them, and as the limits allow."""
+    """Stores those of the named files that aren't as `known` has them, as the limits allow.
+
+    `largest` replaces the usual limit for one file.
+    """
     taken, pending, reads = Snapshot(), list(dict.fromkeys(names)), 0
     while pending:
         stamps = [known.stamps.get(name, 0) for name in pending]
@@ -61,7 +65,7 @@ def take_snapshot(
             elif status and (stat.S_ISREG(status[0]) or stat.S_ISLNK(status[0])):
                 files[name] = status
         reads, taken.has_news = reads + 1, taken.has_news or bool(files)
-        unread = _add(store, root, files, known, taken, any_size)
+        unread = _add(store, root, files, known, taken, largest or LARGEST_STORED_BYTES)
         for name in unread if reads < _READS else ():
             del taken.states[name], taken.stamps[name]
             pending.append(name)
@@ -74,7 +78,7 @@ def _add(
     files: Mapping[str, bulk.Status],
     known: Snapshot,
     taken: Snapshot,
-    any_size: bool,
+    largest: int,
 ) -> list[str]:
     """Adds the files to `taken`, and returns those that could not be read."""
     new = {}
@@ -86,7 +90,7 @@ def _add(
             taken.states[name] = FileState(old.content, mode, size)
         else:
             new[name] = status
-    wanted = new if any_size else _within_limits(store, new)
+    wanted = new if largest == ANY_SIZE else _within_limits(store, new, largest)
     ids = store.add_files(root, wanted)
     for name, (mode, size, mtime, _) in new.items():
         content = ids.get(name)
@@ -95,7 +99,9 @@ def _add(
     return [name for name in wanted if name not in ids]
 
 
-def _within_limits(store: Store, files: dict[str, bulk.Status]) -> dict[str, bulk.Status]:
+def _within_limits(
+    store: Store, files: dict[str, bulk.Status], largest: int
+) -> dict[str, bulk.Status]:
     """The smallest files first. Small ones are taken even when the store is full."""
     sizes = [size for _, size, _, _ in files.values()]
     if max(sizes, default=0) <= LARGE_BYTES and sum(sizes) <= STORE_BYTES:
@@ -103,7 +109,7 @@ def _within_limits(store: Store, files: dict[str, bulk.Status]) -> dict[str, bul
     used, added, fitting = store.size(), 0, {}
     for name, status in sorted(files.items(), key=lambda item: item[1][1]):
         added += (size := status[1])
-        if size > LARGEST_STORED_BYTES or added + used * (size > LARGE_BYTES) > STORE_BYTES:
+        if size > largest or added + used * (size > LARGE_BYTES) > STORE_BYTES:
             break
         fitting[name] = status
     return fitting

@@ -95,6 +95,10 @@ class Workspace:
         try:
             await self.call(prepare)
             yield claimed[0]
+        except (GitError, OSError):
+            for tree in claimed:
+                tree.hold()
+            raise
         finally:
             for tree in claimed:
                 await self.call(tree.release)
@@ -138,12 +142,16 @@ class Workspace:
     async def push(self) -> None:
         await self.call(lambda: self._repository().git("push", as_user=True, timeout=_PUSH_SECONDS))
 
-    async def snapshot(self) -> str | None:
-        """The files as they stand, as an id for `export`. None if they can't be tracked."""
+    async def snapshot(self, *, light: bool = False) -> str | None:
+        """The files as they stand, as an id for `export`. None if they can't be tracked.
+
+        A `light` one can give its large files only for as long as they stay as they are.
+        """
+        look = self._checkout.light_snapshot if light else self._checkout.snapshot
 
         def take(rules: Repository) -> str:
             with self._checkout.locked():
-                return _IN_STORE + save_snapshot(self.store, self._checkout.snapshot(rules).states)
+                return _IN_STORE + save_snapshot(self.store, look(rules).states)
 
         return await self.call(self._tracking, take)
 

@@ -13,10 +13,11 @@ import json
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import msgspec
 
@@ -33,7 +34,13 @@ from dage_nb.workspace.listing import counted_files, ignored_paths, included, tr
 from dage_nb.workspace.locks import state_folder, try_lock
 from dage_nb.workspace.mirroring import is_within, link, matching_paths, mirror
 from dage_nb.workspace.repository import Repository
-from dage_nb.workspace.snapshots import Snapshot, read_stamped, take_snapshot, write_stamped
+from dage_nb.workspace.snapshots import (
+    ANY_SIZE,
+    Snapshot,
+    read_stamped,
+    take_snapshot,
+    write_stamped,
+)
 from dage_nb.workspace.states import LARGEST_STORED_BYTES, FileState, printable
 
 
@@ -62,6 +69,7 @@ class Worktree:
         self._end: Snapshot | None = None
         self._branch: str | None = None
         self._handle: int | None = None  # on the folder, once it is ready
+        self._is_at_risk = False  # saving its work has failed, as on a full disk
 
     @classmethod
     def claim(cls, checkout: Checkout, name: str) -> "Worktree":
@@ -93,7 +101,8 @@ class Worktree:
             states = checkout.snapshot(user, include, whole=True).states
             if not user.private:
                 base = head or user.commit(user.tree_of(None), None, "dage: no commit yet")
-                self._own = own or registration.register(user, self._folder, base)
+                is_usable = own and self._folder.is_dir()
+                self._own = own if is_usable else registration.register(user, self._folder, base)
         self._folder.mkdir(exist_ok=True)
         huge = self._too_large_to_copy(states)
         wanted = {name: states[name] for name in states.keys() - huge} if huge else states
@@ -139,20 +148,27 @@ class Worktree:
             user, node = self._user, self._note.node
             if any(Path(path).name == ".gitattributes" for path in change.files):
                 user = replace(user, top=self._folder)  # the work's own rules hold for it
+            self._is_at_risk = True
             commit = commit_aside(user, self._store, self._note.head, change, node)
             self._branch = new_branch(user, commit, _numbered(branch_name(node)))
+            self._is_at_risk = False
         return self._branch
+
+    def hold(self) -> None:
+        """Leaves work that a fault has kept from being saved for the next use to save."""
+        self._is_at_risk = self.landed is None and not self._branch and not self._was_deleted()
 
     def release(self) -> None:
         with self._claim:
             try:
                 if self._handle is not None:
                     os.close(self._handle)
-                    self._write_note(None)
                     if self._own:
                         registration.detach(self._own)
-                    if self._end and self._folder.is_dir():
-                        write_stamped(self._store, self._files, self._end)
+                    if not self._is_at_risk:  # or its next use must try again
+                        self._write_note(None)
+                        if self._end and self._folder.is_dir():
+                            write_stamped(self._store, self._files, self._end)
             except OSError:  # the list only saves time, and a full disk must not fail landed work
                 pass
             finally:
@@ -197,28 +213,44 @@ class Worktree:
         self._claim.flush()
 
     def _save_left_work(self) -> None:
-        """Puts on a branch what a killed run left here."""
+        """Puts on a branch the work that an earlier run was killed in, or could not store."""
         self._claim.seek(0)
-        left = json.loads(self._claim.read() or "null")
-        if left and self._folder.is_dir() and not self._user.private:
-            if isinstance(left, list):
-                if commit := commit_left_work(self._user, self._folder, left):
-                    new_branch(self._user, commit, _numbered(branch_name(left[0])))
-            elif start := read_stamped(self._files):
-                self.start, self._note = start, _Claim(**left)
-                has_landed = self._note.proof and (self._checkout.root / self._note.proof).exists()
-                if not has_landed and (branch := self.keep()):
-                    message = f'what "{self._note.node}" had written when its run was killed'
-                    self._checkout.notices.append(f"{message} is on the branch {branch}.")
-        self._branch = self._end = None
+        if (left := self._claim.read()) and self._folder.is_dir() and not self._user.private:
+            try:
+                where = (branch := self._keep_left(json.loads(left))) and f"on the branch {branch}"
+            except (GitError, OSError, ValueError, TypeError) as error:
+                home = self._folder.parents[1]
+                aside = self._folder.replace(tempfile.mkdtemp(prefix="unsaved-", dir=home))
+                where = f"in {aside}, since it could not be put on a branch ({error})"
+            if where:
+                message = f"the work that an earlier run left in the worktree {self._folder.name}"
+                self._checkout.notices.append(f"{message} is {where}.")
+        self._branch, self._end, self._is_at_risk = None, None, False
         self._write_note(None)
         self._folder.with_name(f"{self._folder.name}.index").unlink(missing_ok=True)
 
-    def _snapshot(self) -> Snapshot:
-        # A folder that was made anew would read as the deletion of all the user's files.
-        if not self._folder.is_dir() or (
+    def _keep_left(self, note: Any) -> str | None:
+        if isinstance(note, list):
+            commit = commit_left_work(self._user, self._folder, note)
+            return commit and new_branch(self._user, commit, _numbered(branch_name(note[0])))
+        self._note = _Claim(**note)
+        if self._note.proof and (self._checkout.root / self._note.proof).exists():
+            return None
+        if not (start := read_stamped(self._files)):
+            raise GitError(f"{self._files} is missing")
+        self.start = start
+        return self.keep()
+
+    def _was_deleted(self) -> bool:
+        """Also if it was made anew, which would read as the deletion of all the user's files."""
+        if not self._folder.is_dir():
+            return True
+        return bool(
             self._handle and not os.path.samestat(os.fstat(self._handle), self._folder.stat())
-        ):
+        )
+
+    def _snapshot(self) -> Snapshot:
+        if self._was_deleted():
             raise GitError(f"its worktree, {self._folder}, was deleted while it worked")
         self.path.mkdir(parents=True, exist_ok=True)
         found = counted_files(replace(self._user, top=self._folder), whole=True, tracked=False)
@@ -226,9 +258,8 @@ class Worktree:
         names = [
             name for name in (*found, *included(self.path, self._note.include)) if name not in links
         ]
-        return take_snapshot(
-            self._store, self.path, [*self.start.states, *names], self.start, any_size=True
-        )
+        names = [*self.start.states, *names]
+        return take_snapshot(self._store, self.path, names, self.start, largest=ANY_SIZE)
 
 
 def branch_name(node: str) -> str:

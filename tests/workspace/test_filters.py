@@ -138,3 +138,5 @@ def test_work_is_still_stored_when_a_filter_keeps_it_off_a_branch(project):
     patch = project.run(EDIT)["edit"].reason.partition("Its work is in ")[2]
     project.git("-c", "filter.broken.required=false", "apply", patch)
     assert project.read("new") == "half\n"
+    project.agent("true")
+    assert project.run(EDIT).ok and list(project.root.glob(".dage/unsaved-*/new"))

@@ -1,3 +1,4 @@
+import errno
 import os
 import stat
 
@@ -46,6 +47,34 @@ def test_clean_frees_just_what_no_kept_run_needs(project):
     assert project.run("nodes: {a: {prompt: go}}").ok
     project.dage("clean", "--keep", "0")
     assert not store.path.exists()
+
+
+def test_a_flow_of_checks_copies_no_data_until_a_repair_might_overwrite_it(project):
+    project.init_git().write("data", "row\n" * 500_000)
+    gate = "nodes: {ok: {role: gate, cmd: grep -q row data}}"
+    assert project.run(gate).ok and Store(project.root).size() < 5000
+    project.dage("share", project.outside / "shared")
+    project.dage("replay", project.outside / "shared")
+    project.agent("echo mended > data")
+    assert project.run(gate.replace("row", "mended")).ok
+    assert len(Store(project.root).read(last_change(project).edits["data"].before.content)) == 2e6
+
+
+def test_work_that_a_full_disk_keeps_out_of_the_store_is_saved_by_the_next_run(project):
+    project.init_git().agent("echo paid for > work")
+    add_files = Store.add_files
+
+    def failing(store, root, files):
+        if "work" in files:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return add_files(store, root, files)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Store, "add_files", failing)
+        assert "No space left" in project.run(EDIT)["a"].reason
+    project.agent("true")
+    assert project.run(EDIT).ok and "on the branch dage-a" in warnings(project)
+    assert project.git("show", "dage-a:work") == "paid for"
 
 
 def test_a_limit_on_runs_bounds_the_store_too(project, monkeypatch):
