@@ -59,6 +59,7 @@ class Toolbox:
     def search(self, text: str, path: str = ".") -> str:
         """Finds the lines that contain this exact text, in a file or all through a folder."""
         start = confine(self._request, path, writing=False)
+        start.stat()  # a path that isn't there is an error, and not a place with no match
         return _clipped(self._matches(text, start)) or "Nothing was found."
 
     def write_file(self, path: str, content: str) -> str:
@@ -129,7 +130,11 @@ class Toolbox:
         for file in self._files(start):
             try:
                 content = _read(confine(self._request, str(file), writing=False), "replace")
-            except (OSError, OutOfBoundsError, ValueError):
+            except OutOfBoundsError:
+                continue
+            except (OSError, ValueError) as error:
+                if file.is_file():
+                    yield f"[Not searched: {error}]\n"
                 continue
             if text in content and "\0" not in content:
                 name = os.path.relpath(file, workspace)

@@ -16,7 +16,7 @@ from dage_nb.agents.protocol import AgentError, Attachment, McpServer, PlainCall
 from dage_nb.agents.response_formats import Format, prompt_in, with_corrections
 from dage_nb.agents.stall import StallWatch
 from dage_nb.agents.structured import output_schema
-from dage_nb.agents.wording import api_fault, denied, instructions, main_argument
+from dage_nb.agents.wording import api_fault, brief, denied, instructions, main_argument
 
 _WHO = "Claude Code"
 _INSTALL = "Install it with `npm install -g @anthropic-ai/claude-code`, or choose another agent."
@@ -171,6 +171,8 @@ class _Session:
                     if tool in claude_tools.WRITING_TOOLS and not self._request.read_only:
                         raise denied(_WHO, f"{tool} {main_argument(arguments)}")
                     self._warn_of_denial(tool, arguments)
+                case _:
+                    self._reporter.warn(f"{_WHO} was denied something: {brief(str(denial))}")
         structured = result.get("structured_output")
         return text if structured is None else json.dumps(structured, ensure_ascii=False)
 

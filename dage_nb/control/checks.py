@@ -10,6 +10,7 @@ from dage_nb.flow.json_answers import read_json
 from dage_nb.flow.phrases import one_line
 from dage_nb.flow.values import as_text
 from dage_nb.flow.verdicts import read_verdict
+from dage_nb.reuse.doubts import repeat_doubts, warn_of_result
 from dage_nb.runtime.globs import matching_files
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver, whole_output
@@ -27,6 +28,7 @@ def check(job: Job, resolver: Resolver, result: Result) -> Result:
         _check_verdict(result, whole_output(job, result))
     if result.ok:
         _warn_if_unfinished(job, result)
+        _warn_if_empty(job, result)
     elif node.kind.calls_model:
         job.correction = _correction(result)
     return result
@@ -34,11 +36,20 @@ def check(job: Job, resolver: Resolver, result: Result) -> Result:
 
 def repeat_warnings(job: Job, result: Result) -> None:
     """Says of a reused result what was said when it was made, since it is no surer now."""
+    repeat_doubts(job)
     if job.node.kind.calls_model and not job.node.expands:
         _warn_if_unfinished(job, result)
         if job.node.output == "json":
             with contextlib.suppress(ValueError, NodeFailure):
                 _answered_json(job, result)
+
+
+def _warn_if_empty(job: Job, result: Result) -> None:
+    """A program that edits files may be silent. A model that says nothing has seldom worked."""
+    if job.node.kind.calls_model and not result.output.strip() and not result.replayed:
+        writes = job.node.kind.writes_files and job.node.role != "context"
+        if not (writes and job.agent_spec().startswith("command:")):
+            warn_of_result(job, "its answer is empty.")
 
 
 def _missing_outputs(job: Job, resolver: Resolver) -> str | None:

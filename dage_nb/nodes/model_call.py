@@ -7,6 +7,7 @@ from dage_nb.agents.endpoints import Endpoints
 from dage_nb.agents.protocol import AgentError, Request
 from dage_nb.engine import events as ev
 from dage_nb.flow.phrases import one_line
+from dage_nb.reuse.doubts import warn_of_result
 from dage_nb.reuse.own_edits import note_tool_call
 from dage_nb.runtime.budget import remainder
 from dage_nb.runtime.capture import Capture, set_output
@@ -84,10 +85,4 @@ class _Reporter:
         self._job.run.emit(event)
 
     def warn(self, message: str) -> None:
-        warn_once(self._job, message)
-
-
-def warn_once(job: Job, message: str) -> None:
-    """Warns in the name of the job or, for an item, of its map, which may have thousands."""
-    whole = job.parent if job.parent and job.parent.node.expands == "map" else job
-    job.run.warn(f'"{whole.name}": {message}', whole.name)
+        warn_of_result(self._job, message)

@@ -12,6 +12,7 @@ from dage_nb.flow.commands import command_of
 from dage_nb.flow.phrases import one_line
 from dage_nb.flow.shell import variable_name
 from dage_nb.nodes import shell_failures
+from dage_nb.reuse.doubts import warn_of_result
 from dage_nb.runtime.capture import Capture, show_resolved
 from dage_nb.runtime.context import RunLocal
 from dage_nb.runtime.job import Job
@@ -56,8 +57,8 @@ def exit_result(code: int, capture: Capture, notes: str) -> Result:
     job, result = capture.job, Result(exit_code=code)
     failures = shell_failures.failures(job.node.body.source, notes) if notes else []
     if not code:
-        for warning in shell_failures.warnings(job.name, [] if job.node.strict else failures):
-            job.run.warn(warning, job.name)
+        for warning in shell_failures.warnings([] if job.node.strict else failures):
+            warn_of_result(job, warning)
         return result
     capture.close()
     cause = f"exit status {code}" if code > 0 else f"ended by a signal ({signal.strsignal(-code)})"

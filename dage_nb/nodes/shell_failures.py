@@ -93,10 +93,10 @@ def failures(source: str, notes: str) -> list[Failure]:
     return list(found.values())
 
 
-def warnings(gate: str, passed_over: list[Failure]) -> Iterator[str]:
+def warnings(passed_over: list[Failure]) -> Iterator[str]:
     for line, status, text in passed_over[:_MOST_WARNINGS]:
         yield (
-            f'the gate "{gate}" passed, though its line {line} failed with status {status}: '
+            f"the gate passed, though its line {line} failed with status {status}: "
             f"`{text}`. Add `strict: true` to fail on that, or `|| true` if it may fail."
         )
 

@@ -3,9 +3,11 @@
 import json
 
 import pytest
+from support.agent_requests import Bench
 
 from dage_nb import Flow
 from dage_nb.agents import registry
+from dage_nb.agents.api_tools import Toolbox
 from dage_nb.agents.mcp_config import read_mcp_config
 from dage_nb.agents.protocol import McpServer
 from dage_nb.flow.problems import FlowError
@@ -125,3 +127,12 @@ def test_a_budget_that_a_back_end_cannot_count_is_named_before_the_run_and_only_
     flow = Flow(budget={"usd": 1}).add("a", prompt="Go.")
     (warning,) = flow.validate()
     assert "can't count the agent" in warning and flow.run().warnings == [warning]
+
+
+def test_the_built_in_search_does_not_take_what_it_could_not_read_for_no_match(tmp_path):
+    (base := tmp_path / "bench").mkdir()
+    bench = Bench(base)
+    with (bench.cwd / "large.log").open("wb") as file:
+        file.truncate(17 << 20)
+    search = next(one for one in Toolbox(bench.request()).tools() if one.__name__ == "search")
+    assert "Not searched" in search("x") and "No such file" in search("x", "tpyo")

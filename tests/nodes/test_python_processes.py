@@ -125,3 +125,10 @@ def test_a_gate_beside_a_chdir_fails_and_says_why(project):
     flow.add("end", cmd="signal judged # ${nodes.gate.status}")
     assert f"moved the process to {project.root}/docs" in flow.run()["gate"].reason
     assert os.getcwd() == str(project.root)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_an_exception_in_a_nodes_thread_is_a_warning(project):
+    code = "import threading\nthread = threading.Thread(target=lambda: 1 / 0)\nthread.start()\nthread.join()"
+    (warning,) = Flow().add("g", role="gate", code=code).run().warnings
+    assert "one of its threads raised ZeroDivisionError" in warning

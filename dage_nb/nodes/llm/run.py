@@ -12,7 +12,8 @@ from dage_nb.flow.model import Node
 from dage_nb.flow.verdicts import read_verdict
 from dage_nb.nodes.agent.prompt_digests import prompt_digests
 from dage_nb.nodes.llm.question import VERDICT_FORM, Question, question_of
-from dage_nb.nodes.model_call import answered, request_for, unanswered, warn_once
+from dage_nb.nodes.model_call import answered, request_for, unanswered
+from dage_nb.reuse.doubts import warn_of_result
 from dage_nb.runtime.budget import require_budget
 from dage_nb.runtime.capture import Capture, show_resolved
 from dage_nb.runtime.cases import sample_of
@@ -92,7 +93,7 @@ def _check_support(job: Job, backend: Backend, call: PlainCall) -> None:
         )
     for key in _SETTINGS:
         if getattr(call, key) is not None and key not in honoured:
-            warn_once(job, f'the back end "{name}" has no `{key}`, so that is ignored.')
+            warn_of_result(job, f'the back end "{name}" has no `{key}`, so that is ignored.')
 
 
 def _complaint(node: Node, answer: str) -> str | None:
@@ -126,4 +127,4 @@ def _accept_cut(job: Job, reply: Reply) -> None:
     cause = f"cut off at `max_tokens: {node.max_tokens}`"
     if node.output == "json" or node.role == "gate" or not reply.text.strip():
         raise NodeFailure(f"its answer was {cause}. Raise that", reply.text)
-    warn_once(job, f"an answer was {cause}.")
+    warn_of_result(job, f"an answer was {cause}.")

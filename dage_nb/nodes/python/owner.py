@@ -79,6 +79,10 @@ class Owner:
             await asyncio.to_thread(self.pools.settle)
         await self.subprocesses.end()
 
+    def warn(self, message: str) -> None:
+        node = self._output.node
+        self._output.notify(ev.Warned(f'"{node}": {message}', node))
+
     def show(self, value: _T) -> _T:
         """Displays a value that has a rich form, as a cell would."""
         shell = ipython() if type(value).__module__ != "builtins" else None

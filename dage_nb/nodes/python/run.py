@@ -15,6 +15,7 @@ from dage_nb.nodes.python.imports import IMPORTS
 from dage_nb.nodes.python.owner import Output, Owner
 from dage_nb.nodes.python.routing import route_output, unroute_output
 from dage_nb.nodes.python.threads import Workers
+from dage_nb.reuse.doubts import warn_of_result
 from dage_nb.reuse.value_outputs import output_of
 from dage_nb.runtime.capture import Capture, set_output
 from dage_nb.runtime.context import RunContext, RunLocal
@@ -50,11 +51,11 @@ async def run_python(job: Job, resolver: Resolver, capture: Capture) -> Result:
         run.secrets.learn_variables({"value": result.value})
     result = judged(job, set_output(job, result, result.output))
     if stay.moved_to:
-        doubt = f"ran while another node or a cell had moved the process to {stay.moved_to}"
+        moved = f"ran while another node or a cell had moved the process to {stay.moved_to}"
         fix = "Use paths or `cwd=` instead of `os.chdir`"
         if job.node.role == "gate":
-            return result.fail(f"it {doubt}, so it may have judged other files. {fix}")
-        run.warn(f'"{job.home}" {doubt}. {fix}.', job.name)
+            return result.fail(f"it {moved}, so it may have judged other files. {fix}")
+        warn_of_result(job, f"it {moved}. {fix}.")
     return result
 
 
@@ -99,7 +100,7 @@ def judged(job: Job, result: Result) -> Result:
         if objection.fails:
             result.error = captured_output(result.value)[-16_000:]
             return result.fail(objection.reason, repairable=objection.repairable)
-        job.run.warn(f'the gate "{job.name}" passed, though {objection.reason}.', job.name)
+        warn_of_result(job, f"the gate passed, though {objection.reason}.")
     if result.error.rpartition("\n")[2].startswith("NameError"):
         unlinked = [name for name in job.scope.jobs if f"'{name}'" in result.reason]
         if unlinked:

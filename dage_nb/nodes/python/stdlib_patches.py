@@ -6,10 +6,11 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from functools import partial, wraps
 from typing import Any
 
+from dage_nb.flow.phrases import one_line
 from dage_nb.nodes.python.owner import OWNER, Owner, current_owner
 from dage_nb.nodes.python.threads import Stopped
 from dage_nb.runtime.environment import INLINE_PLOTS
@@ -51,8 +52,13 @@ def _start(start: Callable[..., None], thread: threading.Thread) -> None:
         def run_owned() -> None:
             vars(thread).pop("run", None)
             OWNER.set(owner)
-            with suppress(Stopped):
+            try:
                 run()
+            except Stopped:
+                pass
+            except Exception as error:  # which Python only prints
+                owner.warn(f"one of its threads raised {one_line(repr(error), 200)}.")
+                raise
 
         vars(thread)["run"] = run_owned
     start(thread)
