@@ -39,6 +39,7 @@ class RunOptions(TypedDict, total=False):
     limit: int
     fresh: bool
     approve: str | Iterable[str]
+    reject: str | Iterable[str]
     dask: Any  # a scheduler's address, "local" or a distributed.Client
 
 
@@ -130,6 +131,7 @@ class Flow:
             fresh=given.get("fresh", False),
             force=given.get("force", False),
             limit=given.get("limit"),
+            reject=_names(given.get("reject")),
             approve=_names(given.get("approve")),
             dask=given.get("dask"),
             flow="" if self._document.path else f"{program}:{self._name}",

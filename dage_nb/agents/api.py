@@ -36,7 +36,9 @@ class _Completer(Protocol):
 class Endpoint:
     """An agent runs in the built-in tool loop. All requests of a run share their clients."""
 
-    honours = frozenset({"temperature", "seed", "max_tokens", "attachments", "tools", "mcp"})
+    honours = frozenset(
+        {"temperature", "seed", "max_tokens", "attachments", "tools", "mcp", "history"}
+    )
     paces_itself = enforces_read_only = True
     name: str
     hosted_url: ClassVar[str] = ""

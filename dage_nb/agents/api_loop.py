@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import copy
 import importlib
-from collections.abc import AsyncIterable, Callable
+from collections.abc import AsyncIterable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from pydantic_ai.usage import RunUsage, UsageLimits
 from dage_nb.agents.api_faults import Advice, as_agent_errors
 from dage_nb.agents.api_tools import Toolbox
 from dage_nb.agents.grants import require_remainder, warn_of_denial
-from dage_nb.agents.protocol import AgentError, Request
+from dage_nb.agents.protocol import AgentError, Exchange, Request
 from dage_nb.agents.stall import StallWatch
 from dage_nb.agents.wording import denied, instructions, main_argument, well_formed
 
@@ -58,6 +58,7 @@ async def _converse(
             async with watch.watching(who):
                 result = await agent.run(
                     well_formed(request.prompt),
+                    message_history=_as_messages(request.history),
                     usage=progress.usage,
                     usage_limits=_Limits(request_limit=_MOST_REQUESTS, check_budget=check_budget),
                     event_stream_handler=progress.follow,
@@ -71,6 +72,14 @@ async def _converse(
     for tool, fix in toolbox.denials.items():
         warn_of_denial(request, who, tool, fix)
     return result.output
+
+
+def _as_messages(history: Sequence[Exchange]) -> list[messages.ModelMessage]:
+    turns: list[messages.ModelMessage] = []
+    for message, answer in history:
+        turns.append(messages.ModelRequest([messages.UserPromptPart(well_formed(message))]))
+        turns.append(messages.ModelResponse([messages.TextPart(well_formed(answer) or "Done.")]))
+    return turns
 
 
 def _as_tool(function: Callable[..., Any]) -> Tool[object]:

@@ -21,6 +21,8 @@ _LARGEST_NOTES_BYTES = 64 << 20
 
 async def ask(backend: Backend, request: Request) -> str:
     """The agent's notes if it wrote any, else its last message. Raises AgentError."""
+    if request.history and "history" not in getattr(backend, "honours", ()):
+        request = with_history_in_prompt(request)
 
     def run() -> Awaitable[str]:
         _clear(request.notes)  # a failed try's notes are not the answer
@@ -28,6 +30,17 @@ async def ask(backend: Backend, request: Request) -> str:
 
     message = await _with_retries(backend, request, run)
     return _read(request.notes) or message.strip()
+
+
+def with_history_in_prompt(request: Request) -> Request:
+    """The request for a back end that can't go on with a conversation of its own."""
+    turns = (
+        f"<message>\n{message}\n</message>\n\n<your_answer>\n{answer}\n</your_answer>"
+        for message, answer in request.history
+    )
+    opening = "You are going on with a conversation. What you did in it is in the files already."
+    prompt = "\n\n".join((opening, *turns, "The new message:", request.prompt))
+    return replace(request, prompt=prompt, history=())
 
 
 async def ask_plainly(backend: Backend, request: Request, call: PlainCall) -> Reply:

@@ -74,6 +74,13 @@ class McpServer:
     headers: Mapping[str, str] = field(default_factory=dict)
 
 
+class Exchange(NamedTuple):
+    """An earlier turn of a conversation."""
+
+    message: str
+    answer: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Request:
     node: str
@@ -91,6 +98,8 @@ class Request:
     # These two are set only for a back end that `honours` them.
     tools: tuple[str, ...] | None = None  # all that it may use; None is its usual ones
     mcp_servers: tuple[McpServer, ...] = ()
+    # The turns before a follow-up. A back end that doesn't honour it has them in `prompt` instead.
+    history: tuple[Exchange, ...] = ()
     remainder: Callable[[], Remainder] = Remainder  # as it is now; other nodes spend too
     endpoints: Endpoints = field(default_factory=Endpoints)  # shared with the rest of the run
     rate: float | None = None  # the most requests a second

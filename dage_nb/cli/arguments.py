@@ -21,6 +21,7 @@ def options_from(arguments: Namespace) -> Options:
         fresh=given.get("fresh", False),
         force=given.get("force", False),
         limit=given.get("limit"),
+        reject=names(given.get("reject", ())),
         approve=names(given.get("approve", ())),
         dask=given.get("dask"),
     )

@@ -108,6 +108,7 @@ def verb_parser(verb: str, *, magic: bool) -> argparse.ArgumentParser:
             add("--limit", type=_count, metavar="N", help="try each map on its first N items")
             add("--force", action="store_true", help="ignore the cache")
             add("--approve", **_NAMES, help="approve this node without asking")
+            add("--reject", **_NAMES, help="reject it; a review's work is taken back")
             add("--dask", metavar="ADDRESS|local", help="the cluster for `executor: dask`")
             if not magic:
                 add("--all-cells", action="store_true", help="run a notebook's plain cells too")

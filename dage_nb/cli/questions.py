@@ -2,25 +2,55 @@
 
 import select
 import sys
+from collections.abc import Callable
 from queue import SimpleQueue
 
 from dage_nb.cli.progress import Progress, plain
 from dage_nb.engine import events as ev
+from dage_nb.flow.phrases import listed
 from dage_nb.launch.run import Run
 
 _DECISIONS: dict[str, ev.Decision] = {"a": "approve", "y": "approve", "r": "reject", "n": "reject"}
 
 
 def choices(question: ev.NodeWaiting) -> str:
-    return "[a]pprove or [r]eject? " if question.proposal else "[a]pprove, [r]eject or [e]dit? "
+    if question.review and question.review.agents:
+        return "[a]pprove, [r]eject and undo, or re[v]ise? "
+    if question.proposal or question.review:
+        return "[a]pprove or [r]eject? "
+    return "[a]pprove, [r]eject, or approve with a not[e]? "
 
 
 def decision_in(reply: str, question: ev.NodeWaiting) -> ev.Decision | None:
-    """Only a whole word or its first letter counts: "abort" must not approve."""
+    """Only a whole word or its letter counts: "abort" must not approve."""
     word = reply.strip().lower()
-    if word in ("e", "edit") and not question.proposal:
+    if word in ("e", "edit", "note") and not question.proposal and not question.review:
         return "edit"
+    if word in ("v", "revise") and question.review and question.review.agents:
+        return "revise"
     return _DECISIONS[word[0]] if word in (*_DECISIONS, "approve", "yes", "reject", "no") else None
+
+
+def question_text(question: ev.NodeWaiting) -> str:
+    """The question for a terminal. What a review is about comes first, so that it ends in view."""
+    lines = []
+    if review := question.review:
+        lines.append(review.diff.rstrip() or "No file was changed.")
+        lines += (f"gate {g.node}: {g.status} {g.reason}".rstrip() for g in review.gates)
+    return plain(
+        "\n".join([*lines, f"? {question.node}: {question.question}", question.proposal])
+    ).rstrip()
+
+
+def answer_to(question: ev.NodeWaiting, read: Callable[[str], str]) -> ev.NodeAnswered:
+    """Asks through `read`, which shows a prompt and returns the reply, until that is clear."""
+    while not (decision := decision_in(read(choices(question)), question)):
+        pass
+    agents, agent = question.review.agents if question.review else (), None
+    while decision == "revise" and len(agents) > 1 and agent not in agents:
+        agent = read(f"Which of {listed(agents, 30)}? [{agents[-1]}] ").strip() or agents[-1]
+    note = read("Note: ") if decision in ("edit", "revise") else ""
+    return ev.NodeAnswered(question.node, decision, note, agent)
 
 
 class TerminalQuestions:
@@ -40,22 +70,17 @@ class TerminalQuestions:
             try:
                 self._ask(run, question)
             except EOFError:
-                run.answer(question.node, "reject", "the terminal gave no answer")
+                if question.review:  # a rejection would undo the work
+                    run.cancel()
+                else:
+                    run.answer(question.node, "reject", "the terminal gave no answer")
             finally:
                 self._progress.release()
 
     def _ask(self, run: Run, question: ev.NodeWaiting) -> None:
-        self._progress.hold(
-            plain(f"? {question.node}: {question.question}\n{question.proposal}").rstrip() + "\n"
-        )
-        decision = None
-        while not decision:
-            decision = decision_in(self._read(choices(question), run, question), question)
-        run.answer(
-            question.node,
-            decision,
-            self._read("Note: ", run, question) if decision == "edit" else "",
-        )
+        self._progress.hold(f"{question_text(question)}\n")
+        answer = answer_to(question, lambda prompt: self._read(prompt, run, question))
+        run.answer(answer.node, answer.decision, answer.note, agent=answer.agent)
 
     def _read(self, prompt: str, run: Run, question: ev.NodeWaiting) -> str:
         self._progress.hold(prompt)

@@ -81,11 +81,14 @@ async def clear_skipped(job: Job, *, with_branch: bool) -> None:
             await _take_back(job.run, _parts_of(job) + (_behind(job) if with_branch else []))
 
 
-async def clear_empty_map(job: Job) -> None:
-    """Takes back the work of a map's earlier items, when it has none this time."""
-    if job.node.expands == "map" and is_own_work(job):
+async def clear_dropped_parts(job: Job) -> None:
+    """Takes back, as a node ends, the turns that it no longer has, or the items of an empty map."""
+    if is_own_work(job):
         async with _TURN.of(job.run):
-            await _clear_vanished_parts(job)
+            if job.node.expands == "map" and not job.children:
+                await _clear_vanished_parts(job)
+            elif job.node.expands == "turns" and job.in_graph:
+                await _take_back(job.run, EARLIER.of(job.run).of(job.name))
 
 
 async def _clear_vanished_parts(parent: Job) -> None:
@@ -101,7 +104,7 @@ async def _clear_vanished_parts(parent: Job) -> None:
         if work not in helpers
         and not any(is_part_of(any_item_or_try(work.node), name) for name in children)
     ]
-    if parent.node.expands != "flow":
+    if parent.node.expands in ("map", "branches"):
         gone += _of_no_item(parent)
     await _take_back(parent.run, gone + _behind(parent) if gone else [])
 

@@ -44,8 +44,15 @@ class KernelRun(Run):
     def cancel(self) -> None:
         """Nobody but its kernel holds it before it has ended."""
 
-    def answer(self, node: str, decision: ev.Decision = "approve", note: str = "") -> None:
-        self._send(Answered(self._id, ev.NodeAnswered(node, decision, note)))
+    def answer(
+        self,
+        node: str,
+        decision: ev.Decision = "approve",
+        note: str = "",
+        *,
+        agent: str | None = None,
+    ) -> None:
+        self._send(Answered(self._id, ev.NodeAnswered(node, decision, note, agent)))
 
     def wait(self, timeout: float | None = None) -> Self:
         self._ended.wait(timeout)

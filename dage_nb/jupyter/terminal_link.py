@@ -91,7 +91,8 @@ class _Link:
             while True:
                 message: Answered = self._pipe.recv()
                 if run := self._going.get(message.run):
-                    run.answer(message.answer.node, message.answer.decision, message.answer.note)
+                    answer = message.answer
+                    run.answer(answer.node, answer.decision, answer.note, agent=answer.agent)
 
 
 def _pickled_values(run: Run) -> dict[str, bytes]:

@@ -10,7 +10,8 @@ from functools import partial
 from dage_nb.control.branches import claim_win, run_branches
 from dage_nb.control.checks import repeat_warnings
 from dage_nb.control.earlier_work import is_fresh, warn_of_earlier_work
-from dage_nb.control.gates.commit import forget_committed, recall_changes
+from dage_nb.control.follow_ups import run_turns
+from dage_nb.control.gates.commit import forget_committed, forget_reviewed, recall_changes
 from dage_nb.control.gates.gate import run_gate, run_gate_in_parts
 from dage_nb.control.gates.recheck import broken_gate_before, watch_for_repairs
 from dage_nb.control.gates.rework import run_reworked
@@ -96,10 +97,10 @@ async def _live(job: Job) -> Result:
         repeat_warnings(job, result)
     else:
         result = left_alone(job) or await _work(job)
-    if node.expands and not job.children and result.ok and is_fresh(run):
-        from dage_nb.control.fresh import clear_empty_map
+    if node.expands and result.ok and is_fresh(run):
+        from dage_nb.control.fresh import clear_dropped_parts
 
-        await clear_empty_map(job)
+        await clear_dropped_parts(job)
     if result.remote and not job.parent and job.name == job.scope.graph.final:
         await host.fetch_output(job, result)  # the run's own output is never a mere description
     await RESPONDER.of(run).before_end(job)
@@ -136,6 +137,8 @@ def _work(job: Job) -> Awaitable[Result]:
     if node.expands in ("map", "branches"):
         parts = run_map if node.expands == "map" else run_branches
         return run_gate_in_parts(job, parts) if node.role == "gate" else parts(job)
+    if node.expands == "turns":
+        return run_turns(job)
     work: Callable[[Job], Awaitable[Result]] = run_with_retries
     if node.until:
         work = partial(run_loop, work)
@@ -151,6 +154,8 @@ def _spread(job: Job, result: Result) -> None:
     run, node = job.run, job.node
     if "[DISCOVERY:" in result.output and not job.children:
         run.discoveries += [f"- {job.name}: {fact}" for fact in _DISCOVERY.findall(result.output)]
+    if result.reused and node.review:
+        forget_reviewed(job)
     if node.role == "gate":
         watch_for_repairs(job)
         if result.reused and not job.outer_gate():

@@ -1,6 +1,8 @@
 """Says, before anything is spent, which stored results a run would keep, and why not others."""
 
+from dage_nb.control.children import handed_up
 from dage_nb.control.earlier_work import is_fresh, warn_of_earlier_work
+from dage_nb.control.follow_ups import turn_jobs
 from dage_nb.control.map import item_jobs
 from dage_nb.engine import events as ev
 from dage_nb.launch.executor import guard_result
@@ -94,6 +96,8 @@ def _predict(job: Job) -> str:
         decision.open_receipt(job)
         if job.node.expands == "map":
             return _predict_map(job)
+        if job.node.expands == "turns":
+            return _predict_turns(job)
     except NodeFailure as failure:
         return str(failure)
     if not decision.is_unit(job):
@@ -121,6 +125,16 @@ def _unchanged(job: Job) -> Record | None:
         return None
     now = RECEIPTS.of(job.run)[job]
     return None if difference(then.parts, now.parts, job, resuming=False) else record
+
+
+def _predict_turns(job: Job) -> str:
+    for number, turn in enumerate(turn_jobs(job)):
+        job.children.append(turn)
+        if cause := _predict(turn):
+            return f"its follow-up {number}: {cause}" if number else cause
+    job.result = handed_up(job.children[-1], job.children)
+    decision.seal(job, job.result)
+    return ""
 
 
 def _predict_map(job: Job) -> str:

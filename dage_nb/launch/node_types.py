@@ -24,9 +24,17 @@ async def _run_llm(job: Job, resolver: Resolver, capture: Capture) -> Result:
     return await run_llm(job, resolver, capture)
 
 
+async def _run_approval(job: Job, resolver: Resolver, capture: Capture) -> Result:
+    if not (job.node.review or job.node.rework):
+        return await run_approval(job, resolver, capture)
+    from dage_nb.control.review import run_review
+
+    return await run_review(job, resolver, capture)
+
+
 RUNNERS: dict[str, Callable[[Job, Resolver, Capture], Awaitable[Result]]] = {
     "agent": _run_agent,
-    "approval": run_approval,
+    "approval": _run_approval,
     "flow": run_subflow,
     "llm": _run_llm,
     "python": run_python,

@@ -112,7 +112,9 @@ def _awaits(graph: Graph) -> bool:
 
 def _check_options(graph: Graph, options: Options, findings: Findings) -> None:
     # A child, such as plan/review, has no name before the run.
-    approved = map(declared_name, options.approve)
+    approved = map(declared_name, (*options.approve, *options.reject))
+    for name in {*options.approve} & {*options.reject}:
+        findings.error(NOWHERE, f'"{name}" is both approved and rejected. Keep one.')
     forced = (name for name in options.from_nodes if not is_declared_item(graph, name))
     if options.limit is not None and (type(options.limit) is not int or options.limit < 1):
         findings.error(NOWHERE, "the limit must be a whole number of at least 1.")

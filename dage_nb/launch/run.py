@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, get_args
 
 from dage_nb.control.map import frame_of
 from dage_nb.engine import events as ev
@@ -121,11 +121,27 @@ class Run(Mapping[str, NodeResult]):
         self._is_cancelled = True
         self._execution.cancel()
 
-    def answer(self, node: str, decision: ev.Decision = "approve", note: str = "") -> None:
-        """Answers a node that waits: "approve", "reject", or "edit" with a note."""
-        if decision not in ("approve", "reject", "edit"):
-            raise ValueError(f'the decision is "approve", "reject" or "edit", not {decision!r}')
-        self._execution.answer(ev.NodeAnswered(node, decision, note))
+    def answer(
+        self,
+        node: str,
+        decision: ev.Decision = "approve",
+        note: str = "",
+        *,
+        agent: str | None = None,
+    ) -> None:
+        """Answers a node that waits: "approve", "reject", or "edit" to approve with a note.
+
+        A review also takes "revise", which sends the note to `agent`, or else to the nearest one.
+        """
+        if decision not in get_args(ev.Decision):
+            known = '"approve", "reject", "edit" or "revise"'
+            raise ValueError(f"the decision is {known}, not {decision!r}")
+        question = self._state.nodes[node].question if node in self._state.nodes else None
+        if decision == "revise" and question and not question.review:
+            raise ValueError(
+                f'only an approval with `review: true` can be revised, and not "{node}"'
+            )
+        self._execution.answer(ev.NodeAnswered(node, decision, note, agent))
 
     def wait(self, timeout: float | None = None) -> Self:
         """Blocks until the run ends, or for `timeout` seconds. Interrupt cancels the run."""

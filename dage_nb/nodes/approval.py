@@ -16,7 +16,14 @@ _OPEN = RunLocal(lambda _: dict[str, asyncio.Future[ev.NodeAnswered]]())
 
 
 async def run_approval(job: Job, resolver: Resolver, capture: Capture) -> Result:
-    answer = await ask_person(job, resolver.render(job.node.body) or f'Go on past "{job.name}"?')
+    return result_of(job, await ask_person(job, question_of(resolver)))
+
+
+def question_of(resolver: Resolver) -> str:
+    return resolver.render(resolver.job.node.body) or f'Go on past "{resolver.job.name}"?'
+
+
+def result_of(job: Job, answer: ev.NodeAnswered) -> Result:
     result = Result(replayed=bool(RESPONDER.of(job.run).recorded_run))
     if answer.decision == "reject":
         return result.fail(f"rejected: {one_line(answer.note)}" if answer.note else "rejected")
@@ -24,25 +31,31 @@ async def run_approval(job: Job, resolver: Resolver, capture: Capture) -> Result
     return result
 
 
+def answer_given_ahead(job: Job) -> ev.NodeAnswered | None:
+    """The answer of --approve or --reject. An item of a map has that of the map."""
+    names, options = {job.name, job.scope.prefix + job.home}, job.run.options
+    if names.intersection(options.reject):
+        return ev.NodeAnswered(job.name, "reject")
+    return ev.NodeAnswered(job.name, "approve") if names.intersection(options.approve) else None
+
+
 async def ask_person(
-    job: Job, question: str, proposal: str = "", edit: str = ""
+    job: Job, question: str, proposal: str = "", edit: str = "", review: ev.Review | None = None
 ) -> ev.NodeAnswered:
     """Gets and records the answer. Raises NodeFailure when there is nobody to ask."""
-    run = job.run
-    # An item of a map is approved along with the map.
-    if {job.name, job.scope.prefix + job.home}.intersection(run.options.approve):
-        answer = ev.NodeAnswered(job.name, "approve")
-    else:
-        asked = ev.NodeWaiting(job.name, question, proposal, edit)
-        answer = await RESPONDER.of(run).ask_person(job, lambda: _wait(job, asked))
-    run.emit(answer)
+    if not (answer := answer_given_ahead(job)):
+        asked = ev.NodeWaiting(job.name, question, proposal, edit, review)
+        answer = await RESPONDER.of(job.run).ask_person(job, lambda: _wait(job, asked))
+    job.run.emit(answer)
     return answer
 
 
 def deliver_answer(run: RunContext, answer: ev.NodeAnswered) -> None:
     """Hands the answer to the node, if that still waits. Call it on the run's loop."""
     if (question := _OPEN.of(run).get(answer.node)) and not question.done():
-        question.set_result(answer)
+        asked = run.state.nodes[answer.node].question
+        if answer.decision != "revise" or (asked and asked.review):  # or it would pass for a yes
+            question.set_result(answer)
 
 
 async def _wait(job: Job, question: ev.NodeWaiting) -> ev.NodeAnswered:

@@ -12,9 +12,10 @@ from dage_nb.reuse.agent_flag import flag_difference
 from dage_nb.reuse.fingerprints import Opaque, digest, file_digest, fingerprint
 from dage_nb.reuse.inputs import input_digests, of_inputs
 from dage_nb.reuse.modules import module_digests
-from dage_nb.reuse.state import receipt_of
+from dage_nb.reuse.state import RECEIPTS, receipt_of
 from dage_nb.runtime.cases import case_of, sample_of
 from dage_nb.runtime.context import RunLocal
+from dage_nb.runtime.conversation import turns_before
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.personas import persona_text
 from dage_nb.runtime.prompt_files import context_files, skill_text
@@ -32,6 +33,7 @@ _PHRASES = {
     "dep": '"{}" gave another result',
     "run": '"{}" ran again',
     "var": "the variable {} changed",
+    "turn": "its {} changed",
     "module": "the module {} changed",
     "files": "a file of its `{}` changed",
 }
@@ -55,6 +57,10 @@ def key_parts(job: Job) -> dict[str, str]:
         parts["var:grid"] = _of_variable("grid", Resolver(job).combination())
     if sample := sample_of(job):  # so the first is the result that it has without `samples`
         parts["key:samples"] = str(sample)
+    if earlier := turns_before(job):
+        before = RECEIPTS.of(job.run)[earlier[-1]]
+        parts["turn:message"] = digest(node.body.source)
+        parts["turn:conversation"] = digest(f"{before.origin} {before.node or earlier[-1].name}")
     return parts
 
 

@@ -54,7 +54,7 @@ def is_cached(job: Job) -> bool:
 def is_unit(job: Job) -> bool:
     """Whether it is kept whole. Other parents expand again, and their children are kept."""
     node = job.node
-    if node.expands == "map" or job.origin in ("repair", "judge", "recheck", "annotate"):
+    if node.expands in ("map", "turns") or job.origin in ("repair", "judge", "recheck", "annotate"):
         return False
     return not job.sandbox and (node.pick != "all" if node.branches else not node.kind.runs_subflow)
 

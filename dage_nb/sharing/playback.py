@@ -126,7 +126,9 @@ class Playback:
         if answer.question != question:
             raise NodeFailure("its prompt was edited since the recording, so it has no answer")
         self._answers.remove(answer)
-        return ev.NodeAnswered(job.name, answer.decision, self._paths.reveal(answer.note))
+        return ev.NodeAnswered(
+            job.name, answer.decision, self._paths.reveal(answer.note), answer.agent
+        )
 
     async def before_end(self, job: Job) -> None:
         """Holds a branch back, so that a race has its recorded winner if that succeeds again."""

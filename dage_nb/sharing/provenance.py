@@ -1,7 +1,7 @@
 """What agents and people did for a run, read from its journal and those that it reused."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -64,7 +64,10 @@ class StoredRun:
     def reworks_of(self, name: str | None) -> Iterator[str]:
         """The reworks of the node, and of the map or sub-flow that it is in."""
         while name:
-            yield from self.redone[name]
+            for again in self.redone[name]:
+                critic = self.state.nodes[self.state.nodes[again].info.parent or again].info
+                # An approval has the gates run again as well.
+                yield from self.children[critic.name] if critic.kind.asks_person else [again]
             name = self.state.nodes[name].info.parent
 
     def read(self, relative: str) -> bytes:
@@ -123,6 +126,16 @@ def answers_for(run: StoredRun, work: Work) -> list[ev.NodeAnswered]:
     node = run.state.nodes.get(work.name)
     kept = node.end.receipt.get("proposal") if node and node.end and node.end.receipt else None
     return [ev.NodeAnswered(work.name, "edit", kept)] if first and kept else first
+
+
+def earlier_refusals(approval: Work, works: Sequence[Work]) -> Iterator[ev.NodeAnswered]:
+    """The answers with which it sent work back in earlier runs, where that work is reused."""
+    if approval.node.info.kind.asks_person:
+        redone = (w for w in works if w.helps == approval.name and w.run is not approval.run)
+        for origin in sorted({work.run for work in redone}, key=lambda run: run.folder):
+            answers = origin.answers[approval.name]
+            yield from answers[:-1]
+            yield from (last for last in answers[-1:] if last.decision == "revise")
 
 
 def _work(name: str, run: StoredRun, node: NodeState, then: str = "", now: str = "") -> Work:

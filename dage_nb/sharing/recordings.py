@@ -8,7 +8,7 @@ from dage_nb.flow.phrases import listed
 from dage_nb.reuse.fingerprints import digest
 from dage_nb.sharing.censor import Censor
 from dage_nb.sharing.files import SharedFiles
-from dage_nb.sharing.provenance import StoredRun, Try, Work, answers_for
+from dage_nb.sharing.provenance import StoredRun, Try, Work, answers_for, earlier_refusals
 from dage_nb.sharing.results import outcome_of
 from dage_nb.sharing.subject import ChosenRun
 from dage_nb.store.patches import by_file
@@ -104,8 +104,10 @@ def _ended(one: Try) -> float:
 def _answers(run: StoredRun, works: Sequence[Work], censor: Censor) -> Iterator[Answer]:
     for work in works:
         question = digest(censor.text(work.node.info.source))
-        for answer in answers_for(run, work):
-            yield Answer(work.name, question, answer.decision, censor.text(answer.note))
+        for answer in (*earlier_refusals(work, works), *answers_for(run, work)):
+            yield Answer(
+                work.name, question, answer.decision, censor.text(answer.note), answer.agent
+            )
 
 
 def _notes(works: Sequence[Work], censor: Censor) -> Iterator[str]:

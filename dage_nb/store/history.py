@@ -68,11 +68,14 @@ class History:
 
         self._runs, self._flow = workspace / ".dage/runs", flow
         self._index = open_index(workspace, current)
+        # Whoever else opens the index adds the current run, whose results are not for reuse yet.
+        self._current = current.name if current else ""
         # A damaged run may have replaced what the runs before it left.
         query = "SELECT coalesce(max(run), '') FROM runs WHERE flow = ? AND damaged"
         self._after: str = self._index.execute(query, (flow,)).fetchone()[0]
-        query = "SELECT run, resumes FROM runs WHERE flow = ? AND run > ?"
-        resumes: dict[str, str | None] = dict(self._index.execute(query, (flow, self._after)))
+        query = "SELECT run, resumes FROM runs WHERE flow = ? AND run > ? AND run != ?"
+        rows = self._index.execute(query, (flow, self._after, self._current))
+        resumes: dict[str, str | None] = dict(rows)
         self.last_run = max(resumes, default=None)
         self._resumable: set[str] = set()
         run = self.last_run
@@ -87,8 +90,8 @@ class History:
         """A node's last success, or a later attempt that may have left changes behind."""
         rows = self._index.execute(
             "SELECT run, status, harmless, end_at, change_at FROM nodes "
-            "WHERE flow = ? AND name = ? AND run > ? ORDER BY run DESC",
-            (self._flow, name, self._after),
+            "WHERE flow = ? AND name = ? AND run > ? AND run != ? ORDER BY run DESC",
+            (self._flow, name, self._after, self._current),
         )
         for later_tries, (run, status, harmless, end_at, change_at) in enumerate(rows):
             if not harmless:
@@ -101,8 +104,8 @@ class History:
         """The results that have this key: the newest run's first, each run's in its own order."""
         rows = self._index.execute(
             "SELECT sample, name, run, end_at, change_at FROM samples "
-            "WHERE flow = ? AND key = ? AND run > ? ORDER BY run DESC, position",
-            (self._flow, key, self._after),
+            "WHERE flow = ? AND key = ? AND run > ? AND run != ? ORDER BY run DESC, position",
+            (self._flow, key, self._after, self._current),
         )
         return [Sample(*row) for row in rows]
 
@@ -113,12 +116,13 @@ class History:
         """The changes that any flow made to a file, in their order, from the run `since` on."""
         query = "SELECT run, flow, origin, at FROM writes WHERE path = ? AND run >= ? ORDER BY 1, 4"
         for run, flow, origin, at in self._index.execute(query, (path, since)).fetchall():
-            if event := self._event(run, at, ev.FilesChanged):
+            if run != self._current and (event := self._event(run, at, ev.FilesChanged)):
                 yield Write(run, flow == self._flow, origin, event)
 
     def works(self) -> list[Work]:
         """Those of all flows, oldest first."""
-        return [Work(*row) for row in self._index.execute("SELECT * FROM works ORDER BY time")]
+        query = "SELECT * FROM works WHERE run != ? ORDER BY time"
+        return [Work(*row) for row in self._index.execute(query, (self._current,))]
 
     def end_of(self, work: Work) -> ev.NodeEnded | None:
         return self._event(work.run, work.end_at, ev.NodeEnded)

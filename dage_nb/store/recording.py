@@ -46,6 +46,7 @@ class Answer(Struct, omit_defaults=True):
     question: str  # a digest of the node's prompt, as written
     decision: Decision
     note: str = ""
+    agent: str | None = None  # who was to revise
 
 
 class Outcome(Struct, omit_defaults=True):

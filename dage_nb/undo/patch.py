@@ -5,19 +5,24 @@ from collections.abc import Iterable
 from dage_nb.store.patches import without_secrets
 from dage_nb.store.secrets import Secrets
 from dage_nb.undo.layers import layers_of
-from dage_nb.workspace.changes import load_change
+from dage_nb.workspace.changes import ChangeSet, load_change
 from dage_nb.workspace.patches import patch_of
 from dage_nb.workspace.states import printable
 from dage_nb.workspace.store import Store
 
 
 def combined_patch(store: Store, changes: Iterable[str], secrets: Secrets) -> bytes:
-    """What the changes of these ids come to together, for `git apply`. Raises GitError.
+    """Like `patch_of_changes`, for the ids of stored changes."""
+    return patch_of_changes(store, (load_change(store, one) for one in changes), secrets)
+
+
+def patch_of_changes(store: Store, changes: Iterable[ChangeSet], secrets: Secrets) -> bytes:
+    """What the changes come to together, for `git apply`. Raises GitError.
 
     A file stands twice only where someone else edited it between two of them. One that no patch
     can hold is named in a comment.
     """
-    patches = [patch_of(store, one) for one in layers_of(load_change(store, c) for c in changes)]
+    patches = [patch_of(store, layer) for layer in layers_of(changes)]
     left_out = dict.fromkeys(printable(name) for patch in patches for name in patch.left_out)
     notes = "".join(
         f"# Changed too, but too large or outside the workspace: {n}\n" for n in left_out

@@ -2,21 +2,28 @@
 
 import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dage_nb.control.placement.answers import proofs_of
 from dage_nb.control.placement.uncommitted import UNCOMMITTED, await_commit, commits
+from dage_nb.control.reviewed import APPROVED, awaits_review, reviewed_jobs
 from dage_nb.engine import events as ev
 from dage_nb.flow.child_names import numbered
 from dage_nb.flow.graph import reachable
 from dage_nb.reuse.state import HISTORY, RECEIPTS
-from dage_nb.runtime.job import Job
+from dage_nb.runtime.context import RunLocal
+from dage_nb.runtime.job import JOBS, Job
+from dage_nb.store.history import Work as StoredWork
 from dage_nb.store.runs import keep_stored
 
 if TYPE_CHECKING:
+    from dage_nb.workspace.changes import ChangeSet
     from dage_nb.workspace.commits import Work
+
+
+_WAITING = RunLocal(lambda _: list[Job]())  # the gates that have passed, and wait for a review
 
 
 async def commit_verified(gate: Job) -> None:
@@ -26,7 +33,7 @@ async def commit_verified(gate: Job) -> None:
         return
     from dage_nb.workspace.git import GitError
 
-    verified = _verified_work(gate)
+    verified = _not_under_review(gate)
     home = gate.scope.graph.nodes[gate.home]
     upstream = ", ".join(home.deps or home.needs) or "workspace"
     subject = f"feat({gate.name}): {upstream} verified"
@@ -96,8 +103,52 @@ def _recall_landings(job: Job, proofs: Sequence[Path]) -> None:
 
 def forget_committed(gate: Job) -> None:
     """Drops from the queue what a reused gate verified, since its own run made the commit."""
-    for entry in _verified_work(gate) if UNCOMMITTED.of(gate.run) else ():
+    for entry in _not_under_review(gate) if UNCOMMITTED.of(gate.run) else ():
         UNCOMMITTED.of(gate.run).remove(entry)
+
+
+async def commit_reviewed(approval: Job, works: Mapping[StoredWork, "ChangeSet"]) -> None:
+    """Makes the commits that waited for the approval. `works` are what it was shown."""
+    run, jobs = approval.run, JOBS.of(approval.run)
+    if run.settings.auto_commit:
+        # It may have been shown more than this run queued, such as an earlier run's repair.
+        authors = {work: jobs.get(work.node) or jobs[work.owner] for work in works}
+        shown = {*authors.values(), *(jobs[work.owner] for work in works)}
+        others = [
+            one for one in UNCOMMITTED.of(run) if one[0] not in shown or type(one[1]) is bytes
+        ]
+        UNCOMMITTED.set(run, others + [(_author(authors[w]), works[w]) for w in works])
+    for gate in _released_by(approval):
+        await commit_verified(gate)
+
+
+def forget_reviewed(approval: Job) -> None:
+    """Drops from the queue what a reused approval let through, in the run that it is from."""
+    for gate in _released_by(approval):
+        forget_committed(gate)
+
+
+def _released_by(approval: Job) -> list[Job]:
+    APPROVED.of(approval.run).add(approval.scope.prefix + approval.home)
+    gates = [gate for gate in _WAITING.of(approval.run) if gate.result and gate.result.ok]
+    _WAITING.set(approval.run, [gate for gate in _WAITING.of(approval.run) if not gate.result])
+    reviewed = reviewed_jobs(approval)  # its own gates first, since they verified the most
+    return sorted(gates, key=lambda gate: gate not in reviewed)
+
+
+def _author(job: Job) -> Job:
+    """The node whose work it is, if the job did that over for it, as in a revision."""
+    redone = (level for level in job.lineage() if level.origin == "rework")
+    return next((level.scope.jobs[level.home] for level in redone), job)
+
+
+def _not_under_review(gate: Job) -> list[tuple[Job, "Work"]]:
+    """The work that the gate verified, less what has to wait. The gate then waits too."""
+    verified = _verified_work(gate)
+    held = {author for author in {author for author, _ in verified} if awaits_review(author)}
+    if held and (whole := _author(gate)) not in _WAITING.of(gate.run):
+        _WAITING.of(gate.run).append(whole)
+    return [entry for entry in verified if entry[0] not in held]
 
 
 def _verified_work(gate: Job) -> list[tuple[Job, "Work"]]:

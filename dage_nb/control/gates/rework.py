@@ -4,13 +4,20 @@ from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
+from dage_nb.control.follow_ups import later_turn
 from dage_nb.control.gates.recheck import is_rechecking, recheck
 from dage_nb.flow.child_names import renamed
+from dage_nb.flow.model import Node
+from dage_nb.flow.references import literal
 from dage_nb.reuse.decision import is_unit, open_receipt, seal
 from dage_nb.reuse.state import FORCED, RECEIPTS, receipt_of, stored_receipt
 from dage_nb.runtime.capture import LAST_WORDS
+from dage_nb.runtime.context import RunLocal
+from dage_nb.runtime.conversation import continue_from, turns_before
 from dage_nb.runtime.job import Job, detached
 from dage_nb.runtime.result import Result
+
+_LAST_REVISION = RunLocal(lambda _: dict[Job, Job]())
 
 
 async def run_reworked(check: Callable[[Job], Awaitable[Result]], gate: Job) -> Result:
@@ -21,7 +28,7 @@ async def run_reworked(check: Callable[[Job], Awaitable[Result]], gate: Job) -> 
         gate.attempt_failed(result)
         setback = None
         for author in authors:
-            if not (again := await _redo(author, gate, result)).ok:
+            if not (again := await redo(author, gate, _briefing(gate, result))).ok:
                 setback = f'"{author.name}" then failed: {again.reason}'
                 break
         if setback := await recheck(gate) or setback:
@@ -40,17 +47,56 @@ def _authors(gate: Job) -> list[Job]:
     return [job for job in jobs if job.result and job.result.ok and not job.node.kind.asks_person]
 
 
-async def _redo(author: Job, gate: Job, failure: Result) -> Result:
-    node = detached(author.node, rework=0, agent=author.agent_spec())
-    again = author.child(gate.unique(author.name), node, "rework")
-    again.parent, again.sandbox = gate, gate.sandbox
+def _briefing(gate: Job, failure: Result) -> str:
     said = (failure.output if gate.node.kind.calls_model else failure.last_words)[-LAST_WORDS:]
-    again.briefing = f'The check "{gate.name}" refused the last try: {failure.reason}\n{said}'
-    FORCED.of(gate.run).add(again.name)  # a stored result is the one that was refused
-    await gate.run_children([again])
+    return f'The check "{gate.name}" refused the last try: {failure.reason}\n{said}'
+
+
+async def redo(author: Job, critic: Job, briefing: str) -> Result:
+    """Runs a node again, as a child of the gate or approval that refused its work."""
+    again = _second_try(author, critic, detached(author.node, rework=0))
+    again.briefing = briefing
+    await critic.run_children([again])
     if again.outcome.ok:
         _supersede(author, again)
     return again.outcome
+
+
+async def revise(author: Job, approval: Job, note: str) -> Result:
+    """Sends an agent one more message. Its answer, with all its changes, becomes its result."""
+    last = author.children[-1] if author.node.expands == "turns" else author
+    again = _second_try(author, approval, later_turn(author.node, literal(note)))
+    revisions = _LAST_REVISION.of(author.run)
+    continue_from(again, revisions.get(author) or _as_it_stands(last))
+    await approval.run_children([again])
+    if not again.outcome.ok:
+        return again.outcome
+    revisions[author] = again
+    _supersede(last, again)
+    for level in author.lineage():
+        if level is not last and level.result and (receipt := receipt_of(level)):
+            receipt.lineage = ""
+            result = again.outcome if level is author else level.outcome
+            seal(level, result)
+            level.end(result, stored_receipt(level))
+    return again.outcome
+
+
+def _as_it_stands(job: Job) -> Job:
+    """A copy that keeps the job's present answer, for the conversation's record."""
+    copy = replace(job)
+    RECEIPTS.of(job.run)[copy] = RECEIPTS.of(job.run)[job]
+    if earlier := turns_before(job):
+        continue_from(copy, earlier[-1])
+    return copy
+
+
+def _second_try(author: Job, critic: Job, node: Node) -> Job:
+    node = replace(node, agent=author.agent_spec())
+    again = author.child(critic.unique(author.name), node, "rework")
+    again.parent, again.sandbox = critic, critic.sandbox
+    FORCED.of(critic.run).add(again.name)  # a stored result is the one that was refused
+    return again
 
 
 def _supersede(first: Job, again: Job) -> None:
@@ -68,7 +114,12 @@ def _supersede(first: Job, again: Job) -> None:
         files = new.files and tuple(sorted({*new.files, *(old.files or ())}))
         parts = new.parts if again.node.upstream else old.parts  # within a sub-flow
         receipt = RECEIPTS.of(first.run)[first] = replace(
-            new, parts=parts, patches=old.patches + new.patches, files=files or old.files
+            new,
+            parts=parts,
+            key=new.key if again.node.upstream else old.key,
+            patches=old.patches + new.patches,
+            changes=old.changes + new.changes,
+            files=files or old.files,
         )
         if not whole:  # as a later run will, from its children
             receipt.lineage = ""

@@ -14,7 +14,8 @@ def could_overlap(job: Job) -> bool:
         elif parent and parent.sandbox is not level.sandbox:
             return False  # a competing branch has its copy to itself
         elif parent and not level.origin and len(parent.children) > 1:
-            return True
+            if parent.node.expands != "turns":  # those come one after the other
+                return True
     return False
 
 

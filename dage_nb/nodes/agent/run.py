@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from dage_nb.agents.asking import ask
-from dage_nb.agents.protocol import AgentError, Request
+from dage_nb.agents.protocol import AgentError, Exchange, Request
 from dage_nb.agents.registry import find_backend, spec_problem
 from dage_nb.flow.answers import says_complete
 from dage_nb.nodes.agent.prompt_digests import prompt_digests
@@ -12,10 +12,11 @@ from dage_nb.nodes.agent.prompts import as_sent, full_prompt
 from dage_nb.nodes.model_call import answered, request_for, unanswered
 from dage_nb.runtime.budget import budget_spent, require_budget
 from dage_nb.runtime.capture import Capture, show_resolved
+from dage_nb.runtime.conversation import turns_before
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.personas import persona_access, persona_instructions
 from dage_nb.runtime.prompt_files import skill_text
-from dage_nb.runtime.references import Resolver
+from dage_nb.runtime.references import Resolver, whole_output
 from dage_nb.runtime.responder import RESPONDER
 from dage_nb.runtime.result import Result
 
@@ -37,6 +38,7 @@ async def _ask_back_end(job: Job, resolver: Resolver, capture: Capture, prompt: 
         schema=None if node.role == "gate" or node.max_runs > 1 or node.adaptive else node.expect,
         read_only=_is_read_only(job, resolver),
         bypass_permissions=node.permissions == "bypass",
+        history=tuple(_exchange_of(turn, resolver) for turn in turns_before(job)),
     )
     try:
         backend = find_backend(job.agent_spec())
@@ -51,6 +53,11 @@ async def _ask_back_end(job: Job, resolver: Resolver, capture: Capture, prompt: 
     except AgentError as error:
         return unanswered(error)
     return answered(job, answer)
+
+
+def _exchange_of(turn: Job, resolver: Resolver) -> Exchange:
+    message = full_prompt(turn, Resolver(turn, resolver.root))
+    return Exchange(message, whole_output(turn, turn.outcome))
 
 
 def _with_grants(job: Job, request: Request) -> Request:

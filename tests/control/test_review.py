@@ -1,0 +1,173 @@
+import os
+import pty
+import select
+import shutil
+
+import pytest
+from support.obedient import LINES, agent, flow_of, obeying, repaired_by
+from support.project import eventually
+from support.sharing import contents, replays_alike
+
+from dage_nb.engine import events as ev
+from dage_nb.flow.document import Document
+from dage_nb.launch.plan import prepare
+from dage_nb.launch.run import start
+from dage_nb.runtime.options import Options
+
+NODES = {
+    "build": agent("echo draft > app; echo wrong > answer"),
+    "copy": {"deps": ["build"], "cmd": "cp app $OUTSIDE/built", "role": "context"},
+    "check": repaired_by(
+        "echo 42 > answer", "grep -q 42 answer && ! grep -q bad $OUTSIDE/built", deps=["copy"]
+    ),
+    "lint": {"role": "gate", "deps": ["build"], "cmd": "true"},
+    "land": {"type": "approval", "deps": ["check"], "review": True, "prompt": "Land it?"},
+}
+COMMITTING = {"auto_commit": True}
+
+
+@pytest.fixture
+def site(project):
+    return obeying(project, in_git=True)
+
+
+def answered(nodes, *answers, settings=COMMITTING):
+    """Runs the flow, gives each question the next answer, and returns the questions too."""
+    questions, left, runs = [], list(answers), []
+
+    def answer(event):
+        if isinstance(event, ev.NodeWaiting):
+            questions.append(event)
+            assert eventually(lambda: runs)
+            decision, note, *who = left.pop(0)
+            runs[0].answer(event.node, decision, note, agent=next(iter(who), None))
+
+    document = Document.from_mapping({**settings, "nodes": nodes}, "")
+    runs.append(start(prepare(document, Options(flow="flow", can_ask=True)), [answer]))
+    assert runs[0].wait(120).status != "running" and not left
+    return runs[0], questions
+
+
+def commits(project):
+    return int(project.git("rev-list", "--count", "HEAD")) - 1
+
+
+def is_all_committed(project):
+    return commits(project) and not project.git("status", "--porcelain")
+
+
+def test_it_shows_the_combined_diff_and_approval_commits_it(site):
+    run, (question,) = answered(NODES, ("approve", ""))
+    review = question.review
+    assert "+draft" in review.diff and "+42" in review.diff and "wrong" not in review.diff
+    assert (review.files, review.agents) == (("answer", "app"), ("build",))
+    assert review.gates == (ev.GateResult("check", "success"),)
+    assert run.ok and is_all_committed(site)
+
+
+def test_with_nobody_to_ask_no_gate_commits_and_a_later_approval_commits_the_repair_too(site):
+    flow = flow_of(COMMITTING, **NODES)
+    assert not flow.run().ok and not commits(site) and site.read("answer") == "42\n"
+    assert flow.run("lint", resume=True).ok and not commits(site) and site.asked()
+    assert flow.run(resume=True, approve="land").ok and is_all_committed(site)
+    assert flow.run(resume=True).ok and not site.asked() and commits(site) == 1
+
+
+@pytest.mark.parametrize("in_git", [True, False])
+def test_rejecting_takes_back_the_work_of_an_earlier_run_too(project, in_git):
+    flow = flow_of(**NODES, other=agent("echo kept > other", deps=["lint"]))
+    obeying(project, in_git)
+    flow.run("land")
+    run = flow.run(reject="land")
+    assert run["land"].reason == "rejected; its work was taken back"
+    assert contents(project.root) == {"a.txt": LINES.encode(), "other": b"kept\n"}
+    assert "+draft" in run.diff("build") and flow.dry_run()["build"]
+
+
+def test_a_second_review_covers_only_what_followed_the_first(site):
+    more = {
+        "more": agent("echo more > more", deps=["land"]),
+        "last": {**NODES["land"], "deps": ["more"]},
+    }
+    _, questions = answered({**NODES, **more}, ("approve", ""), ("reject", ""), settings={})
+    assert questions[1].review.files == ("more",) and set(contents(site.root)) == {
+        "a.txt",
+        "app",
+        "answer",
+    }
+
+
+def test_a_revision_is_verified_asked_about_again_reused_and_replayed(site):
+    run, questions = answered(
+        NODES, ("revise", "do: echo docstring >> app; echo revised"), ("approve", "")
+    )
+    assert "+docstring" in questions[1].review.diff and "echo draft > app" in site.prompt("build#2")
+    assert (site.outside / "built").read_text() == "draft\ndocstring\n"
+    assert run.ok and run["build"].output == "revised" and is_all_committed(site)
+    shutil.rmtree(replays_alike(site)[0].path)
+    site.asked()
+    run, _ = answered(NODES, ("approve", ""))
+    assert run["build"].output == "revised" and not site.asked()
+    replays_alike(site)
+
+
+@pytest.mark.parametrize("mended", [True, False])
+def test_a_revision_that_breaks_a_gate_cannot_be_approved_until_it_is_mended(site, mended):
+    answers = [
+        ("revise", "do: echo bad > app"),
+        *[("revise", "do: echo good > app")] * mended,
+        ("approve", ""),
+    ]
+    run, questions = answered(NODES, *answers)
+    assert (
+        questions[1].review.gates[0].status == "failed"
+        and '"check" fails now' in questions[1].question
+    )
+    assert run.ok == mended == bool(commits(site)) and run["check"].status == run.status
+
+
+def test_a_note_goes_to_the_chosen_item_and_after_its_follow_ups(site):
+    each = agent("echo ${item} > ${item}", over=["x", "y"], follow_ups=["do: echo two >> ${item}"])
+    nodes = {"each": each, "land": {**NODES["land"], "deps": ["each"]}}
+    answers = [
+        ("revise", "", "each[0]"),
+        ("revise", "do: echo three >> x", "each[0]"),
+        ("approve", ""),
+    ]
+    run, questions = answered(nodes, *answers)
+    assert (
+        questions[0].review.agents == ("each[0]", "each[1]")
+        and "Nothing was revised" in questions[1].question
+    )
+    assert run.ok and (site.read("x"), site.read("y")) == ("x\ntwo\nthree\n", "y\ntwo\n")
+    assert "do: echo two >> x" in site.prompt("each[0]#3")
+
+
+def test_rework_on_a_plain_approval_runs_the_agent_again_with_the_note(site):
+    nodes = {**NODES, "land": {"type": "approval", "deps": ["check"], "rework": 1}}
+    assert not flow_of(**nodes).validate()
+    run, questions = answered(nodes, ("reject", "Shorter, please."), ("reject", "No."), settings={})
+    assert len(questions) == 2 and "Shorter, please." in site.prompt("build#2")
+    assert run["land"].reason == "rejected: No." and run["check#2"].status == "success"
+
+
+def test_the_terminal_shows_the_diff_and_takes_a_revision(site):
+    main, side = pty.openpty()
+    process = site.start({**COMMITTING, "nodes": NODES}, stdin=side, stderr=side, stdout=side)
+    seen = bytearray()
+
+    def has_asked(times):
+        while select.select([main], [], [], 0)[0]:
+            seen.extend(os.read(main, 1 << 16))
+        return seen.count(b"re[v]ise?") >= times
+
+    assert (
+        eventually(lambda: has_asked(1), 90)
+        and b"+draft" in seen
+        and b"gate check: success" in seen
+    )
+    os.write(main, b"v\ndo: echo docstring >> app\n")
+    assert eventually(lambda: has_asked(2), 90) and b"+docstring" in seen
+    os.write(main, b"a\n")
+    assert eventually(lambda: has_asked(2) and process.poll() == 0, 90) and is_all_committed(site)
+    os.close(main), os.close(side)
