@@ -112,7 +112,7 @@ def _marked(before: str, after: str) -> tuple[str, str]:
     """Both texts as HTML, with the words that differ highlighted."""
     words = [re.findall(r"[\w.]+|.", text, re.DOTALL) for text in (before, after)]
     sides = ["", ""]
-    for change, *bounds in SequenceMatcher(None, *words).get_opcodes():
+    for change, *bounds in SequenceMatcher(None, words[0], words[1]).get_opcodes():
         for side, (tag, colour) in enumerate(_MARKS.items()):
             text = escape("".join(words[side][bounds[2 * side] : bounds[2 * side + 1]]))
             if text and change != "equal":

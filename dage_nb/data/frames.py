@@ -125,10 +125,10 @@ def _arrow(table: Any, positions: Sequence[int], columns: Columns) -> Any:
     import pyarrow as pa
 
     whole = pa.table(table).take(pa.array(positions, pa.int64()))
-    types = {int: pa.int64(), float: pa.float64(), str: pa.string(), None: None}
+    types: dict[object, Any] = {int: pa.int64(), float: pa.float64(), str: pa.string()}
     for name, (cells, empty_type) in columns.items():
         try:
-            column = pa.array(cells, types[empty_type])
+            column = pa.array(cells, types.get(empty_type))
         except (TypeError, OverflowError, pa.ArrowException):
             column = pa.array(_as_json(cells), pa.string())
         whole = whole.append_column(column_text(name), column)

@@ -35,7 +35,7 @@ def test_only_what_differs_is_listed(project):
         ("pick", "output", "apple", "cherry"),
     ]
     assert [(field, after.split()[0]) for _, field, _, after in listed[4:-2]] == [
-        ("cmd", "echo"),
+        ("cmd", "touch"),
         ("status", "failed:"),
         ("files", "cherry"),
     ]
