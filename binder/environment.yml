@@ -2,7 +2,7 @@ channels:
   - conda-forge
 dependencies:
   - python=3.12
-  - git>=2.38
+  - git>=2.34
   - graphviz
   - ipykernel>=7.4 # for buttons that work while a cell runs
   - jupyterlab>=4

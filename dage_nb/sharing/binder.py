@@ -18,7 +18,7 @@ channels:
   - conda-forge
 dependencies:
   - python={python}
-  - git>=2.38
+  - git>=2.34
   - graphviz
   - ipykernel>=7.4
   - jupyterlab>=4

@@ -39,7 +39,7 @@ micromamba run --name replay bash binder/postBuild
 micromamba run --name replay dage replay .
 ```
 
-Or, if you have Python {python}{others} and git 2.38 or later:
+Or, if you have Python {python}{others} and git 2.34 or later:
 
 ```sh
 python{python} -m venv .venv
