@@ -65,6 +65,16 @@ def test_a_fault_fails_the_node_with_its_cause(bench, cause):
 @pytest.mark.parametrize("budget", [f"tokens: {TOKENS_PER_REPLY}", "usd: 0.0000001"])
 def test_a_spent_budget_stops_the_next_agent_and_not_the_gate(bench, budget):
     more = f"  more: {{deps: [check], prompt: Go on.}}\nbudget: {{{budget}}}\n"
-    status, nodes = run_flow(bench, write(bench.cwd / "answer"), Say("Written."), more=more)
+    (bench.cwd / "answer").write_text("42\n")
+    status, nodes = run_flow(bench, Say("It is there."), more=more)
     assert status == 1 and nodes["check"]["status"] == "success"
     assert "budget" in nodes["more"]["reason"] and nodes["more"]["tokens"] is None
+
+
+def test_a_map_spends_no_more_than_one_item_past_its_budget(bench):
+    each = "  each: {deps: [check], role: context, prompt: 'Rate ${item}.', over: [1, 2, 3, 4, 5, 6]}\n"
+    (bench.cwd / "answer").write_text("42\n")
+    budget = f"budget: {{tokens: {int(2.5 * TOKENS_PER_REPLY)}}}\n"
+    status, nodes = run_flow(bench, Say("Fine."), more=each + budget)
+    spent = [nodes[f"each[{index}]"]["tokens"] for index in range(6)]
+    assert status == 1 and spent == [TOKENS_PER_REPLY] * 2 + [None] * 4
