@@ -1,5 +1,6 @@
 """A run is really killed at a chosen moment of a merge."""
 
+import errno
 import subprocess
 import sys
 
@@ -68,6 +69,27 @@ def test_work_that_was_reverted_since_lands_again_and_a_second_kill_costs_nothin
     repo.git("checkout", "a", "b")
     killed(repo, MIDWAY, FLOW, "--resume")
     assert repo.run(FLOW, resume=True).ok and entries(repo) == [1, 1] and repo.asked() == ["add"]
+
+
+@pytest.mark.parametrize(
+    "writer", ["workspace.landing._take_place_of", "control.placement.changes._store_patch"]
+)
+def test_resume_after_a_full_disk_costs_nothing_either(repo, writer):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(f"dage_nb.{writer}", fail)
+        assert "No space left" in repo.run(FLOW)["add"].reason
+    assert repo.run(FLOW, resume=True).ok and entries(repo) == [1, 1] and repo.asked() == ["add"]
+
+
+def test_only_the_answer_of_a_retry_is_kept_and_not_the_one_that_conflicted(repo):
+    repo.agent(f"grep -q mine b || echo mine >> {repo.root}/b; echo entry | tee -a a >> b")
+    flow = "nodes: {add: {prompt: go, worktree: true, retry: 1}}"
+    killed(repo, MIDWAY, flow)
+    assert repo.run(flow, resume=True).ok and entries(repo) == [1, 1]
+    assert repo.asked() == ["add", "add"]
 
 
 def test_an_edited_prompt_is_asked_again(repo):

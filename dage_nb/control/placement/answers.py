@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from dage_nb.engine import events as ev
-from dage_nb.engine.state import RunState
+from dage_nb.engine.state import NodeState, RunState
 from dage_nb.flow.problems import FlowError
 from dage_nb.reuse.cache_key import difference
 from dage_nb.reuse.fingerprints import is_json
@@ -92,24 +92,39 @@ def as_result(job: Job, earlier: Earlier) -> Result:
 
 
 def _answers_of(job: Job) -> list[Earlier]:
-    now = receipt_of(job)
-    for folder, events, state in _RESUMED.of(job.run) if now else ():
+    if not (now := receipt_of(job)):
+        return []
+    for folder, events, state in _RESUMED.of(job.run):
         node = state.nodes.get(job.name)
         if not node or not (node.attempts or node.status == "success"):
             continue
+        paths = _files_of(folder, job.name, ".json")
+        if not paths or not _was_cut_off(node, paths[-1], events):
+            return []
         found = []
-        for path in _files_of(folder, job.name, ".json") if node.status == "cancelled" else ():
+        for path in paths:
             answer = msgspec.json.decode(path.read_bytes(), type=Answer)
-            if (
-                not now
-                or answer.version > VERSION
-                or difference(answer.parts, now.parts, job, True)
-            ):
+            if answer.version > VERSION or difference(answer.parts, now.parts, job, True):
                 return []
-            asked = _asked(events, job.name, int(path.suffixes[-2][1:]))
-            found.append(Earlier(answer, path.with_suffix(".landed"), asked))
+            attempt, proof = _attempt_of(path), path.with_suffix(".landed")
+            if attempt == node.attempts or proof.exists():  # or a retry has replaced it
+                own = _attempt_events(events, job.name, attempt)
+                asked = next((one for one in own if isinstance(one, ev.AgentAsked)), None)
+                found.append(Earlier(answer, proof, asked))
         return found
     return []
+
+
+def _was_cut_off(node: NodeState, last_answer: Path, events: list[ev.AnyEvent]) -> bool:
+    """Whether it was killed or cancelled, or failed on the way to the files, as on a full disk."""
+    if node.status != "failed" or _attempt_of(last_answer) != node.attempts:
+        return node.status == "cancelled"
+    own = _attempt_events(events, node.info.name, node.attempts)
+    return all(one.aside for one in own if isinstance(one, ev.FilesChanged))
+
+
+def _attempt_of(answer: Path) -> int:
+    return int(answer.suffixes[-2][1:])
 
 
 def _files_of(folder: Path, node: str, suffix: str) -> list[Path]:
@@ -122,13 +137,12 @@ def _files_of(folder: Path, node: str, suffix: str) -> list[Path]:
     return [path for _, path in sorted(numbered)]
 
 
-def _asked(events: list[ev.AnyEvent], node: str, attempt: int) -> ev.AgentAsked | None:
-    for event in events:
-        if isinstance(event, ev.NodeStarted) and event.node == node:
-            attempt -= 1
-        elif isinstance(event, ev.AgentAsked) and event.node == node and not attempt:
-            return event
-    return None
+def _attempt_events(events: list[ev.AnyEvent], node: str, attempt: int) -> list[ev.AnyEvent]:
+    own = []
+    for event in (event for event in events if getattr(event, "node", None) == node):
+        attempt -= isinstance(event, ev.NodeStarted)
+        own += [event] * (not attempt)
+    return own
 
 
 def _resumed_runs(run: RunContext) -> list[tuple[Path, list[ev.AnyEvent], RunState]]:

@@ -64,7 +64,7 @@ async def set_aside(job: Job, tree: "Worktree") -> None:
 
 
 async def resume_landing(job: Job) -> Result | None:
-    """The result of an attempt that a kill cut off as its work landed, with that work in place."""
+    """The result of an attempt that was cut off as its work landed, with that work in place."""
     if not (earlier := take_earlier(job)):
         return None
     from dage_nb.workspace.changes import load_change
@@ -88,6 +88,7 @@ async def resume_landing(job: Job) -> Result | None:
         landed = await workspace.land(change, proof=proof)
     else:
         proof.write_bytes(earlier.proof.read_bytes())
+    ISOLATED.of(job.run).add(job)
     record_landed(job, written, landed)
     return result
 
