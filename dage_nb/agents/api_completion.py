@@ -58,7 +58,8 @@ class ModelCompletion:
             reporter.usage(usage.total_tokens, cost, cached, output_tokens=written)
 
 
-def text_in(event: messages.ModelResponseStreamEvent) -> str:
+def text_in(event: messages.AgentStreamEvent) -> str:
+    """The piece of the model's message that the event brings, if any."""
     match event:
         case (
             messages.PartStartEvent(part=messages.TextPart(content=text))

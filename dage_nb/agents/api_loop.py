@@ -13,6 +13,7 @@ from pydantic_ai.models import Model
 from pydantic_ai.toolsets import AbstractToolset
 from pydantic_ai.usage import RunUsage, UsageLimits
 
+from dage_nb.agents.api_completion import text_in
 from dage_nb.agents.api_faults import Advice, as_agent_errors
 from dage_nb.agents.api_tools import Toolbox
 from dage_nb.agents.grants import require_remainder, warn_of_denial
@@ -116,12 +117,9 @@ class _Progress:
         self.report_usage()
         async for event in events:
             self._watch.heard()
+            if text := text_in(event):
+                self._reporter.say(text)
             match event:
-                case (
-                    messages.PartStartEvent(part=messages.TextPart(content=text))
-                    | messages.PartDeltaEvent(delta=messages.TextPartDelta(content_delta=text))
-                ):
-                    self._reporter.say(text)
                 case messages.PartEndEvent(part=messages.TextPart()):
                     self._reporter.say("\n")
                 case messages.FunctionToolCallEvent(part=call):

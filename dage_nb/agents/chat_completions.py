@@ -5,6 +5,7 @@ call than all the rest of a row, which shows in a table of thousands.
 """
 
 import base64
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -14,12 +15,14 @@ from msgspec import Struct
 
 from dage_nb.agents.prices import PriceList
 from dage_nb.agents.protocol import AgentError, Attachment, PlainCall, Reply, Reporter, Request
-from dage_nb.agents.response_formats import Format, FormatChooser, is_strict, prompt_in
+from dage_nb.agents.response_formats import Format, FormatChooser, prompt_in
 from dage_nb.agents.stall import StallWatch
+from dage_nb.agents.structured import output_schema
 from dage_nb.agents.wording import api_fault, brief, error_message, unreachable, well_formed
 
 _KEY_FIX = "Check OPENAI_API_KEY."
 _URL_VARIABLE = "OPENAI_BASE_URL"
+_BILLING = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
 _OPENAI_HOSTS = (".openai.com", ".openai.azure.com")
 
 
@@ -60,9 +63,11 @@ class ChatCompletions:
         self._client, self._model, self._who = client, model, f"openai:{model}"
         base = httpx2.URL(url)
         self._url = base.copy_with(path=f"{base.path.rstrip('/')}/chat/completions")
-        self._headers = httpx2.Headers(
-            {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
-        )
+        self._headers = {
+            "Authorization": f"Bearer {key}",
+            "Content-Type": "application/json",
+            "User-Agent": "dage-nb",
+        }
         self._prices = PriceList(model, url, "openai")
         self._formats = FormatChooser(list(Format))
         # OpenAI's newer models refuse the old name, and Ollama ignores the new one.
@@ -106,7 +111,7 @@ class ChatCompletions:
             named = {
                 "name": "answer",
                 "schema": request.schema,
-                "strict": is_strict(request.schema),
+                "strict": _is_strict(request.schema),
             }
             body["response_format"] = {"type": "json_schema", "json_schema": named}
         elif form is Format.JSON_MODE:
@@ -115,7 +120,10 @@ class ChatCompletions:
 
     async def _send(self, request: Request, body: dict[str, Any]) -> Reply:
         content, watch = msgspec.json.encode(body), StallWatch(request.env)
-        message = httpx2.Request("POST", self._url, headers=self._headers, content=content)
+        billing = {name: request.env[key] for key, name in _BILLING.items() if request.env.get(key)}
+        message = httpx2.Request(
+            "POST", self._url, headers=self._headers | billing, content=content
+        )
         message.extensions["timeout"] = self._client.timeout.as_dict()
         arriving = _Arriving(self._who, request.reporter)
         try:
@@ -198,6 +206,12 @@ class _Arriving:
         if self._finish_reason in ("content_filter", "error"):
             raise AgentError(f"{self._who} stopped early: {self._finish_reason}")
         return Reply("".join(self._pieces), is_cut_off=self._finish_reason == "length")
+
+
+def _is_strict(schema: Mapping[str, Any] | None) -> bool:
+    """Whether OpenAI would take it in strict mode, in which the model can't depart from it."""
+    shape = output_schema(schema)
+    return bool(shape and shape.is_closed and not shape.is_wrapped)
 
 
 def _text_of(message: _Message) -> str:

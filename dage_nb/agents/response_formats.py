@@ -66,23 +66,6 @@ class FormatChooser:
         raise AssertionError("the last format is plain text")
 
 
-def is_strict(schema: object) -> bool:
-    """Whether each object lists all its fields as required and bars others, as OpenAI wants."""
-    if isinstance(schema, list):
-        return all(map(is_strict, schema))
-    if not isinstance(schema, Mapping):
-        return True
-    if schema.get("type") == "object" or "properties" in schema:
-        fields = schema.get("properties", {})
-        if schema.get("additionalProperties") is not False:
-            return False
-        if sorted(schema.get("required", ())) != sorted(fields):
-            return False
-    named = (schema.get(key, {}).values() for key in ("properties", "$defs", "definitions"))
-    inner = [part for parts in named for part in parts]
-    return is_strict([*inner, schema.get("items"), schema.get("anyOf")])
-
-
 def _may_be_refusal(error: AgentError) -> bool:
     return error.status in _REFUSALS or (
         error.status == 500 and any(name in str(error) for name in _NAMES)

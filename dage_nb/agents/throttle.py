@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 30.0
@@ -25,10 +25,12 @@ class Throttle:
 
     async def take_turn(self, rate: float | None) -> None:
         """Waits until a request may start. `rate` is the most requests a second."""
-        async with self._queue:
+        # One that has no pace to keep never stands behind those that do.
+        async with self._queue if rate else nullcontext():
             while (seconds := self._opens_at(rate) - time.monotonic()) > 0:
                 await asyncio.sleep(seconds)
-            self._last_start = time.monotonic()
+            if rate:
+                self._last_start = time.monotonic()
 
     def note_acceptance(self) -> None:
         self.accepted += 1

@@ -1,5 +1,6 @@
 """One pool of connections and one pace for each endpoint, and maps that lose no row."""
 
+import asyncio
 import collections
 import json
 import random
@@ -136,3 +137,15 @@ def test_a_rate_is_read_as_people_write_it():
     for wrong in (500, "0/min", "fast", "5/fortnight"):
         with pytest.raises(ValueError, match="like 500/min"):
             rate(wrong)
+
+
+def test_a_request_with_no_rate_does_not_wait_behind_one_that_has():
+    async def main():
+        throttle = Throttle()
+        await throttle.take_turn(1 / 3600)
+        slow = asyncio.create_task(throttle.take_turn(1 / 3600))
+        await asyncio.sleep(0)
+        await asyncio.wait_for(throttle.take_turn(None), 30)
+        assert slow.cancel()
+
+    asyncio.run(main())

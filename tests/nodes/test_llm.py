@@ -357,3 +357,14 @@ def test_no_snapshot_or_worktree_is_made(project, endpoint):
     journal = next(project.root.glob(f".dage/runs/{done.id}/journal*")).read_text()
     assert done.ok and "AgentAnswered" in journal and "SnapshotTaken" not in journal
     assert not list(project.root.glob(".dage/worktrees/*"))
+
+
+def test_a_closed_class_is_sent_in_strict_mode_and_its_run_can_be_shared(project, endpoint):
+    class Rating(BaseModel, extra="forbid"):
+        label: str
+
+    endpoint.answer = in_turn(GOOD)
+    done = run(expect=Rating)
+    assert done.ok and not done.warnings
+    assert endpoint.requests[0]["response_format"]["json_schema"]["strict"] is True
+    assert SharedFolder(project).replay().run["n"].value == {"label": "good"}
