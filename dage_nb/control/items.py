@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from dage_nb.data.cells import column_text, rows_of, values_of
+from dage_nb.data.cells import column_text, is_missing, rows_of, values_of
 from dage_nb.data.frames import first_rows
 from dage_nb.data.shapes import shape_of
 from dage_nb.flow import limits
@@ -88,6 +88,9 @@ def _items(job: Job, most: int, limit: int | None) -> tuple[Any, list[Any], int]
     if not shape:
         return None, list(value[:limit]), len(value)
     source = first_rows(value, limit)
+    if shape.form == "array" and source.ndim == 1 and not source.dtype.names:
+        # Code that was written for a plain iteration expects NumPy's own scalars.
+        return source, [None if is_missing(one) else one for one in source], len(value)
     if shape.form != "table":
         return source, values_of(source), len(value)
     rows = rows_of(source)

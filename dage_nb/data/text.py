@@ -76,6 +76,8 @@ def _plain_scalar(value: Any) -> Any:
     if isinstance(value, timedelta | bytes):
         return msgspec.to_builtins(value)  # an ISO duration, or base64
     if library_of(type(value)) == "numpy" and hasattr(value, "item"):
+        if value.dtype.kind == "f":
+            return plain(float(str(value)))  # 0.1 in 32 bits stays 0.1
         if value.dtype.kind == "m" and not isinstance(value.item(), timedelta):
             value = value.astype("m8[us]")
         if value.dtype.kind != "M" and type(item := value.item()) is not type(value):

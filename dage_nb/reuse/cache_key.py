@@ -1,11 +1,13 @@
 """A node's cache key: a digest of each thing that its result depends on, under a label."""
 
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from dage_nb.flow.keys import NODE_KEYS, Trait, keys_with
 from dage_nb.flow.model import Node
 from dage_nb.flow.names_read import names_mentioned, names_read
+from dage_nb.flow.problems import DageError
 from dage_nb.flow.programs import Program
 from dage_nb.flow.pydantic_classes import is_model_class, schema_of, validators_of
 from dage_nb.reuse.agent_flag import flag_difference
@@ -17,6 +19,7 @@ from dage_nb.runtime.cases import case_of, sample_of
 from dage_nb.runtime.context import RunLocal
 from dage_nb.runtime.conversation import turns_before
 from dage_nb.runtime.job import Job
+from dage_nb.runtime.map_results import frames_read
 from dage_nb.runtime.personas import persona_text
 from dage_nb.runtime.prompt_files import context_files, skill_text
 from dage_nb.runtime.references import Resolver
@@ -198,6 +201,9 @@ def _variables_read(job: Job, node: Node) -> Iterator[tuple[str, str]]:
     for name in home.soft_deps:
         if (other := job.scope.jobs.get(name)) and other.result and _reads(node, name):
             yield f"ref:{name}", seen_of(other)
+    for name, frame in frames_read(job, node.program).items():  # it has the map's input too
+        with contextlib.suppress(DageError):  # the node itself will say so
+            yield f"ref:{name}.frame()", _of_variable(f"{name}.frame()", frame())
     if namespace and node.program.code:
         given = {"vars", "inputs", *home.upstream, *([job.item_name] * (job.item is not NO_VALUE))}
         given.update(["grid"] if home.grid else ())

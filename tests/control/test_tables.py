@@ -114,6 +114,32 @@ def test_a_list_gives_columns_too_and_the_schema_gives_those_that_no_row_has():
     ]
 
 
+def test_a_python_node_reads_the_frame_and_is_stale_when_only_the_input_changed():
+    def accuracy(truth):
+        table = pd.DataFrame({"text": ["a", "b"], "truth": truth})
+        flow = Flow().add("rate", over=table, cmd="echo ${item.text}", role="context", cache=True)
+        flow.add("kind", deps="rate", code="type(rate).__name__")
+
+        @flow.node(cache=True)
+        def score(rate):
+            out = rate.frame()
+            return float((out.output == out.truth).mean())
+
+        run = flow.add("rows", deps="rate", code="len(rate.frame())").run()
+        assert (run["kind"].value, run["rows"].value) == ("list", 2)
+        return run["score"].value, run["score"].reused, run["rate"].reused
+
+    assert accuracy(["a", "b"]) == (1, False, False)
+    assert accuracy(["a", "b"]) == (1, True, True)
+    assert accuracy(["a", "x"]) == (0.5, False, True)
+
+
+def test_the_items_of_an_array_stay_numpy_scalars():
+    array = np.array([0.1, np.nan], "float32")
+    assert mapped(array, code="type(item).__name__").value == ["float32", "NoneType"]
+    assert mapped(array, cmd='echo "${item}"').value == ["0.1", ""]
+
+
 def test_only_a_map_has_a_frame():
     with pytest.raises(DageError, match="has no `over`"):
         Flow().add("n", code="1").run()["n"].frame()

@@ -21,6 +21,7 @@ from dage_nb.runtime.capture import Capture, set_output
 from dage_nb.runtime.context import RunContext, RunLocal
 from dage_nb.runtime.environment import lend_to_process, take_back
 from dage_nb.runtime.job import Job
+from dage_nb.runtime.map_results import MapResults, frames_read
 from dage_nb.runtime.references import Resolver, value_of
 from dage_nb.runtime.result import NO_VALUE, Result
 
@@ -82,6 +83,9 @@ def variables_for(job: Job) -> dict[str, Any]:
     inputs = {name: value_of(jobs[name]) for name in node.upstream + node.soft_deps if name in jobs}
     # What is still on a remote host, the code doesn't read.
     inputs = {name: value for name, value in inputs.items() if value is not NO_VALUE}
+    for name, frame in frames_read(job, job.node.program).items() if job.node.program else ():
+        if isinstance(values := inputs.get(name), list):
+            inputs[name] = MapResults(values, frame)
     variables = {**inputs, "inputs": inputs}
     variables["vars"] = {**job.scope.vars, "repo_dir": str(job.root)}
     if job.node.until:
