@@ -14,6 +14,8 @@ _EXAMPLES = (
     "quickstart.ipynb",
     "patterns.ipynb",
     "label-a-table.ipynb",
+    "label-a-table-replay/replay.ipynb",
+    "label-a-table-replay/recording/*.*",
     "build-a-blog.ipynb",
     "blog/*.*",
 )

@@ -3,8 +3,8 @@
 from dage_nb.cli.progress import plain
 from dage_nb.flow.problems import FlowError
 from dage_nb.jupyter import replaying
-from dage_nb.jupyter.kernel import kernel_shell
-from dage_nb.jupyter.magics import load
+from dage_nb.jupyter.kernel import kernel_shell, request
+from dage_nb.jupyter.magics import load, unload
 
 
 def begin_replay(*, live: bool = False) -> None:
@@ -14,6 +14,11 @@ def begin_replay(*, live: bool = False) -> None:
     """
     if not (shell := kernel_shell()):
         raise FlowError("this belongs in a shared notebook. In a terminal, use `dage replay DIR`.")
+    # Unless our extension reports the cells, a flow would keep the nodes of the last Run All.
+    registry = shell.magics_manager.registry
+    if "DageMagics" in registry and "dage" not in request(shell).get("metadata", {}):
+        unload(shell)
+        del registry["DageMagics"]
     load(shell)
     replay = replaying.begin(shell, live=live)
     root, shared = replay.root, replay.shared

@@ -71,6 +71,7 @@ def find_needs(
     for one in metadata.distributions(path=list(search_path or sys.path)):
         installed.setdefault(canonicalize_name(one.name or ""), one)
     ours = _closure(_OURS, _FOR_LIVE_AGENTS, installed) | _INSTALLERS
+    ours |= _closure("jupyterlab", (), installed)  # which the environment has anyway
     loaded, wanted = set(loaded), set[str]()
     for name, one in installed.items():
         modules = _modules_of(one)

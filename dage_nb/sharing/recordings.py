@@ -116,7 +116,8 @@ def _notes(works: Sequence[Work], censor: Censor) -> Iterator[str]:
         yield as_unicode(
             f"The run wrote {listed(lost)}, so the replay may differ for lack of that."
         )
-    writers = (work for work in works if work.node.info.role not in ("context", "gate"))
+    agents = (work for work in works if work.node.info.kind.is_agent)
+    writers = (work for work in agents if work.node.info.role not in ("context", "gate"))
     if untracked := [
         w.name for w in writers if w.run.tries[w.node.info.name] and not w.node.change
     ]:
