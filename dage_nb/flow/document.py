@@ -1,7 +1,7 @@
 """A flow as it was written: plain values that remember their place. Nothing is checked yet."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from dage_nb.flow.problems import NOWHERE, FlowError, Place, Problem, quoted
 
@@ -27,6 +27,18 @@ class Keys(dict[str, Any]):
         self.places[key] = place
 
 
+class FollowUp(NamedTuple):
+    """One more message to an agent that is defined elsewhere."""
+
+    node: str
+    message: str
+    place: Place
+
+    @property
+    def label(self) -> str:
+        return f"a follow-up to {self.node}"
+
+
 class Document:
     def __init__(self, source: str = "", path: str | None = None) -> None:
         self.source = source  # names it in messages
@@ -36,6 +48,7 @@ class Document:
         self.errors: list[Problem] = []  # found while reading, and reported with all the rest
         self.warnings: list[Problem] = []
         self.renamed: Mapping[str, str] = {}  # the new name of each node that had another
+        self.follow_up: FollowUp | None = None  # all that a `--follow-up` cell defines
 
     @classmethod
     def from_mapping(cls, mapping: object, source: str) -> "Document":

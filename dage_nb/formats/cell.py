@@ -1,11 +1,11 @@
-"""One `%%dage` cell: a node with its flags, or a YAML fragment."""
+"""One `%%dage` cell: a node with its flags, a follow-up, or a YAML fragment."""
 
 import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from dage_nb.flow.document import Document, Keys
+from dage_nb.flow.document import Document, FollowUp, Keys
 from dage_nb.flow.keys import NODE_KEYS
 from dage_nb.flow.kinds import BODY_KEYS, KINDS
 from dage_nb.flow.problems import FlowError, Place, Problem, did_you_mean
@@ -17,6 +17,7 @@ SHORTHANDS = {
     **{name: ("type", name) for name, kind in KINDS.items() if kind.runs_code or kind.calls_model},
     **{name: ("role", name) for name in ("gate", "context", "meta")},
 }
+FOLLOW_UP_FLAG = "--follow-up"
 _HEADER = re.compile(r"(?:[ \t]*+(?:#[^\n]*+)?\n)*+[ \t]*%%dage(?![^\s])([^\n]*)\n?")
 STRAY_HEADER = re.compile(r"^[ \t]*%%dage(?!\S)", re.MULTILINE)  # as merging cells leaves one
 _WORD = re.compile(r"""(?:"(?:[^"\\]|\\.)*+"|'[^']*+'|[^\s"'])++|["']""")
@@ -57,16 +58,45 @@ def read_cell(cell: Cell, source: str) -> Document:
         name, *flags = words
         if name.raw.startswith("-"):
             raise ValueError(f"the node has no name. Put it first: %%dage NAME {cell.line.strip()}")
-        keys = _read_flags(flags, place)
-        _add_body(keys, cell, source, document.warnings)
+        if any(map(_is_follow_up_flag, flags)):
+            document.follow_up = FollowUp(name.text, _read_message(flags, cell), place)
+        else:
+            keys = _read_flags(flags, place)
+            _add_body(keys, cell, source, document.warnings)
+            document.nodes.put(name.text, keys, place)
     except ValueError as error:
         raise FlowError(str(error), place) from None
-    document.nodes.put(name.text, keys, place)
     if merged := STRAY_HEADER.search(cell.body):
         line = cell.first_line + 1 + cell.body.count("\n", 0, merged.start())
         message = f'this %%dage is only text in "{name.text}". Split the cell if it is a node.'
         document.warnings.append(Problem(Place(source, line), message))
     return document
+
+
+def is_follow_up(cell: Cell) -> bool:
+    """Whether the cell's line has the flag, however wrong the rest of it may be."""
+    return any(
+        _is_follow_up_flag(_Word(raw, raw)) for raw in _WORD.findall(cell.line.split(" #")[0])
+    )
+
+
+def _is_follow_up_flag(word: _Word) -> bool:
+    return word.raw.partition("=")[0].replace("_", "-") == FOLLOW_UP_FLAG
+
+
+def _read_message(flags: list[_Word], cell: Cell) -> str:
+    if len(flags) > 1 or "=" in flags[0].raw:
+        raise ValueError(
+            f"{FOLLOW_UP_FLAG} stands alone. The message goes on the next line, and other flags "
+            "go on the node's own cell."
+        )
+    if not (message := _trimmed(cell.body)):
+        raise ValueError("the follow-up is empty. Write its message below the first line.")
+    return message
+
+
+def _trimmed(body: str) -> str:
+    return re.sub(r"\A(?:[ \t]*\n)+", "", body).rstrip()
 
 
 def _read_fragment(cell: Cell, source: str) -> Document:
@@ -183,7 +213,7 @@ def _items(word: _Word) -> list[str]:
 
 
 def _add_body(keys: Keys, cell: Cell, source: str, warnings: list[Problem]) -> None:
-    body = re.sub(r"\A(?:[ \t]*\n)+", "", cell.body).rstrip()
+    body = _trimmed(cell.body)
     if "use" in keys or "def" in keys:
         keys.setdefault("type", "flow")
     elif not keys.keys() & {"prompt", "cmd", "code"}:
@@ -201,4 +231,5 @@ def _add_body(keys: Keys, cell: Cell, source: str, warnings: list[Problem]) -> N
 
 
 def flag_names() -> list[str]:
-    return [f"--{name.replace('_', '-')}" for name in {**SHORTHANDS, **NODE_KEYS}]
+    flags = [f"--{name.replace('_', '-')}" for name in {**SHORTHANDS, **NODE_KEYS}]
+    return [*flags, FOLLOW_UP_FLAG]

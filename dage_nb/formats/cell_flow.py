@@ -1,29 +1,34 @@
 """The flow that a notebook's cells add up to."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from copy import copy
 from itertools import count
 from pathlib import Path
 
-from dage_nb.flow.document import Document, Keys
-from dage_nb.flow.problems import FlowError, Place, did_you_mean
+from dage_nb.flow.document import Document, FollowUp, Keys
+from dage_nb.flow.problems import FlowError, Place, Problem, did_you_mean
 from dage_nb.formats.writing import moved_to
 
 DEFAULT_NAME = "main"  # of a notebook's flow, until `%dage use` names another
 
 
 class CellFlow:
-    """Where two cells define the same thing, the one that ran last wins."""
+    """Where two cells define the same thing, the one that ran last wins. Follow-ups add up."""
 
     def __init__(self, source: str, path: str) -> None:
         self._source, self._path = source, path
         self._cells: dict[str, Document] = {}
         self._positions: dict[str, int] = {}  # a node keeps its place when its cell runs again
         self._next_position = count()
+        self._follow_ups: dict[str, FollowUp] = {}  # by cell, and each keeps its place likewise
 
     def define(self, cell: str, defined: Document) -> None:
         earlier = self._cells.pop(cell, None)
         self._cells[cell] = defined
+        if defined.follow_up:
+            self._follow_ups[cell] = defined.follow_up
+        else:
+            self._follow_ups.pop(cell, None)
         if earlier and len(earlier.nodes) == len(defined.nodes) == 1:
             (old,), (new,) = earlier.nodes, defined.nodes
             self._positions.setdefault(new, self._positions[old])
@@ -44,7 +49,19 @@ class CellFlow:
     def copy(self) -> "CellFlow":
         twin = copy(self)
         twin._cells, twin._positions = dict(self._cells), dict(self._positions)
+        twin._follow_ups = dict(self._follow_ups)
         return twin
+
+    def follow_ups_to(self, name: str) -> list[str]:
+        """The cells that hold this node's follow-ups, in their order."""
+        return [cell for cell, one in self._follow_ups.items() if one.node == name]
+
+    def order_follow_ups(self, ranks: Mapping[str, int]) -> None:
+        """Sorts the follow-ups of each node whose cells all have a rank."""
+        for name in {one.node for one in self._follow_ups.values()}:
+            if ranks.keys() >= set(cells := self.follow_ups_to(name)):
+                for cell in sorted(cells, key=ranks.__getitem__):
+                    self._follow_ups[cell] = self._follow_ups.pop(cell)
 
     def defined_elsewhere(self, cell: str, names: Iterable[str]) -> dict[str, Place]:
         others = [other.nodes for key, other in self._cells.items() if key != cell]
@@ -52,16 +69,19 @@ class CellFlow:
 
     def forget(self, cell: str) -> None:
         self._cells.pop(cell, None)
+        self._follow_ups.pop(cell, None)
 
     def remove(self, name: str) -> None:
         owners = [cell for cell, defined in self._cells.items() if name in defined.nodes]
-        if not owners:
+        if not owners and not self.follow_ups_to(name):
             raise FlowError(
                 f'there is no node "{name}".{did_you_mean(name, self.document().nodes)}'
             )
         for cell in owners:
             self._cells[cell] = self._cells[cell].copy()  # a copy of this flow may share it
             del self._cells[cell].nodes[name]
+        for cell in self.follow_ups_to(name):
+            self.forget(cell)
 
     def document(self) -> Document:
         merged = Document(self._source, self._path)
@@ -70,4 +90,23 @@ class CellFlow:
         nodes, merged.nodes = merged.nodes, Keys(place=merged.nodes.place)
         for name in sorted(nodes, key=self._positions.__getitem__):
             merged.nodes.put(name, nodes[name], nodes.place_of(name))
+        for name in dict.fromkeys(one.node for one in self._follow_ups.values()):
+            _add_follow_ups(merged, [self._follow_ups[cell] for cell in self.follow_ups_to(name)])
         return merged
+
+
+def _add_follow_ups(document: Document, follow_ups: list[FollowUp]) -> None:
+    """Puts them after those that the node has of its own."""
+    name, nodes = follow_ups[0].node, document.nodes
+    if name not in nodes:
+        fix = did_you_mean(name, nodes) or " Define it, or delete this cell."
+        message = f'this is a follow-up to "{name}", which doesn\'t exist.{fix}'
+        document.errors += [Problem(one.place, message) for one in follow_ups]
+    elif isinstance(nodes[name], Mapping):  # anything else has an error of its own
+        keys = nodes[name] = Keys(nodes[name], nodes.place_of(name))
+        own = keys.get("follow_ups") or []
+        places = [keys.place_of("follow_ups")] if own else []
+        places += [one.place for one in follow_ups]
+        messages = [*(own if isinstance(own, list | tuple) else [own])]
+        messages += [one.message for one in follow_ups]
+        keys.put("follow_ups", messages, Place(" or ".join(dict.fromkeys(map(str, places)))))

@@ -16,7 +16,7 @@ from dage_nb.flow.kinds import BODY_KEYS
 from dage_nb.flow.problems import FlowError, Place
 from dage_nb.flow.schemas import import_jsonschema
 from dage_nb.flow.values import as_text, scalar
-from dage_nb.formats.cell import SHORTHANDS, read_cell, split_cell
+from dage_nb.formats.cell import FOLLOW_UP_FLAG, SHORTHANDS, read_cell, split_cell
 
 _LONGEST_HEADER = 200
 _LONGEST_INLINE_LIST = 70
@@ -29,12 +29,14 @@ def as_yaml(document: Document) -> str:
 
 
 def as_cells(document: Document) -> list[str]:
-    """One cell for the settings, if there are any, and one for each node."""
+    """One cell for the settings, if there are any, and one for each node and each follow-up."""
     settings = _plain_flow(document)
     nodes = settings.pop("nodes")
     cells = [_fragment(settings)] if settings else []
     for name, keys in nodes.items():
-        cells.append(_node_cell(name, keys) or _fragment({"nodes": {name: keys}}))
+        if follow_ups := _follow_up_cells(name, keys):
+            del keys["follow_ups"]
+        cells += [_node_cell(name, keys) or _fragment({"nodes": {name: keys}}), *follow_ups]
     return cells
 
 
@@ -183,6 +185,25 @@ def _node_cell(name: str, keys: object) -> str | None:
     same = json.dumps(read, sort_keys=True) == json.dumps({name: keys}, sort_keys=True)
     # IPython takes no cell magic with an empty body.
     return (text if keys.get(body_key) else f"{text}\n") if same else None
+
+
+def _follow_up_cells(name: str, keys: object) -> list[str]:
+    """There are none, unless each message would be read back from its cell as it is."""
+    messages = keys.get("follow_ups") if isinstance(keys, dict) else None
+    cells = []
+    for message in messages if isinstance(messages, list) else [messages]:
+        if not isinstance(message, str):
+            return []
+        message = message.rstrip("\n")
+        text = f"%%dage {_word(name)} {FOLLOW_UP_FLAG}\n{message}"
+        try:
+            read = read_cell(cell, "").follow_up if (cell := split_cell(text)) else None
+        except FlowError:
+            return []
+        if not read or (read.node, read.message) != (name, message):
+            return []
+        cells.append(text)
+    return cells
 
 
 def _as_a_cell_reads(keys: dict[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """What each cell did to the flows, when the kernel last ran or read it."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from dage_nb.flow.document import FollowUp
 from dage_nb.formats.cell_edits import Edit
 
 OUTSIDE = ""  # stands for the id of code that is in no cell, such as a console's or a callback's
@@ -20,10 +22,28 @@ class CellRecord:
     def names(self) -> list[str]:
         return names_in(self.edits)
 
+    @property
+    def follow_ups(self) -> list[FollowUp]:
+        return follow_ups_in(self.edits)
+
+    @property
+    def contents(self) -> list[str]:
+        """Its nodes and follow-ups, as a notice names them."""
+        return [*self.names, *(one.label for one in self.follow_ups)]
+
 
 def names_in(edits: list[Edit]) -> list[str]:
     """The nodes that these edits define."""
     return [name for edit in edits if edit.defined for name in edit.defined.nodes]
+
+
+def follow_ups_in(edits: Iterable[Edit]) -> list[FollowUp]:
+    return [edit.defined.follow_up for edit in edits if edit.defined and edit.defined.follow_up]
+
+
+def nodes_touched(edits: list[Edit]) -> list[str]:
+    """The nodes that these edits define or follow up."""
+    return [*names_in(edits), *(one.node for one in follow_ups_in(edits))]
 
 
 History = dict[str, CellRecord]  # by the cell's id

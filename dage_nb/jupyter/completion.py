@@ -17,7 +17,7 @@ from dage_nb.flow.document import Document
 from dage_nb.flow.keys import NODE_KEYS
 from dage_nb.flow.kinds import TYPES
 from dage_nb.flow.references import NODE_FIELDS, ROOTS
-from dage_nb.formats.cell import SHORTHANDS, flag_names, split_cell
+from dage_nb.formats.cell import FOLLOW_UP_FLAG, SHORTHANDS, flag_names, split_cell
 from dage_nb.jupyter.flows import Flows
 
 _LINE_MAGIC = re.compile(r"\s*(?:[\w.]+\s*=\s*)?%dage\s(.*)")
@@ -82,7 +82,7 @@ class Completer:
 
     def _in_header(self, line: str) -> Offer | None:
         *before, typed = re.split(r"[\s,=]+", line.lstrip())
-        if not before:
+        if not before or FOLLOW_UP_FLAG in before:  # which stands alone
             return None
         key = next((w[2:].replace("-", "_") for w in reversed(before) if w.startswith("--")), "")
         awaits_value = before[-1].startswith("--")

@@ -9,7 +9,7 @@ from dage_nb.flow.document import Document
 from dage_nb.flow.edges import possible_edges
 from dage_nb.flow.nodes import build_node
 from dage_nb.flow.parsers import name_problem
-from dage_nb.flow.problems import Findings, Place, Problem
+from dage_nb.flow.problems import Findings, Place, Problem, did_you_mean
 from dage_nb.flow.validate import read_settings
 from dage_nb.formats.cell_flow import CellFlow
 
@@ -35,7 +35,8 @@ class Draft:
         findings.errors += defined.errors
         findings.warnings += defined.warnings
         read_settings(defined, findings)
-        built, defaults = self._build_all(whole, defined.nodes, findings)
+        new = [defined.follow_up.node] if defined.follow_up else defined.nodes
+        built, defaults = self._build_all(whole, new, findings)
         spellings = {name.casefold(): name for name in built if name not in defined.nodes}
         for name in defined.nodes:
             if (twin := spellings.setdefault(name.casefold(), name)) != name:
@@ -43,9 +44,12 @@ class Draft:
                 findings.error(defined.nodes.place_of(name), message)
         for cycle in graph.cycles({name: one.info.deps for name, one in built.items()}):
             # Deleting a cell can bring back an older node, and with it a cycle of others.
-            if own := [name for name in cycle if name in defined.nodes]:
+            if own := [name for name in cycle if name in new]:
                 message = f"{graph.describe_cycle(cycle)}. The flow stays as it was."
                 findings.error(defined.nodes.place_of(own[0]), message)
+        if defined.follow_up and (name := defined.follow_up.node) not in built:
+            message = f'there is no node "{name}" to follow up yet.{did_you_mean(name, built)}'
+            findings.warnings.append(Problem(defined.follow_up.place, message))
         findings.raise_errors()
         self.cells, self._built, self._defaults = trial, built, defaults
         return findings.warnings

@@ -1,13 +1,14 @@
 """A notebook's flows, kept in step with its cells as they are run, edited and deleted."""
 
 import sys
+import time
 from collections.abc import Iterable
 from itertools import count
 from typing import Any
 
 from dage_nb.dashboard.text import name_list
 from dage_nb.engine.events import NodeInfo
-from dage_nb.flow.document import Document
+from dage_nb.flow.document import Document, FollowUp
 from dage_nb.flow.problems import FlowError, Problem
 from dage_nb.formats.cell import Cell, read_cell, split_cell
 from dage_nb.formats.cell_edits import Edit, with_file
@@ -21,7 +22,7 @@ from dage_nb.jupyter.open_notebook.alignment import Alignment, Position
 from dage_nb.jupyter.open_notebook.follower import Follower, Here
 from dage_nb.jupyter.open_notebook.margins import Margins
 from dage_nb.jupyter.open_notebook.reading import is_computed
-from dage_nb.jupyter.saved_notebook import disagreements
+from dage_nb.jupyter.saved_notebook import disagreements, saved_order
 
 
 class Flows:
@@ -47,6 +48,7 @@ class Flows:
         self._running_id: str | None = None
         self._running: Cell | None = None
         self._serial = count()
+        self._loaded_at = time.time()
         if code := request(shell).get("content", {}).get("code"):  # the cell that loads us
             self._enter(code)
 
@@ -63,7 +65,8 @@ class Flows:
     def checked(self, document: Document) -> Document:
         """Raises FlowError for a flow with no nodes."""
         if not document.nodes:
-            raise FlowError("the flow has no nodes yet. Run a cell that starts with `%%dage NAME`.")
+            message = "the flow has no nodes yet. Run a cell that starts with `%%dage NAME`."
+            raise FlowError(document.errors or message)
         document.renamed = dict(self._renames)
         return document
 
@@ -93,6 +96,7 @@ class Flows:
             self._adopt(aligned := self.follower.align_strictly(*here))
             notice = self.follower.settle(aligned, here.position)
         else:
+            self._order_as_saved()
             notice = self._compare_with_saved()
         if notice:
             print(notice, file=sys.stderr if quiet_stdout else sys.stdout)
@@ -113,6 +117,8 @@ class Flows:
             key = cell_id
         elif not cell_id and len(defined.nodes) == 1 and not defined.settings:
             key = f"node {next(iter(defined.nodes))}"
+        elif not cell_id and defined.follow_up and not is_headless(self._shell):
+            key = self._key_without_id(defined.follow_up)
         else:  # Python can call the magic many times in one cell
             key = f"call {next(self._serial)}"
         home = next((flow for flow, _ in self._homes.get(cell_id or "", ())), self.name)
@@ -129,6 +135,10 @@ class Flows:
         if cell_id and typed and not here:
             self._forget(cell_id, but=(name, key))
         self._record(Edit("define", (), defined, key), is_whole_cell=bool(typed))
+        if defined.follow_up:
+            if not here:
+                self._order_as_saved()
+            self._announce(defined.follow_up.node, key, is_tracked=bool(cell_id))
         return defined
 
     def around(self, name: str) -> dict[str, NodeInfo]:
@@ -179,7 +189,7 @@ class Flows:
             return
         if not reports.in_use:
             for deleted in self.deletions.news_in(request(self._shell)):
-                self._deleted += self._history.get(deleted, CellRecord("", "")).names
+                self._deleted += self._history.get(deleted, CellRecord("", "")).contents
                 self._history[deleted] = CellRecord("", "")
                 self._forget(deleted)
         if not self._running:
@@ -226,6 +236,30 @@ class Flows:
         for flow, key in homes:
             if (flow, key) != but and (flow, key) not in shared:  # two cells may load one file
                 self.drafts[flow].cells.forget(key)
+
+    def _key_without_id(self, follow_up: FollowUp) -> str:
+        """Running a cell twice must not add two turns, though the front end doesn't name cells."""
+        colab = self._metadata().get("colab") or {}
+        return f"follow-up {colab.get('cell_id') or follow_up[:2]}"
+
+    def _announce(self, name: str, key: str, *, is_tracked: bool) -> None:
+        if name not in (nodes := self.document().nodes):
+            return
+        cells = self.draft.cells.follow_ups_to(name)
+        number = len(nodes[name]["follow_ups"]) - len(cells[cells.index(key) + 1 :])
+        drop = (
+            ""
+            if is_tracked or is_headless(self._shell)
+            else f" `%dage rm {name}` drops the node and its follow-ups."
+        )
+        print(f'Follow-up {number} to "{name}".{drop}')
+
+    def _order_as_saved(self) -> None:
+        """Without the extension, only the file can show that a follow-up was inserted or moved."""
+        if any(record.follow_ups for record in self._history.values()):
+            ranks = saved_order(self._path, self._history, self._loaded_at)
+            for draft in self.drafts.values():
+                draft.cells.order_follow_ups(ranks)
 
     def _compare_with_saved(self) -> str:
         """Warns of each difference, and returns a notice of the nodes whose cells were deleted."""

@@ -14,6 +14,12 @@ passes; a context node may only read. ${nodes.NAME.output} in a prompt or comman
 output. --llm makes one plain call to a model, with no tools. In Python, each dependency is
 a variable.
 
+    %%dage NAME --follow-up
+    one more message
+
+The agent NAME goes on with its conversation. Such cells add up in the notebook's order, and
+deleting one drops that turn.
+
 A bare %%dage holds YAML: settings such as `concurrency: 4`, and any number of `nodes:`.
 `%dage run` runs the flow.
 

@@ -64,6 +64,8 @@ class DageMagics:
         if verb in verbs(magic=True) and not body.strip() and not rest:
             raise FlowError(f"the cell has no body. For the verb, write one sign: %dage {verb}")
         defined = self._flows.define(line, body)
+        if defined.follow_up:
+            return
         if defined.settings or len(defined.nodes) != 1:
             print(_summary(defined))
         if len(defined.nodes) != 1:

@@ -33,9 +33,12 @@ def disagreements(
     def compare() -> Iterator[tuple[str, str]]:
         for cell_id, record in history.items():
             held = [name for name in record.names if name in nodes]
+            followed = [one.node for one in record.follow_ups]
+            if not set(followed) <= set(nodes):
+                continue
             if record.time > saved_at or not (held or (record.edits and not record.names)):
                 continue
-            what = name_list(held, 5) or "what it did"
+            what = name_list(held or record.contents, 5) or "what it did"
             if cell_id in by_id and by_id[cell_id][1] not in ("", _text(record)):
                 yield (
                     record.label,
@@ -43,6 +46,8 @@ def disagreements(
                 )
             elif _text(record) not in numbers:
                 fix = f" Run it, or use `%dage rm {' '.join(held[:5])}`." if held else ""
+                if followed:
+                    fix = f" Run it, or use `%dage rm {followed[0]}` and run that node's cells."
                 yield record.label, f"it is gone or changed, and the flow still has {what}.{fix}"
         places = [place for cell_id in history if (place := place_of(cell_id))]
         end = (place_of(running) if running in history else None) or max(places, default=0)
@@ -54,6 +59,18 @@ def disagreements(
                 yield f"cell {number}", "it has not been run, so the flow lacks it. Run it."
 
     return [Problem(Place(label), f"in the saved notebook, {cause}") for label, cause in compare()]
+
+
+def saved_order(path: str, history: History, since: float) -> dict[str, int]:
+    """The place of each cell that has run, if the notebook has been saved after that time."""
+    try:
+        saved_at = Path(path).stat().st_mtime
+        saved = _cells_of(path, saved_at) if saved_at > since else []
+    except (OSError, FlowError):
+        return {}
+    by_text = {text: number for number, _, text in saved}  # VS Code's ids are not the file's
+    places = {key: by_text[_text(one)] for key, one in history.items() if _text(one) in by_text}
+    return places | {cell_id: number for number, cell_id, _ in saved}
 
 
 def _text(record: CellRecord) -> str:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from dage_nb.flow.phrases import listed
 from dage_nb.flow.problems import FlowError, Place
 from dage_nb.formats.added_cells import add_final_run, add_parameters, code_sources
-from dage_nb.formats.cell import split_cell
+from dage_nb.formats.cell import is_follow_up, split_cell
 from dage_nb.formats.plain_cells import is_plain, run_lines
 from dage_nb.formats.reading import read_whole_notebook
 from dage_nb.sharing.provenance import StoredRun
@@ -211,7 +211,10 @@ def _differs_from_runs(cell: Any, runs: list[ChosenRun]) -> bool:
         return False
     name = node.line.split()[0]
     ran = [
-        run.stored.state.nodes[name].info.source for run in runs if name in run.stored.state.nodes
+        one.info.source
+        for run in runs
+        for other, one in run.stored.state.nodes.items()
+        if other == name or (is_follow_up(node) and other.startswith((f"{name}#", f"{name}[")))
     ]
     is_comparable = all(text and "[redacted:" not in text for text in ran)
     return bool(ran) and is_comparable and node.body.split() not in [text.split() for text in ran]

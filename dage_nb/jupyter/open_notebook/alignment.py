@@ -60,9 +60,9 @@ class Alignment:
         if at.flow:
             self.flows.apply(Edit("use", (at.flow,)))
 
-    def owner(self, node: str) -> str:
-        """The id of the cell that defines this node of the flow in use."""
-        return self._owners.get((self.flows.name, node), OUTSIDE)
+    def owner(self, node: str, flow: str | None = None) -> str:
+        """The id of the cell that defines this node of that flow, or of the one in use."""
+        return self._owners.get((flow or self.flows.name, node), OUTSIDE)
 
     def _apply(self, cell_id: str, edits: Iterable[Edit], applied: list[Edit]) -> None:
         for edit in edits:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from dage_nb.flow.document import Document
 from dage_nb.flow.problems import FlowError
 from dage_nb.formats.cell_edits import Edit
-from dage_nb.jupyter.cell_history import OUTSIDE, CellRecord, History, Renames, names_in
+from dage_nb.jupyter.cell_history import OUTSIDE, CellRecord, History, Renames, nodes_touched
 from dage_nb.jupyter.open_notebook.alignment import (
     Alignment,
     Position,
@@ -64,7 +64,7 @@ class Follower:
             return None
         whole = self.align(notebook, Position(OUTSIDE))
         (own,) = (one for one in whole.above if one.cell.id == cell_id)
-        names = names_in(own.edits)
+        names = nodes_touched(own.edits)
         if own.problems or not names:
             raise FlowError(own.problems or f"{own.label} defines no node.")
         return names, next_run(whole, cell_id)[1]
@@ -86,7 +86,7 @@ class Follower:
         notice, history, document = Notice(), self._history, aligned.flows.current.document()
         last = self._settled.get((at.cell, len(at.done)))
         since = (record for record in history.values() if last and record.time > last.time)
-        run_since = [name for record in since for name in record.names]
+        run_since = [name for record in since for name in nodes_touched(record.edits)]
         for one in aligned.above:
             if one.flow == aligned.flows.name or any(not edit.defined for edit in one.edits):
                 self._record(one, notice)
@@ -112,7 +112,7 @@ class Follower:
         self._history[one.cell.id] = read
 
     def _never_run(self, aligned: Alignment) -> list[str]:
-        """The nodes that the user has defined below, with no later cell that would use them."""
+        """What the user has defined below, with no later cell that would use it."""
         names: list[str] = []
         for cell in reversed(aligned.below[1:]):
             if lines_with(_USE_THE_FLOW, cell.source):
@@ -120,5 +120,5 @@ class Follower:
             if lines_with(("use", "reset"), cell.source):
                 names = []  # they belong to another flow
             elif (record := self._history.get(cell.id)) and record.source == cell.source:
-                names = record.names + names
+                names = record.contents + names
         return names

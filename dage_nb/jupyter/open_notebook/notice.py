@@ -1,10 +1,11 @@
 """The one notice that says how the flow changed when it was brought into line."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from dage_nb.dashboard.text import name_list
 from dage_nb.flow.document import Document
 from dage_nb.formats.cell_edits import Edit
+from dage_nb.jupyter.cell_history import follow_ups_in
 
 _MOST_NAMED = 10
 
@@ -14,15 +15,17 @@ class Notice:
         self._before: dict[str, object] = {}
         self._after: dict[str, object] = {}
         self._below: list[str] = []
+        self._followed_up: set[str] = set()
 
-    def cell_changed(self, before: Iterable[Edit], after: Iterable[Edit]) -> None:
+    def cell_changed(self, before: Sequence[Edit], after: Sequence[Edit]) -> None:
         """What only moved from one cell to another goes unmentioned."""
         self._before |= _contents(before)
         self._after |= _contents(after)
+        self._followed_up |= {one.node for one in follow_ups_in([*before, *after])}
 
     def cells_moved(self, then: Document, now: Document, known: Iterable[str]) -> None:
         """Adds the differences that no edit explains. The user has run the `known` nodes since."""
-        explained = {*self._before, *self._after, *self._below, *known}
+        explained = {*self._before, *self._after, *self._below, *self._followed_up, *known}
         self._before |= {k: v for k, v in then.nodes.items() if k not in explained}
         self._after |= {k: v for k, v in now.nodes.items() if k not in explained}
 
@@ -62,6 +65,8 @@ def _contents(edits: Iterable[Edit]) -> Mapping[str, object]:
             contents[f"`{' '.join(('%dage', edit.verb, *edit.words))}`"] = None
             continue
         contents |= edit.defined.nodes
+        if follow_up := edit.defined.follow_up:
+            contents[follow_up.label] = follow_up.message
         for key, value in edit.defined.settings.items():
             if key in ("vars", "defaults") and isinstance(value, dict):
                 contents |= {f"`{key}.{name}`": inner for name, inner in value.items()}

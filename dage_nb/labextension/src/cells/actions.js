@@ -2,7 +2,7 @@
 // What a click or a command does with a cell. Nothing here happens unasked.
 
 import { shared } from "../shared.js";
-import { namesIn } from "./header.js";
+import { namesIn, readHeader } from "./header.js";
 import { linkOf } from "./link.js";
 
 const { NotebookActions } = await shared("@jupyterlab/notebook");
@@ -19,7 +19,7 @@ const LOAD = 'get_ipython().extension_manager.load_extension("dage_nb")';
 const running = new WeakSet();
 
 /**
- * The nodes that a cell defines.
+ * The nodes that a cell defines or follows up.
  * @param {Panel} panel
  * @param {Cell} cell
  */
@@ -75,7 +75,9 @@ export function showResult(panel, cell) {
  */
 export function cellOfNode(panel, node, from) {
   const [name] = node.split(/[/[#]/);
-  return nearest(panel, from, (cell) => nodesOf(panel, cell).includes(name));
+  /** @param {Cell} cell */
+  const isFollowUp = (cell) => readHeader(cell.model.sharedModel.getSource())?.isFollowUp;
+  return nearest(panel, from, (cell) => nodesOf(panel, cell).includes(name) && !isFollowUp(cell));
 }
 
 /**

@@ -20,6 +20,7 @@ export const PROSE = "text/x-markdown";
  * @property {number} to where that line ends
  * @property {Word[]} words the magic, the name, the flags with their values, and a comment
  * @property {string} name empty for a bare cell
+ * @property {boolean} isFollowUp its body is one more message to that node
  * @property {string} language the MIME type of the body, or empty for Python
  */
 
@@ -39,7 +40,8 @@ export function readHeader(source) {
   }));
   const [, name = "", ...flags] = words.map(({ text }) => text).filter((text) => text[0] !== "#");
   const language = LANGUAGES.get(name ? typeIn(flags) : "flow") ?? PROSE;
-  return { from, to: from + line.length, words, name: unquoted(name), language };
+  const isFollowUp = flags.some((flag) => /^--follow[-_]up$/.test(flag));
+  return { from, to: from + line.length, words, name: unquoted(name), isFollowUp, language };
 }
 
 /**
