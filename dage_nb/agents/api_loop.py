@@ -66,7 +66,7 @@ async def _converse(
                 )
     finally:
         progress.report_usage()
-    if result.response.finish_reason in ("length", "content_filter"):
+    if result.response.finish_reason in ("length", "content_filter", "error"):
         raise AgentError(f"{who} stopped early: {result.response.finish_reason}")
     if toolbox.denied_write and not request.read_only:
         raise denied(who, toolbox.denied_write)

@@ -29,6 +29,10 @@ async def ask(backend: Backend, request: Request) -> str:
         return backend.run(request)
 
     message = await _with_retries(backend, request, run)
+    if request.notes.is_symlink() or request.notes.is_dir():
+        request.reporter.warn(
+            "its notes are not a regular file, so its last message is the output."
+        )
     return _read(request.notes) or message.strip()
 
 

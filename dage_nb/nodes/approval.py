@@ -54,7 +54,8 @@ def deliver_answer(run: RunContext, answer: ev.NodeAnswered) -> None:
     """Hands the answer to the node, if that still waits. Call it on the run's loop."""
     if (question := _OPEN.of(run).get(answer.node)) and not question.done():
         asked = run.state.nodes[answer.node].question
-        if answer.decision != "revise" or (asked and asked.review):  # or it would pass for a yes
+        known = ("approve", "reject", "edit", *["revise"] * bool(asked and asked.review))
+        if answer.decision in known:  # any other would pass for a yes
             question.set_result(answer)
 
 

@@ -132,3 +132,23 @@ def test_an_exception_in_a_nodes_thread_is_a_warning(project):
     code = "import threading\nthread = threading.Thread(target=lambda: 1 / 0)\nthread.start()\nthread.join()"
     (warning,) = Flow().add("g", role="gate", code=code).run().warnings
     assert "one of its threads raised ZeroDivisionError" in warning
+
+
+def test_a_fork_never_holds_up_the_start_of_a_command(project):
+    forks = """
+import multiprocessing as mp, os, time
+workers = [mp.get_context("fork").Process(target=time.sleep, args=[600]) for _ in range(30)]
+open(vars["outside"] + "/forking", "w").close()
+for worker in workers:
+    worker.start()
+assert os.system("bash -c 'await started'") == 0
+for worker in workers:
+    worker.kill()
+"""
+    nodes = {
+        "forks": {"code": forks},
+        "wait": {"cmd": "await forking"},
+        "each": {"cmd": "true", "over": list(range(40)), "deps": ["wait"]},
+        "end": {"cmd": "signal started", "deps": ["each"]},
+    }
+    assert project.report({"vars": {"outside": str(project.outside)}, "nodes": nodes})

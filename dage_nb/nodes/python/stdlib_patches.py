@@ -18,6 +18,12 @@ from dage_nb.runtime.environment import INLINE_PLOTS
 # Popen's first parameters, in their order.
 _POPEN = "args bufsize executable stdin stdout stderr preexec_fn close_fds shell cwd env".split()  # noqa: SIM905
 _applied: list[tuple[object, str, Any]] = []
+# Popen waits for a pipe to close. A pool's worker that is forked meanwhile would hold that open,
+# and with it whoever starts the subprocess, such as the run's loop, for as long as it lives.
+_no_fork = threading.RLock()
+os.register_at_fork(
+    before=_no_fork.acquire, after_in_parent=_no_fork.release, after_in_child=_no_fork.release
+)
 
 
 def apply_patches() -> None:
@@ -82,6 +88,8 @@ def _run_task(owner: Owner | None, task: Callable[[], Any]) -> Any:
 
 def _popen(init: Callable[..., None], popen: Any, /, *args: Any, **options: Any) -> None:
     owner = OWNER.get()
+    if not options.get("preexec_fn"):  # with which it forks, and so takes the lock, by itself
+        init = partial(_apart_from_forks, init)
     if owner is None or len(args) > len(_POPEN):
         return init(popen, *args, **options)
     options |= dict(zip(_POPEN[1:], args[1:], strict=False))
@@ -94,6 +102,11 @@ def _popen(init: Callable[..., None], popen: Any, /, *args: Any, **options: Any)
         env = dict(pair for pair in env.items() if pair != INLINE_PLOTS)  # only a kernel has that
         init(popen, *args[:1], **{**options, "env": {**env, **inherited.env}})
         owner.subprocesses.started(popen.pid)
+
+
+def _apart_from_forks(init: Callable[..., None], /, *args: Any, **options: Any) -> None:
+    with _no_fork:
+        init(*args, **options)
 
 
 def _system(system: Callable[..., int], command: Any) -> int:
