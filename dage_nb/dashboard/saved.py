@@ -22,8 +22,9 @@ def saved_form(board: Board, marker: str) -> dict[str, str]:
         return {"text/plain": ""}
     run = summarise(board)
     body = "".join(_sections(board, run))
+    unfinished = " dage-unfinished" * (run.status == "running")
     html = (
-        f'<div class="dage-saved {marker} tex2jax_ignore mathjax_ignore">'
+        f'<div class="dage-saved {marker}{unfinished} tex2jax_ignore mathjax_ignore">'
         f'<div style="font-size:13px;line-height:1.5">{body}</div></div>'
     )
     return {"text/html": html, "text/plain": "\n".join(_plain_lines(run))}

@@ -43,6 +43,17 @@ def hears_clicks_while_awaiting(shell: Any) -> bool:
     return hasattr(shell, "kernel") and sys.modules["ipykernel"].version_info >= (7, 4)
 
 
+def comm_for_any_page(manager: Any, name: str) -> Any:
+    """Makes a comm with a fixed id and no opening message, which a page loaded later can join."""
+    if modern := sys.modules.get("comm"):
+        create = modern.create_comm
+    else:  # ipykernel before 6.19
+        create = sys.modules["ipykernel.comm"].Comm
+    comm = create(target_name=name, comm_id=name, primary=False)
+    manager.register_comm(comm)
+    return comm
+
+
 def cell_label(shell: Any) -> str:
     """The running cell, by the number in its prompt."""
     running = shell.displayhook.exec_result

@@ -19,6 +19,7 @@ from dage_nb.engine import events as ev
 from dage_nb.flow.problems import FlowError
 from dage_nb.jupyter.kernel import hears_clicks_while_awaiting, is_headless
 from dage_nb.jupyter.run_views import StoredRuns
+from dage_nb.jupyter.runs_panel import RunReporter
 from dage_nb.launch.execution import forecast_events
 from dage_nb.launch.plan import Plan, is_declared_item
 from dage_nb.launch.run import Run, start
@@ -61,23 +62,21 @@ class Watch:
         """
         self._shell, self._options, self._prepare = shell, options, prepare
         self.plan = plan = _refuse_twin(prepare(options))
-        self._runs = StoredRuns(plan.root)
-        self._is_deaf = (
-            False  # to the buttons, while the kernel waits in a way that can't hear them
-        )
+        runs = StoredRuns(plan.root)
+        self._is_deaf = False  # while the kernel waits in a way that hears no button
         self._questions: deque[ev.NodeWaiting] = deque()
-        self._dashboard = Dashboard(self._runs, self) if hasattr(shell, "kernel") else None
+        self._dashboard = Dashboard(runs, self) if hasattr(shell, "kernel") else None
         self._terminal: TerminalQuestions | None = None
         self._listeners: list[ev.Listener] = [self._note_question, *listeners]
         if self._dashboard:
-            self._listeners.append(self._dashboard)
+            self._listeners += [self._dashboard, RunReporter(self._dashboard, runs)]
             self._dashboard.show()
         elif not quiet:
             progress = Progress()
             self._terminal = TerminalQuestions(progress)
             self._listeners += [progress, self._terminal]
         try:
-            self._start()
+            self.run = start(plan, self._listeners)
         except BaseException:
             if self._dashboard:
                 self._dashboard.close()
@@ -154,7 +153,7 @@ class Watch:
             return
         self.plan = self._plan_to_rerun(nodes)
         self._questions.clear()
-        self._start()
+        self.run = start(self.plan, self._listeners)
 
     def _plan_to_rerun(self, nodes: Sequence[str]) -> Plan:
         names: dict[str, None] = {}
@@ -163,11 +162,6 @@ class Watch:
             names |= dict.fromkeys([node] if is_item else self.run._declared_behind(node))
         again = structs.replace(self._options, from_nodes=tuple(names), alone=True, force=False)
         return _refuse_twin(self._prepare(again))
-
-    def _start(self) -> None:
-        self.run = start(self.plan, self._listeners)
-        if self._dashboard:
-            self._runs.assign(self._dashboard, self.run.id)
 
     @contextmanager
     def _deaf(self) -> Iterator[None]:

@@ -1,13 +1,10 @@
 """Real flows, run by the magics in real JupyterLab and Notebook 7."""
 
 import re
-from contextlib import ExitStack
 
 import nbformat
-import pytest
 from nbformat.sign import NotebookNotary
 from playwright.sync_api import expect
-from support.lab import lab  # noqa: F401
 
 LOAD = "%load_ext dage_nb"
 HELD = "until test -e go; do sleep 0.05; done"
@@ -19,24 +16,6 @@ FAILING = (
     "%%dage ship --shell --deps tests\necho shipped",
     "%dage run",
 )
-
-
-@pytest.fixture
-def notebook(lab):  # noqa: F811
-    """Opens and runs a notebook, which must raise no error of ours and reach for no network."""
-    opened = []
-    with ExitStack() as stack:
-
-        def start(*cells, **options):
-            opened.append(stack.enter_context(lab.notebook(*cells, **options)))
-            opened[-1].run_all()
-            return opened[-1]
-
-        yield start
-    for each in opened:
-        assert [error for error in each.errors if "blob:" in error] == []
-        assert each.outside == []
-    assert "rate exceeded" not in lab.log.read_text()
 
 
 def expect_status(book, name, status):
@@ -166,7 +145,7 @@ def test_a_failed_gate_has_a_card_and_can_be_run_again_from_it(notebook):
     assert "Succeeded" in output.data["text/html"]
 
 
-def test_a_reopened_notebook_is_live_with_its_kernel_and_readable_without(notebook, lab):  # noqa: F811
+def test_a_reopened_notebook_is_live_with_its_kernel_and_readable_without(notebook, lab):
     book = notebook(*FAILING)
     book.wait_for(book.cell(5))
     document = book.save()

@@ -188,6 +188,7 @@ class App {
     const { run } = store;
     const hadFocus = this.element.contains(document.activeElement);
     if (!store.nodes.has(this.group)) this.group = null;
+    this.element.dataset.run = run.id ?? "";
     this.element.classList.toggle("dage-going", store.going);
 
     this.#header.render();

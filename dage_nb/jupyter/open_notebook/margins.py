@@ -1,12 +1,12 @@
 """What the extension shows in each cell's margin, and the comm that carries it."""
 
-import sys
 import threading
 import time
 from typing import Any
 
 from dage_nb.engine import events as ev
 from dage_nb.jupyter.cell_history import OUTSIDE
+from dage_nb.jupyter.kernel import comm_for_any_page
 from dage_nb.jupyter.open_notebook.alignment import Position, ReadCell
 from dage_nb.jupyter.open_notebook.cells import OpenNotebook
 from dage_nb.jupyter.open_notebook.follower import Follower
@@ -34,7 +34,7 @@ class Margins:
         """Called once the extension has been heard from, so other front ends see nothing."""
         manager = self._shell.kernel.comm_manager
         if not self._comm or manager.comms.get(COMM) is not self._comm:
-            self._comm, self._sent = _comm_for_any_page(manager), {}
+            self._comm, self._sent = comm_for_any_page(manager, COMM), {}
             self._comm.on_msg(self._hear)
 
     def after_cell(self, result: Any) -> None:
@@ -135,14 +135,3 @@ class MarginListener:
                 self._margins.refresh()
         elif self._run and self._run.apply(event):
             self._margins.refresh()
-
-
-def _comm_for_any_page(manager: Any) -> Any:
-    """It has a fixed id and no opening message, so a page that is loaded later can join it."""
-    if modern := sys.modules.get("comm"):
-        create = modern.create_comm
-    else:  # ipykernel before 6.19
-        create = sys.modules["ipykernel.comm"].Comm
-    comm = create(target_name=COMM, comm_id=COMM, primary=False)
-    manager.register_comm(comm)
-    return comm

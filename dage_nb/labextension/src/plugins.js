@@ -7,6 +7,7 @@ const MODULES = [
   // The cells
   "./cells/plugin.js",
   // The runs
+  "./runs/plugin.js",
 ];
 
 const modules = await Promise.all(MODULES.map((path) => import(path)));

@@ -12,6 +12,7 @@
  *   "@jupyterlab/codemirror": typeof import("@jupyterlab/codemirror"),
  *   "@jupyterlab/notebook": typeof import("@jupyterlab/notebook"),
  *   "@jupyterlab/rendermime": typeof import("@jupyterlab/rendermime"),
+ *   "@jupyterlab/services": typeof import("@jupyterlab/services"),
  *   "@jupyterlab/ui-components": typeof import("@jupyterlab/ui-components"),
  *   "@lumino/widgets": typeof import("@lumino/widgets"),
  * }} Packages
