@@ -98,6 +98,10 @@ class NotebookExecution:
             except KeyboardInterrupt:
                 self._outcome.was_interrupted = True
                 self._interrupts += 1
+            except FlowError:
+                if not self._interrupts:  # which may have ended the kernel as it started
+                    raise
+                return self._outcome
 
     async def _execute(self) -> None:
         manager = AsyncKernelManager(kernel_spec_manager=_ThisPython())

@@ -20,10 +20,12 @@ from dage_nb.store.notebook_log import (
     LoggedRun,
     NotebookLog,
     mark_latest_notebook,
+    move_log,
     read_log,
     source_digest,
     write_log,
 )
+from dage_nb.store.recording import INDEX, NOTEBOOK, RECORDING, read_manifest
 
 _MOST_RUNS = 1000
 _CLOCK_SLACK = 0.02  # a file's times come from a coarser clock
@@ -45,6 +47,7 @@ class RunLog:
         self.last_run: tuple[Path, str] | None = None  # its workspace and its id
         self._flags: dict[str, Any] = {}
         self._starts_anew = False
+        self._renamed: Path | None = None
         self._cell_times = [[time.time(), float("inf")]]  # when each cell began and ended
         self._made: dict[tuple[Path, int], bool] = {}
         self._module_count = 0
@@ -55,7 +58,16 @@ class RunLog:
 
     @property
     def notebook(self) -> Path:
-        return Path(notebook_path(self._shell))
+        """The kernel is told its notebook's name only once. Our extension reports a new one."""
+        first = Path(notebook_path(self._shell))
+        report = request(self._shell).get("metadata", {}).get("dage") or {}
+        renamed = first.parent / os.path.basename(str(report.get("path", "")))
+        if renamed.is_file() and renamed != self._renamed:
+            with contextlib.suppress(OSError):
+                if not (old := self._renamed or first).exists():
+                    move_log(old, renamed)
+            self._renamed = renamed
+        return self._renamed or first
 
     def begin_execution(self, name: str, flags: dict[str, Any]) -> None:
         """`dage run` executes all cells, so what earlier kernels ran no longer counts."""
@@ -76,6 +88,12 @@ class RunLog:
     def _observe(self, plan: Plan) -> Observer:
         if self.is_replay or plan.responder:
             return lambda run, event: None
+        notebook = self.notebook
+        is_shared = notebook.name == NOTEBOOK and (notebook.parent / RECORDING / INDEX).exists()
+        if is_shared and read_manifest(notebook.parent).notebook:  # or live agents would be asked
+            raise FlowError(
+                "this is a shared notebook, whose first cell has not run. Run all cells."
+            )
         message = request(self._shell)
         logged = LoggedRun(
             id="",

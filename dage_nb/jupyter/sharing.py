@@ -21,7 +21,6 @@ from dage_nb.jupyter.run_views import StoredRuns
 from dage_nb.jupyter.running import Interrupted, conclude_replay
 from dage_nb.launch.run import Run
 from dage_nb.sharing.subject import flow_subject, notebook_subject
-from dage_nb.store.notebook_log import read_log
 
 
 class CheckFailed(DageError):
@@ -33,7 +32,7 @@ def share_notebook(shell: Any, arguments: Namespace) -> None:
     log = run_log(shell)
     if arguments.notebook or arguments.repo_dir:
         status = share(arguments)
-    elif log.notebook.is_file() and (read_log(log.notebook).runs or not log.last_run):
+    elif log.notebook.is_file():
         log.note_modules()
         on_screen = whole_notebook(request(shell).get("metadata", {}))
         subject = notebook_subject(log.notebook, on_screen, flow_only=arguments.flow_only)

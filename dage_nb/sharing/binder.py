@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import tomllib
 import zipfile
 from collections.abc import Iterator
 from importlib import metadata
@@ -63,7 +64,7 @@ def _write_wheel(folder: Path) -> str:
     }
     for part in ("METADATA", "entry_points.txt", "licenses/LICENSE"):
         if text := installed.read_text(part):
-            entries[f"{info}/{part}"] = text.encode()
+            entries[f"{info}/{part}"] = (_current(text) if part == "METADATA" else text).encode()
     entries[f"{info}/WHEEL"] = _WHEEL.encode()
     for path, data in entries.items():
         digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
@@ -75,6 +76,22 @@ def _write_wheel(folder: Path) -> str:
             entry.external_attr = 0o100644 << 16
             wheel.writestr(entry, data, zipfile.ZIP_DEFLATED)
     return name
+
+
+def _current(installed: str) -> str:
+    """A checkout may have gained dependencies since it was installed."""
+    path = _PACKAGE.parent / "pyproject.toml"
+    project = tomllib.loads(path.read_text("utf-8")).get("project", {}) if path.is_file() else {}
+    if project.get("name") != _NAME:
+        return installed
+    head, blank, description = installed.partition("\n\n")
+    kept = [
+        one
+        for one in head.splitlines()
+        if not one.startswith("Requires-Dist:") or "extra ==" in one
+    ]
+    required = [f"Requires-Dist: {one}" for one in project["dependencies"]]
+    return "\n".join([*kept, *required]) + blank + description
 
 
 def _package_files() -> Iterator[tuple[str, bytes]]:

@@ -39,7 +39,7 @@ class SharedFiles:
         self.python_path: list[str] = []
         self.notes: list[str] = []  # for every reader
         self.advice: list[str] = []  # for the author
-        self._written_by_runs: set[Path] = set()
+        self._written_by_runs, self._modules = set[Path](), set[Path]()
 
     async def write(self, works: Mapping[str, list[Work]], mentions: Mapping[Path, str]) -> None:
         """`works` are those of each run, by its id."""
@@ -141,6 +141,7 @@ class SharedFiles:
                     file == path or file.suffix in (".py", ".so") or not self._is_ignored(file)
                 )
                 if is_code and file.is_file() and not self._is_from_a_run(file):
+                    self._modules.add(file)
                     self._add(file, os.path.normpath(f"{place}/{file.relative_to(path)}"))
             folder = os.path.dirname(place) or "."
             if folder not in (*self.python_path, self._layout.name(self._layout.folder)):
@@ -191,6 +192,7 @@ class SharedFiles:
             return
         for file in islice(files_below(path), _MOST_LOOKED_AT):
             is_ours = file == self._subject.path or any(file.is_relative_to(one) for one in made)
+            is_ours |= file in self._modules and not self._is_in_a_part(file)
             if file.is_file() and not (
                 is_ours or is_env_file(file.name) or self._is_from_a_run(file)
             ):

@@ -25,8 +25,8 @@ def mentioned_paths(texts: Iterable[str], folders: Iterable[Path]) -> dict[Path,
     for folder in folders:
         for word in words:
             for path in _matches(word, folder):
-                is_above = folder.is_relative_to(path)
-                if not is_above and not is_tooling(path, folder):
+                is_too_wide = folder.is_relative_to(path) or path == Path("/tmp")
+                if not is_too_wide and not is_tooling(path, folder):
                     found.setdefault(path, word)
     return found
 

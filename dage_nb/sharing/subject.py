@@ -121,10 +121,12 @@ def _take_cells(notebook: Any, on_screen: dict[str, Any]) -> None:
     saved = {cell.get("id"): cell for cell in notebook.cells}
     notebook.cells = convert(on_screen["cells"])
     for cell in notebook.cells:
-        cell.source = "".join(cell.source)
-        for key in {"outputs", "attachments"} - cell.keys():
-            if key in (earlier := saved.get(cell.get("id"), {})):
-                cell[key] = earlier[key]
+        cell.source, earlier = "".join(cell.source), saved.get(cell.get("id"), {})
+        for key in ({"outputs", "attachments"} - cell.keys()) & earlier.keys():
+            cell[key] = earlier[key]
+        # Run All clears a cell's outputs before it sends the later request that shares them.
+        if not cell.get("outputs") and earlier.get("outputs") and earlier["source"] == cell.source:
+            cell.outputs, cell.execution_count = earlier["outputs"], earlier["execution_count"]
         if cell.cell_type == "code":
             for output in cell.setdefault("outputs", []):
                 if "text" in output:
@@ -193,6 +195,12 @@ def _notes(
     with_runs = {id(cell) for cell, _ in started}
     if not started[-1][1].kernel and any(is_plain(c.source) and _has_python(c) for c in cells):
         yield "Its plain cells did not run with the flow, but do in a replay. Try that: --check."
+    if blank := [cell for cell in cells if id(cell) in with_runs and not cell.outputs]:
+        labels = listed([_label(notebook, cell) for cell in blank])
+        yield (
+            f"There was no output under {labels}, so readers see that only once they replay. To "
+            "share the outputs too, let all cells end, save, and then share."
+        )
     if idle := [c for c in cells if run_lines(c.source) and id(c) not in with_runs]:
         labels = listed([_label(notebook, cell) for cell in idle])
         yield f"No run of {labels} is stored, so the replay may lack its answers. Run all cells."

@@ -69,6 +69,14 @@ def write_log(notebook: Path, log: NotebookLog) -> None:
     _write(notebook.parent, f"{notebook.name}.json", log)
 
 
+def move_log(old: Path, new: Path) -> None:
+    """For a notebook that was renamed within its folder. Raises OSError if it has no log."""
+    folder = new.parent / _FOLDER
+    (folder / file_stem(f"{old.name}.json")).replace(folder / file_stem(f"{new.name}.json"))
+    if (latest := latest_notebook(new.parent)) and latest[0] == old:
+        mark_latest_notebook(new.parent, new, latest[1])
+
+
 def read_outputs(notebook: Path) -> KeptOutputs | None:
     return _read(notebook.parent, f"{notebook.name}.outputs.json", KeptOutputs)
 

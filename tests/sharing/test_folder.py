@@ -130,6 +130,8 @@ def test_the_wheel_holds_the_running_package(project):
     (wheel,) = binder.glob("*.whl")
     assert wheel.name in (binder / "postBuild").read_text()
     zipfile.ZipFile(wheel).extractall(project.outside / "site")
+    described = next(project.outside.glob("site/*.dist-info/METADATA")).read_text()
+    assert described.count("Requires-Dist: detect-secrets") == 1
     program = "import dage_nb.dashboard.widget as w, importlib.metadata as m; print(w.__file__)"
     program += "; d = m.distribution('dage-nb'); print(d._path, d.entry_points.names)"
     env = {**project.env, "PYTHONPATH": str(project.outside / "site")}
