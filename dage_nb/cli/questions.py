@@ -53,6 +53,14 @@ def answer_to(question: ev.NodeWaiting, read: Callable[[str], str]) -> ev.NodeAn
     return ev.NodeAnswered(question.node, decision, note, agent)
 
 
+def give_up(run: Run, question: ev.NodeWaiting, why: str) -> None:
+    """Ends a question that can get no answer. A review cancels, since rejecting would undo."""
+    if not question.review:
+        run.answer(question.node, "reject", why)
+    elif run[question.node].status == "waiting":
+        run.cancel()
+
+
 class TerminalQuestions:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
@@ -70,10 +78,7 @@ class TerminalQuestions:
             try:
                 self._ask(run, question)
             except EOFError:
-                if question.review:  # a rejection would undo the work
-                    run.cancel()
-                else:
-                    run.answer(question.node, "reject", "the terminal gave no answer")
+                give_up(run, question, "the terminal gave no answer")
             finally:
                 self._progress.release()
 

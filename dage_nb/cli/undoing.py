@@ -11,7 +11,7 @@ from dage_nb.cli.progress import plain
 from dage_nb.engine.events import RunStarted
 from dage_nb.engine.state import RunState
 from dage_nb.flow.parsers import names
-from dage_nb.flow.phrases import counted, listed
+from dage_nb.flow.phrases import listed
 from dage_nb.flow.problems import FlowError
 from dage_nb.store.journal import read_events, read_start
 from dage_nb.store.runs import find_run, run_folders
@@ -48,17 +48,10 @@ def _land(arguments: Namespace, action: Callable[[RunChanges], Done], verb: str,
             raise
         print(plain(str(error)), file=sys.stderr)
         return 1
-    if not done.nodes:
-        print(f"{_subject(arguments, folder)} changed no file that was tracked.")
-    elif not done.files:
-        print(f"The files are that way already, for {listed(done.nodes)} of run {folder.name}.")
-    else:
-        lines = [f"{verb} the changes of {listed(done.nodes, 20)}, of run {folder.name}."]
-        if done.along:
-            lines.append(f"With them went those of {listed(done.along, 20)}, to the same lines.")
-        lines.append(f"{counted(len(done.files), 'file')} changed: {listed(done.files, 20)}.")
+    print(plain(f"Run {folder.name}: {done.in_words(verb)}"))
+    if done.files:
         again = " ".join([back, *names(arguments.nodes), "--run", folder.name])
-        print(plain("\n".join([*lines, f"`{again}` reverses this."])))
+        print(plain(f"`{again}` reverses this."))
     return 0
 
 

@@ -24,7 +24,9 @@ class Controls(Protocol):
 
     def can_rerun(self) -> bool: ...
     def cancel(self, run_id: str) -> None: ...
-    def answer(self, run_id: str, node: str, decision: Decision, note: str) -> None: ...
+    def answer(
+        self, run_id: str, node: str, decision: Decision, note: str, agent: str | None = None
+    ) -> None: ...
     def would_rerun(self, nodes: Sequence[str]) -> list[tuple[str, str]]:
         """The nodes that `rerun_from` would run, each with why."""
 
@@ -124,7 +126,7 @@ class LiveView:
                 question = state.nodes[name].question
                 still_open = question and question.time == message["asked"] and state.end is None
                 if still_open and decision in get_args(Decision):
-                    controls.answer(run_id, name, decision, note)
+                    controls.answer(run_id, name, decision, note, message.get("agent") or None)
             case {"kind": "rerun", "nodes": list(names)} if state.end:
                 controls.rerun_from(run_id, names)
 

@@ -4,9 +4,9 @@ A long text is given a page at a time. `next` in a reply is where the following 
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from dage_nb.dashboard.board import Board
 from dage_nb.dashboard.diffs import FileDiff, file_diff, highlighted
@@ -31,6 +31,15 @@ class RunFiles(Protocol):
     def patch(self, change: ev.FilesChanged) -> list[tuple[str, str]]: ...
 
 
+@runtime_checkable
+class Undoable(Protocol):
+    """A stored run whose changes can be landed. `undo/run_files.py` is one."""
+
+    def combined_patch(self, nodes: Sequence[str]) -> list[tuple[str, str]]: ...
+    def undo(self, nodes: Sequence[str]) -> str: ...
+    def apply(self, nodes: Sequence[str]) -> str: ...
+
+
 class Reader:
     def __init__(self, board: Board, files: RunFiles) -> None:
         self._board, self._files = board, files
@@ -47,18 +56,22 @@ class Reader:
                 return {"entries": [entry.as_sent() for entry in self._log(name, start, stop)]}
             case ["search", str(group), str(text)]:
                 return {"names": self._search(group, text)}
-            case ["files", list(names)]:
-                diffs = self._changed_by(names).values()
+            case ["files", subject]:
+                diffs = self._changed_in(subject).values()
                 return {
                     "files": [
                         (diff.name, diff.note, diff.count_of("added"), diff.count_of("removed"))
                         for diff in diffs
                     ]
                 }
-            case ["diff", list(names), str(file), int(start)]:
-                lines, stop = self._changed_by(names)[file].lines, start + _PAGE_LINES
+            case ["diff", subject, str(file), int(start)]:
+                lines, stop = self._changed_in(subject)[file].lines, start + _PAGE_LINES
                 following = stop if stop < len(lines) else None
                 return {"lines": highlighted(file, lines[start:stop]), "next": following}
+            case ["undo", list(names)] if isinstance(self._files, Undoable):
+                return {"said": self._files.undo(names)}
+            case ["apply", list(names)] if isinstance(self._files, Undoable):
+                return {"said": self._files.apply(names)}
         raise ValueError(f"the dashboard can't answer {request!r}. Reload the page.")
 
     def _result(self, node: NodeState, start: int) -> Reply:
@@ -115,15 +128,27 @@ class Reader:
             if any(text in part.lower() for part in (node.info.item, *said))
         ]
 
-    def _changed_by(self, names: Sequence[str]) -> dict[str, FileDiff]:
-        return self._diffs(tuple(one for name in names for one in self._board.changes_of(name)))
+    def _changed_in(self, subject: Any) -> dict[str, FileDiff]:
+        """The diffs of some nodes one after another, of a review, or of a whole run."""
+        match subject:
+            case {"review": str(name)}:
+                question = self._board.state.nodes[name].question
+                if not question or not question.review:
+                    raise ValueError("this review is no longer open.")
+                return self._diffs((ev.FilesChanged(name, (), question.review.diff, time=0),))
+            case {"combined": list(names)} if isinstance(self._files, Undoable):
+                return _by_name(self._files.combined_patch(names))
+        return self._diffs(tuple(one for name in subject for one in self._board.changes_of(name)))
 
     def _read_diffs(self, changes: tuple[ev.FilesChanged, ...]) -> dict[str, FileDiff]:
-        parts: dict[str, list[str]] = {}
-        for change in changes:
-            for file, part in self._files.patch(change):
-                parts.setdefault(file, []).append(part)
-        return {file: file_diff(file, parts[file]) for file in parts}
+        return _by_name(part for change in changes for part in self._files.patch(change))
+
+
+def _by_name(patches: Iterable[tuple[str, str]]) -> dict[str, FileDiff]:
+    parts: dict[str, list[str]] = {}
+    for file, part in patches:
+        parts.setdefault(file, []).append(part)
+    return {file: file_diff(file, parts[file]) for file in parts if file}
 
 
 def answers_in_prose(info: ev.NodeInfo) -> bool:

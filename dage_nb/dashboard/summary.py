@@ -3,14 +3,14 @@
 from functools import lru_cache
 from itertools import islice
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from dage_nb.dashboard.board import Board
 from dage_nb.dashboard.drawing import kind_of
 from dage_nb.dashboard.look import COLOURS
 from dage_nb.dashboard.rendering import code_html, markdown_html
 from dage_nb.dashboard.text import dollars, dotted, duration, head, name_list, tail
-from dage_nb.engine.events import NodeStatus, NodeWaiting, Warned
+from dage_nb.engine.events import NodeStatus, NodeWaiting, Review, Warned
 from dage_nb.engine.state import NodeState
 from dage_nb.flow.phrases import counted
 
@@ -49,6 +49,7 @@ class Question(Struct):
     proposal_html: str
     edit: str
     asked: float
+    review: Review | None  # without its diff, which the page asks for
 
 
 class Summary(Struct):
@@ -70,6 +71,7 @@ class Summary(Struct):
     failures: list[Failure]
     other_failures: str
     stale: list[tuple[str, str]]
+    has_changes: bool
     resume: str
 
 
@@ -105,6 +107,8 @@ def summarise(board: Board) -> Summary:
         failures=[_card(board, node) for node in failed[:_MOST_CARDS]],
         other_failures=name_list([node.info.name for node in failed[_MOST_CARDS:]], _MOST_NAMES),
         stale=[] if start else [(f.node, head(f.cause, 200)) for f in islice(stale, _MOST_NOTICES)],
+        has_changes=bool(state.end)
+        and any(n.change and n.change.files for n in state.nodes.values()),
         resume=f"{start.command} --resume" if start and can_resume else "",
     )
 
@@ -179,9 +183,9 @@ def facts(node: NodeState) -> str:
 def _question(asked: NodeWaiting) -> Question:
     text, proposal = asked.question, asked.proposal
     html = markdown_html(text) if "\n" in text.strip() and not proposal else ""
-    return Question(
-        asked.node, text, html, proposal, code_html(proposal, "yaml"), asked.edit, asked.time
-    )
+    review = structs.replace(asked.review, diff="", files=()) if asked.review else None
+    proposal_html = code_html(proposal, "yaml")
+    return Question(asked.node, text, html, proposal, proposal_html, asked.edit, asked.time, review)
 
 
 def _notice(warning: Warned) -> str:

@@ -21,7 +21,7 @@ DISPLAYS = (*IMAGES, "text/html", "text/markdown", "interactive")
 _TEXT_KEPT = 60_000
 _ENTRY_COST = 40  # so that a flood of tiny entries is bounded too
 _DISPLAYS_KEPT = 6_000_000
-_VERBS = {"approve": "Approved", "reject": "Rejected", "edit": "Edited"}
+_VERBS = {"approve": "Approved", "reject": "Rejected", "edit": "Edited", "revise": "Sent back"}
 
 
 @dataclass(slots=True)

@@ -33,7 +33,9 @@ class StoredRuns:
         return [(folder.name, _label(folder)) for folder in folders]
 
     def files(self, run_id: str) -> StoredFiles:
-        return StoredFiles(self.root, run_id)
+        from dage_nb.undo.run_files import UndoableFiles  # loading the extension is quicker
+
+        return UndoableFiles(self.root, run_id)
 
     def view(self, run_id: str) -> Dashboard:
         """The run's own dashboard, with its buttons, for as long as this kernel has that."""

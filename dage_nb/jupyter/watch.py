@@ -7,13 +7,14 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from weakref import WeakSet
 
 from msgspec import structs
 
-from dage_nb.cli.progress import Progress, plain
-from dage_nb.cli.questions import TerminalQuestions, choices, decision_in
+from dage_nb.cli.progress import Progress
+from dage_nb.cli.questions import TerminalQuestions, answer_to, choices, give_up, question_text
 from dage_nb.dashboard.widget import Dashboard
 from dage_nb.engine import events as ev
 from dage_nb.flow.problems import FlowError
@@ -136,9 +137,11 @@ class Watch:
         if run_id == self.run.id:
             self.run.cancel()
 
-    def answer(self, run_id: str, node: str, decision: ev.Decision, note: str) -> None:
+    def answer(
+        self, run_id: str, node: str, decision: ev.Decision, note: str, agent: str | None = None
+    ) -> None:
         if run_id == self.run.id:
-            self.run.answer(node, decision, note)
+            self.run.answer(node, decision, note, agent=agent)
 
     def would_rerun(self, nodes: Sequence[str]) -> list[tuple[str, str]]:
         events = forecast_events(self._plan_to_rerun(nodes))
@@ -188,15 +191,19 @@ class Watch:
     def _ask(self, run: Run) -> None:
         while self._questions:
             question = self._questions.popleft()
-            text = plain(f"{question.node}: {question.question}\n{question.proposal}").rstrip()
+            if run[question.node].status != "waiting":
+                continue
             try:
-                while run[question.node].status == "waiting":
-                    if decision := decision_in(input(f"{text}\n{choices(question)}"), question):
-                        note = input("Note: ") if decision == "edit" else ""
-                        run.answer(question.node, decision, note)
-                        break
+                answer = answer_to(question, partial(_read_reply, run, question))
+                run.answer(answer.node, answer.decision, answer.note, agent=answer.agent)
             except EOFError:
-                run.answer(question.node, "reject", "the notebook gave no answer")
+                give_up(run, question, "the notebook gave no answer")
+
+
+def _read_reply(run: Run, question: ev.NodeWaiting, prompt: str) -> str:
+    if run[question.node].status != "waiting":  # it timed out
+        raise EOFError
+    return input(f"{question_text(question)}\n{prompt}" if prompt == choices(question) else prompt)
 
 
 def _refuse_twin(plan: Plan) -> Plan:

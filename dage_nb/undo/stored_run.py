@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from dage_nb.engine import events as ev
 from dage_nb.engine.state import RunState
 from dage_nb.flow.child_names import is_part_of
+from dage_nb.flow.phrases import counted, listed
 from dage_nb.flow.problems import FlowError, did_you_mean
 from dage_nb.store.history import History, Work
 from dage_nb.store.journal import is_running, read_events
@@ -32,6 +33,17 @@ class Done(NamedTuple):
     nodes: list[str]  # whose changes were asked for
     along: list[str]  # later ones that had changed the same lines
     files: list[str]  # none, if they were that way already
+
+    def in_words(self, verb: str) -> str:
+        if not self.nodes:
+            return "No tracked file was changed, so there is nothing to do."
+        if not self.files:
+            return f"The files are that way already, for {listed(self.nodes)}."
+        lines = [f"{verb} the changes of {listed(self.nodes, 20)}."]
+        if self.along:
+            lines.append(f"With them went those of {listed(self.along, 20)}, to the same lines.")
+        lines.append(f"{counted(len(self.files), 'file')} changed: {listed(self.files, 20)}.")
+        return "\n".join(lines)
 
 
 class RunChanges:

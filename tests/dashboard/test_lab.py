@@ -65,9 +65,9 @@ def test_buttons_approve_edit_reject_and_cancel_under_a_plain_run(notebook):
     expect_status(book, "a", "success")
     press("b", "Reject")
     expect_status(book, "b", "failed")
-    press("c", "Edit")
+    press("c", "Approve with a note…")
     book.page.keyboard.type("add a date")
-    press("c", "Send")
+    press("c", "Approve with this note")
     expect_status(book, "c", "success")
     book.node("c").click()
     expect(panel(book)).to_contain_text("add a date")
@@ -195,9 +195,9 @@ def test_notebook_7_shows_a_background_run_and_saves_its_end(notebook):
 
 def test_a_note_that_is_being_typed_keeps_the_keyboard(notebook):
     book = notebook(LOAD, "%%dage ask --type approval\nMay I", "%dage run")
-    book.button("Edit").click()
+    book.button("Approve with a note…").click()
     book.page.keyboard.type("add a date", delay=300)  # past the moment that a run counts as long
-    book.button("Send").click()
+    book.button("Approve with this note").click()
     expect_status(book, "ask", "success")
     book.node("ask").click()
     expect(panel(book)).to_contain_text("add a date")

@@ -18,6 +18,7 @@ class App {
   #panel = new Panel(this);
   #table = new Table(this);
   #questions = new Questions(this);
+  #changes = new Changes(this);
   #rerunPrompt = new RerunPrompt(this);
   #notices = h(".notices");
   #failures = h("");
@@ -65,6 +66,7 @@ class App {
     this.#activity,
     this.#panel.element,
     this.#failures,
+    this.#changes.element,
     this.#next,
   );
 
@@ -213,6 +215,7 @@ class App {
     const failureKey = (failure) => [failure, canRerun, failure.node === this.selected];
     refillEach(this.#failures, run.failures, failureKey, (each) => failureCard(this, each));
     refill(this.#next, [run.other_failures, run.stale, run.resume], () => nextSteps(this, run));
+    this.#changes.render();
     guardMovedButtons(this.element);
     // Or the next key would go to the notebook.
     if (hadFocus && !this.element.contains(document.activeElement)) {

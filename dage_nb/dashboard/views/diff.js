@@ -7,13 +7,13 @@ import { fillByPages, problemNote, trusted } from "./reader.js";
 const SIGNS = { added: "+", removed: "-", same: " ", hunk: "" };
 
 /**
- * Lists the files that the nodes changed, and shows the first that has lines to read.
+ * Lists the files that were changed, and shows the first that has lines to read.
  * @param {Dashboard} app
- * @param {string[]} names in the order in which they made their changes
+ * @param {DiffSubject} subject
  */
-export function diffView(app, names) {
+export function diffView(app, subject) {
   const element = h(".changes", {}, h(".note", {}, "Asking the kernel for the changes…"));
-  app.ask("files", names).then(
+  app.ask("files", subject).then(
     (/** @type {{files: [string, string, number, number][]}} */ { files }) => {
       const list = h(".files", { role: "group", "aria-label": "Changed files" });
       const lines = h(".lines");
@@ -22,7 +22,7 @@ export function diffView(app, names) {
         [...list.children].forEach((one, i) => {
           one.setAttribute("aria-pressed", String(i === place));
         });
-        lines.replaceChildren(fileView(app, names, files[place]));
+        lines.replaceChildren(fileView(app, subject, files[place]));
       };
       for (const [place, [name, note, added, removed]] of files.entries()) {
         const figures = [
@@ -45,14 +45,14 @@ export function diffView(app, names) {
 
 /**
  * @param {Dashboard} app
- * @param {string[]} names
+ * @param {DiffSubject} subject
  * @param {[string, string, number, number]} file its name, a note, and its added and removed lines
  */
-function fileView(app, names, [file, note, added, removed]) {
+function fileView(app, subject, [file, note, added, removed]) {
   if (!added && !removed) return h(".note", {}, `${file}: ${note || "no line changed"}`);
   const element = h(".text.diff", { role: "group", "aria-label": file });
   fillByPages(element, async (start) => {
-    const { lines, next } = await app.ask("diff", names, file, start);
+    const { lines, next } = await app.ask("diff", subject, file, start);
     return { page: lines.map(diffLine), next };
   });
   return element;

@@ -2,12 +2,13 @@
 // The cards of approvals and replans. One that has been answered keeps its place for as long as the
 // pointer is in the dashboard, so that the next doesn't slide under it.
 
+import { diffView } from "./diff.js";
 import { onceButton } from "./once.js";
 import { trusted } from "./reader.js";
 
 const LINGER_MS = 1500;
 /** @type {Record<string, string>} */
-const OUTCOMES = { approve: "Approved", reject: "Rejected", edit: "Sent" };
+const OUTCOMES = { approve: "Approved", reject: "Rejected", edit: "Sent", revise: "Sent back" };
 
 export class Questions {
   element = h(".questions");
@@ -56,7 +57,10 @@ export class Questions {
   }
 }
 
-/** An approval, or a replan to confirm. Editing changes the replan's YAML, or adds a note. */
+/**
+ * An approval, a review of work, or a replan to confirm. Its editor holds the approval's note, the
+ * review's message to an agent, or the replan's YAML.
+ */
 class QuestionCard {
   settledAt = 0;
   #app;
@@ -65,14 +69,16 @@ class QuestionCard {
   #body = h("div");
   #buttons = h(".buttons");
   #editor;
+  #agent;
 
   /**
    * @param {Dashboard} app
    * @param {Question} question
    */
   constructor(app, question) {
-    const { node, text, html, proposal, edit } = question;
-    const title = proposal ? "Change of plan" : "Approval";
+    const { node, text, html, proposal, edit, review } = question;
+    const title = proposal ? "Change of plan" : review ? "Review" : "Approval";
+    const purpose = review ? "Say what should change." : "Your note becomes this node's output.";
     this.#app = app;
     this.question = question;
     const field = {
@@ -80,18 +86,23 @@ class QuestionCard {
       "data-lm-suppress-shortcuts": true,
       spellcheck: false,
       rows: Math.min(14, Math.max(3, (edit || proposal).split("\n").length + 1)),
-      placeholder: proposal ? "" : "Your note becomes this node's output. Ctrl+Enter sends it.",
+      placeholder: proposal ? "" : `${purpose} Ctrl+Enter sends it.`,
       onkeydown: (/** @type {KeyboardEvent} */ event) => {
-        if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) this.#answer("edit");
+        if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) this.#sendText();
       },
     };
     this.#editor = /** @type {HTMLTextAreaElement} */ (h("textarea.text", field, edit || proposal));
+    const agents = (review?.agents ?? []).map((name) => h("option", { value: name }, name));
+    const picker = { "aria-label": "Agent", "data-lm-suppress-shortcuts": true };
+    this.#agent = /** @type {HTMLSelectElement} */ (h("select", picker, agents));
+    this.#agent.selectedIndex = agents.length - 1;
     const asWritten = h("details", {}, h("summary", {}, "As written"), h(".text", {}, text));
     this.element = h(
       "section.card",
       { "data-tone": "waiting", "aria-label": `${title}: ${node}`, tabindex: -1 },
       h(".bar-row", {}, h(".title", {}, h("b.toned", {}, title), nameLink(app, node))),
       h(".question", { tabindex: 0 }, html ? [trusted(".markdown", html), asWritten] : text),
+      review && reviewedWork(app, node, review),
       this.#body,
       this.#buttons,
     );
@@ -131,6 +142,7 @@ class QuestionCard {
   }
 
   #choices() {
+    const { proposal, review } = this.question;
     /** @param {boolean} editing */
     const turnTo = (editing) => () => {
       this.#editing = editing;
@@ -139,26 +151,57 @@ class QuestionCard {
     };
     if (this.#editing) {
       return [
-        onceButton(".button.primary", "Send", () => this.#answer("edit")),
+        onceButton(".button.primary", proposal || review ? "Send" : "Approve with this note", () =>
+          this.#sendText(),
+        ),
+        review && h("label.soft", {}, "to ", this.#agent),
         button(".button", "Back", turnTo(false)),
       ];
     }
     return [
       onceButton(".button.primary", "Approve", () => this.#answer("approve")),
-      onceButton(".button", "Reject", () => this.#answer("reject")),
-      button(".button", "Edit", turnTo(true)),
+      onceButton(".button", review ? "Reject and undo" : "Reject", () => this.#answer("reject")),
+      review
+        ? review.agents.length > 0 && button(".button", "Revise…", turnTo(true))
+        : button(".button", proposal ? "Edit" : "Approve with a note…", turnTo(true)),
     ];
+  }
+
+  #sendText() {
+    this.#answer(this.question.review ? "revise" : "edit");
   }
 
   /** @param {string} decision */
   #answer(decision) {
     if (this.#decision || !this.#app.canControl) return;
     const { node, asked } = this.question;
-    const note = decision === "edit" ? this.#editor.value : "";
-    this.#app.send({ kind: "answer", node, decision, note, asked });
+    const note = this.#editing ? this.#editor.value : "";
+    this.#app.send({ kind: "answer", node, decision, note, asked, agent: this.#agent.value });
     this.#decision = decision;
     this.render();
   }
+}
+
+/**
+ * The gates' results and the diff that a review asks about.
+ * @param {Dashboard} app
+ * @param {string} node
+ * @param {NonNullable<Question["review"]>} review
+ */
+function reviewedWork(app, node, { gates }) {
+  const results = gates.map((gate) =>
+    h(
+      ".chips",
+      { "data-status": gate.status },
+      icon(gate.status),
+      nameLink(app, gate.node),
+      h("span.soft", {}, gate.reason || (gate.status === "success" ? "passed" : gate.status)),
+    ),
+  );
+  return [
+    labelled("Gates", results.length ? results : h("span.soft", {}, "No gate checked this work")),
+    h(".combined", {}, diffView(app, { review: node })),
+  ];
 }
 
 /** @param {Question} question */

@@ -21,6 +21,7 @@ declare function setText(element: Node, text: string): void;
 declare function icon(status: string): SVGElement;
 declare function chip(app: Dashboard, name: string): HTMLElement;
 declare function nameLink(app: Dashboard, name: string): HTMLElement;
+declare function labelled(label: string, ...content: Child[]): HTMLElement;
 declare function isChord(event: KeyboardEvent): boolean;
 declare function duration(seconds: number): string;
 declare function stopwatch(seconds: number): string;
@@ -49,6 +50,7 @@ interface NodeRecord {
   error?: string;
   branch?: string;
   aside?: boolean;
+  changed?: unknown;
 }
 
 /** A line of a group's table. Every node in a group has one, drawn or not. */
@@ -88,10 +90,15 @@ interface Question {
   proposal_html: string;
   edit: string;
   asked: number;
+  review: { gates: { node: string; status: string; reason: string }[]; agents: string[] } | null;
 }
 
+/** Some nodes in the order of their changes, an open review, or the sum of a run's nodes. */
+type DiffSubject = string[] | { review: string } | { combined: string[] };
+
 interface RunStore {
-  run: { id: string | null; questions: Question[]; ended: number | null };
+  run: { id: string | null; questions: Question[]; ended: number | null; has_changes: boolean };
+  connected: boolean;
   nodes: Map<string, NodeRecord>;
   rows: Map<string, Map<string, Row>>;
   rowChanges: number;
