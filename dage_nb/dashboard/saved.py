@@ -9,8 +9,9 @@ from dage_nb.dashboard.look import COLOURS, GLYPHS
 from dage_nb.dashboard.plain_html import SOFT, block, box, details
 from dage_nb.dashboard.saved_work import diffs, displays, displays_of, final_answer
 from dage_nb.dashboard.summary import Failure, Summary, caption, facts, mark_of, summarise
-from dage_nb.dashboard.text import as_on_screen, dotted, duration, head, markup, name_list
+from dage_nb.dashboard.text import as_on_screen, dotted, head, markup, name_list
 from dage_nb.engine.state import NodeState
+from dage_nb.flow.phrases import duration
 
 _MOST_BOXES, _MOST_ROWS = 200, 50
 _BY_URGENCY = ("failed", "waiting", "running", "cancelled", "success", "skipped", "pending")

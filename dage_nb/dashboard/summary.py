@@ -9,10 +9,10 @@ from dage_nb.dashboard.board import Board
 from dage_nb.dashboard.drawing import kind_of
 from dage_nb.dashboard.look import COLOURS
 from dage_nb.dashboard.rendering import code_html, markdown_html
-from dage_nb.dashboard.text import dollars, dotted, duration, head, name_list, tail
+from dage_nb.dashboard.text import dotted, head, name_list, tail
 from dage_nb.engine.events import NodeStatus, NodeWaiting, Review, Warned
 from dage_nb.engine.state import NodeState
-from dage_nb.flow.phrases import counted
+from dage_nb.flow.phrases import counted, dollars, duration
 
 _MOST_CARDS, _MOST_NAMES, _MOST_NOTICES = 5, 12, 20
 _REPLAY = "Replay: the agents' answers come from a recording. Shell, Python and gates really run."

@@ -4,8 +4,6 @@ import re
 from collections.abc import Sequence
 from html import escape
 
-from dage_nb.flow.phrases import dollars as dollars
-from dage_nb.flow.phrases import duration as duration
 from dage_nb.flow.phrases import listed
 
 _TERMINAL_CODES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)|\([A-Z])")

@@ -94,6 +94,10 @@ def test_stored_runs_are_found_where_the_last_run_went(kernel):
     assert "Succeeded" in kernel.run(f"%dage show {id}").displays[0]["text/plain"]
     kernel.run("%dage show -o graph.svg")
     assert 'data-node="a"' in kernel.project.read("graph.svg")
+    kernel.run("%%dage a --shell\necho again")
+    kernel.run(f"%dage run --repo-dir {kernel.project.outside}")
+    (shown,) = kernel.run("%dage compare").displays
+    assert "+ again" in shown["text/plain"] and ">again</ins>" in shown["text/html"]
 
 
 def test_export_writes_the_notebooks_flow(kernel):

@@ -135,12 +135,13 @@ def test_a_node_that_is_not_idempotent_is_never_cached_and_is_not_repeated_by_a_
     [
         ("{'a': [1.5, None]}", True),
         ("None", True),
-        ("(1, 2)", False),
-        ("{1: 2}", False),
+        ("(1, 2)", True),
+        ("{1: 2}", True),
+        ("import collections; collections.Counter('aa')", False),
         ("object()", False),
     ],
 )
-def test_a_python_value_is_kept_only_if_json_gives_it_back_exactly(project, code, kept):
+def test_a_python_value_is_kept_only_if_it_can_be_given_back_exactly(project, code, kept):
     flow = Flow().add("a", code=code).add("b", deps="a", code="type(a).__name__")
     first, second = flow.run(), flow.run(resume=True)
     assert (second["a"].reused, second["b"].reused) == (kept, kept)
