@@ -82,7 +82,7 @@ async def bare_client(url):
         assert await asyncio.gather(*map(ask, prompts(ROWS))) == [ANSWER] * ROWS
 
 
-async def langchain(url):
+async def langchain(url, count=ROWS):
     from langchain_openai import ChatOpenAI
     from openai import DefaultAsyncHttpxClient
 
@@ -90,19 +90,22 @@ async def langchain(url):
     async with DefaultAsyncHttpxClient() as client:
         model = ChatOpenAI(model="small", base_url=url, api_key="none", http_async_client=client)
         chain = model.with_structured_output(SCHEMA, method="json_schema")
-        assert await chain.abatch(prompts(ROWS), {"max_concurrency": AT_ONCE}) == [ANSWER] * ROWS
+        assert await chain.abatch(prompts(count), {"max_concurrency": AT_ONCE}) == [ANSWER] * count
 
 
 def cost_of_a_row(url, count):
-    """Seconds, and the growth of peak memory, in a new process that has made its imports."""
+    """CPU seconds, and the growth of peak memory, in a new process that has made its imports."""
     argv = [sys.executable, "-m", "benchmarks.model_calls", url, str(count)]
     return json.loads(subprocess.check_output(argv, env=ENV))
 
 
 def measure():
+    return beside_peers() | growth()
+
+
+def beside_peers(rounds=3):
     os.environ["LANGSMITH_TRACING"] = "false"
     with endpoint(SECONDS) as url, tempfile.TemporaryDirectory() as base:
-        rounds = 3
         folders = [repository(tempfile.mkdtemp(dir=base)) for _ in range(2 * rounds + 2)]
         sides = (
             lambda: ours(url, folders[-1]),
@@ -111,18 +114,26 @@ def measure():
             lambda: asyncio.run(bare_client(url)),
             lambda: asyncio.run(langchain(url)),
         )
-        medians(*sides, rounds=1)  # for the imports
+        ours(url, folders.pop(0), 1)  # these three are for the imports
+        ours(url, folders.pop(0), 1, type="agent", role="context")
+        asyncio.run(langchain(url, 1))
         first, cached, agents, bare, chain = medians(*sides, rounds=rounds)
-    with endpoint(0) as url:
-        few, many = cost_of_a_row(url, 5000), cost_of_a_row(url, 50_000)
     return {
         "640 calls in a repository, seconds": first,
         "640 calls / bare AsyncOpenAI": first / bare,
         "640 calls / LangChain abatch": first / chain,
         "all cached / the first run": cached / first,
         "640 read-only agents / bare AsyncOpenAI": agents / bare,
-        "a row at 50,000, ms": 1000 * many[0],
-        "a row at 50,000 / at 5,000, time": many[0] / few[0],
+    }
+
+
+def growth():
+    with endpoint(0) as url:
+        few, many = cost_of_a_row(url, 5000), cost_of_a_row(url, 50_000)
+    return {
+        "a row at 50,000, ms of CPU": 1000 * many[0],
+        "a row at 50,000 / at 5,000, CPU time": many[0] / few[0],
+        "a row at 50,000, kB": many[1],
         "a row at 50,000 / at 5,000, memory": many[1] / few[1],
     }
 
@@ -131,8 +142,8 @@ if __name__ == "__main__":
     url, count = sys.argv[1], int(sys.argv[2])
     with tempfile.TemporaryDirectory() as warm, tempfile.TemporaryDirectory() as folder:
         ours(url, warm, 2 * AT_ONCE)
-        memory, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+        memory, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
         ours(url, folder, count)
-        seconds = time.perf_counter() - start
+        seconds = time.process_time() - start
         memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - memory
     print(json.dumps([seconds / count, memory / count]))
