@@ -2,6 +2,7 @@ import json
 import random
 
 import pytest
+from pydantic import BaseModel, field_validator
 
 import dage_nb
 from dage_nb.flow.document import Document
@@ -106,3 +107,18 @@ def test_a_function_is_refused_by_name_and_leaves_no_file(tmp_path):
     with pytest.raises(FlowError, match='node "count" is a Python function'):
         write_flow(document, tmp_path / "out.yaml")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_pydantic_class_is_written_as_its_schema_unless_that_would_lose_a_check():
+    class Rating(BaseModel):
+        label: str
+
+    class Checked(Rating):
+        is_lower = field_validator("label")(lambda label: label.lower())
+
+    def written(model):
+        return as_yaml(Document.from_mapping({"nodes": {"n": {"expect": model}}}, "flow"))
+
+    assert written(Rating) == written(Rating.model_json_schema())
+    with pytest.raises(FlowError, match="a class with validators"):
+        written(Checked)
