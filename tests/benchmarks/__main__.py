@@ -9,6 +9,7 @@ NAMES = (
     "model_calls",
     "footprint",
     "worktrees",
+    "changes",
     "reuse",
     "cluster",
     "dashboard",
