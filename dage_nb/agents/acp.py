@@ -5,11 +5,13 @@ import importlib
 from collections.abc import Mapping
 
 from dage_nb.agents.program import missing_extra, missing_program, split_command
-from dage_nb.agents.protocol import Request
+from dage_nb.agents.protocol import AgentError, Request
+from dage_nb.agents.sessions import earlier_session
 
 
 class Acp:
-    honours = frozenset({"mcp"})  # and not `tools`: an agent is bound only when it chooses to ask
+    # Not `tools`: an agent is bound only when it chooses to ask.
+    honours = frozenset({"mcp", "session"})
 
     def __init__(self, line: str) -> None:
         self._argv = split_command("acp", line)
@@ -19,6 +21,9 @@ class Acp:
         return missing_extra("acp", "acp") or missing_program(self._argv[0], env, fix)
 
     async def run(self, request: Request) -> str:
+        # OpenCode's fork works on in the folder of the original, whichever one it is given.
+        if (earlier := earlier_session(request)) and earlier.has_moved(request):
+            raise AgentError("its session belongs to another folder")
         # The import is slow, and would hold up every other node.
         await asyncio.to_thread(importlib.import_module, "dage_nb.agents.acp_client")
         from dage_nb.agents.acp_client import converse

@@ -18,6 +18,7 @@ from dage_nb.agents.confinement import OutOfBoundsError, confine
 from dage_nb.agents.grants import warn_of_denial
 from dage_nb.agents.program import JsonLines, Program
 from dage_nb.agents.protocol import AgentError, McpServer, Request
+from dage_nb.agents.sessions import Session, earlier_session, folder_of, keep
 from dage_nb.agents.stall import StallWatch
 from dage_nb.agents.wording import api_fault, brief, denied, instructions, main_argument
 
@@ -46,27 +47,41 @@ async def converse(argv: Sequence[str], request: Request) -> str:
         stack.push_async_callback(agent.close)
         try:
             async with watch.watching(who):
-                response = await _prompt(agent, who, request)
+                response = await _prompt(agent, who, request, client)
         except ConnectionError:
             raise program.exit_error(await exited, "before giving a result") from None
         except acp.RequestError as error:
             raise _fault(who, error) from None
         except ValidationError as error:
             raise AgentError(f"{who} broke the protocol: {brief(str(error))}") from None
-    return client.answer(response)
+    answer = client.answer(response)
+    keep(request, client.session)
+    return answer
 
 
-async def _prompt(agent: ClientSideConnection, who: str, request: Request) -> schema.PromptResponse:
+async def _prompt(
+    agent: ClientSideConnection, who: str, request: Request, client: "_Client"
+) -> schema.PromptResponse:
     offer = (await agent.initialize(protocol_version=acp.PROTOCOL_VERSION)).agent_capabilities
     sessions = offer.session_capabilities if offer else None
     folders = [str(request.notes.parent)] if sessions and sessions.additional_directories else None
     for server in request.mcp_servers:
         if server.url and not getattr(offer and offer.mcp_capabilities, server.transport, False):
             raise AgentError(f'{who} can\'t reach "{server.name}" over {server.transport.upper()}')
-    session = await agent.new_session(
-        cwd=str(request.cwd),
-        additional_directories=folders,
-        mcp_servers=[_described(server) for server in request.mcp_servers],
+    place: dict[str, Any] = {
+        "cwd": str(request.cwd),
+        "additional_directories": folders,
+        "mcp_servers": [_described(server) for server in request.mcp_servers],
+    }
+    # To load or resume a session would add to it, and its turn may be gone on from again.
+    can_fork = bool(sessions and sessions.fork is not None)
+    earlier = earlier_session(request)
+    if earlier and not can_fork:
+        raise AgentError(f"{who} can't fork a session")
+    session = await (
+        agent.fork_session(session_id=earlier.id, **place)
+        if earlier
+        else agent.new_session(**place)
     )
     if request.model:
         choices = [each.id for each in session.config_options or () if each.category == "model"]
@@ -76,6 +91,7 @@ async def _prompt(agent: ClientSideConnection, who: str, request: Request) -> sc
             )
         await agent.set_config_option(choices[0], session.session_id, request.model)
     text = f"{instructions(request)}\n\n{request.prompt}".encode(errors="replace").decode()
+    client.begin_turn(session.session_id if can_fork else "", earlier.cost_usd if earlier else 0.0)
     return await agent.prompt(
         session_id=session.session_id, prompt=[schema.TextContentBlock(type="text", text=text)]
     )
@@ -148,9 +164,14 @@ class _Client:
         self._message_over = False
         self._calls: dict[str, schema.ToolCallStart] = {}  # those under way
         self._unreported: set[str] = set()
-        self._cost = 0.0
+        self.session = Session("", folder_of(request))
+        self._has_begun = False
         self._denied_write: str | None = None
         self._unanswered_refusal: str | None = None
+
+    def begin_turn(self, session_id: str, cost_so_far: float) -> None:
+        """Until now, any update was a fork's account of the earlier turns."""
+        self._has_begun, self.session.id, self.session.cost_usd = True, session_id, cost_so_far
 
     def answer(self, response: schema.PromptResponse) -> str:
         self._end_message()
@@ -167,6 +188,8 @@ class _Client:
         return "".join(self._pieces)
 
     async def session_update(self, session_id: str, update: object, **_: object) -> None:
+        if not self._has_begun:
+            return
         match update:
             case schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)):
                 if self._message_over:
@@ -182,8 +205,9 @@ class _Client:
             case schema.ToolCallProgress():
                 self._take_call(update)
             case schema.UsageUpdate(cost=schema.Cost(amount=amount, currency="USD")):
-                self._reporter.usage(None, amount - self._cost)
-                self._cost = amount
+                before = self.session.cost_usd  # a fork may go on counting, or start anew
+                self._reporter.usage(None, amount - before if amount >= before else amount)
+                self.session.cost_usd = amount
 
     async def request_permission(
         self,

@@ -12,6 +12,7 @@ from typing import TypeVar, cast
 from dage_nb.agents.pacing import CURRENT_REQUEST, take_turn
 from dage_nb.agents.protocol import AgentError, Backend, PlainBackend, PlainCall, Reply, Request
 from dage_nb.agents.response_formats import Format, prompt_in, with_corrections
+from dage_nb.agents.sessions import WorkWatch
 
 _T = TypeVar("_T")
 
@@ -21,9 +22,25 @@ _LARGEST_NOTES_BYTES = 64 << 20
 
 async def ask(backend: Backend, request: Request) -> str:
     """The agent's notes if it wrote any, else its last message. Raises AgentError."""
-    if request.history and "history" not in getattr(backend, "honours", ()):
+    honours = getattr(backend, "honours", ())
+    if "session" not in honours:
+        request = replace(request, session=None, keep_session=None)
+    if request.session:
+        watch = WorkWatch(request)
+        try:
+            return await _ask(backend, replace(request, history=(), reporter=watch))
+        except AgentError as error:
+            # Programs and their versions word a lost session in many ways, or can't fork at all.
+            if watch.has_begun or error.passing or error.fatal:
+                raise
+            request.reporter.log(f"{error}; giving it the earlier turns as text instead\n")
+            request = replace(request, session=None)
+    if request.history and "history" not in honours:
         request = with_history_in_prompt(request)
+    return await _ask(backend, request)
 
+
+async def _ask(backend: Backend, request: Request) -> str:
     def run() -> Awaitable[str]:
         _clear(request.notes)  # a failed try's notes are not the answer
         return backend.run(request)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from dage_nb.agents import claude_tools
+from dage_nb.agents import claude_tools, sessions
 from dage_nb.agents.grants import out_of_budget, require_remainder, warn_of_denial
 from dage_nb.agents.program import Program, missing_program
 from dage_nb.agents.protocol import AgentError, Attachment, McpServer, PlainCall, Reply, Request
@@ -37,7 +37,7 @@ _SWITCHED_OFF_IN_A_PLAIN_CALL = (
 
 
 class Claude:
-    honours = frozenset({"tools", "mcp", "attachments"})
+    honours = frozenset({"tools", "mcp", "attachments", "session"})
 
     def __init__(self, model: str) -> None:
         self._model = model
@@ -51,7 +51,8 @@ class Claude:
     async def run(self, request: Request) -> str:
         can_write_notes = claude_tools.may_write(request) and not output_schema(request.schema)
         preface = instructions(request, can_write_notes=can_write_notes)
-        prompt = f"Task:\n{request.prompt}" if _is_command(request.prompt) else request.prompt
+        prompt = sessions.prompt_of(request)
+        prompt = f"Task:\n{prompt}" if _is_command(prompt) else prompt
         with _file_flag("--append-system-prompt-file", preface) as system:
             return await self._converse(request, [system], prompt)
 
@@ -75,7 +76,7 @@ class Claude:
         session = _Session(request, watch)
         with contextlib.ExitStack() as files:
             argv = ["claude", "-p", "--output-format=stream-json", "--verbose"]
-            argv += ["--include-partial-messages", "--no-session-persistence"]
+            argv += ["--include-partial-messages", *_session_flags(request)]
             argv += [*claude_tools.permission_flags(request), *flags]
             if request.mcp_servers:
                 servers = claude_tools.mcp_config(request.mcp_servers)
@@ -88,7 +89,17 @@ class Claude:
             if shape:
                 argv.append(f"--json-schema={shape.text}")
             await Program(_WHO, request).follow(argv, stdin, watch, session.take)
-        return shape.unwrap(session.answer()) if shape else session.answer()
+        answer = session.answer()
+        sessions.keep(request, sessions.Session(session.id, sessions.folder_of(request)))
+        return shape.unwrap(answer) if shape else answer
+
+
+def _session_flags(request: Request) -> list[str]:
+    flags = [] if request.keep_session else ["--no-session-persistence"]
+    if earlier := sessions.earlier_session(request):
+        # The snapshot of the system prompt names the earlier turn's folder and notes file.
+        flags += [f"--resume={earlier.id}", "--fork-session", "--system-prompt-snapshot=off"]
+    return flags
 
 
 def _is_command(prompt: str) -> bool:
@@ -125,6 +136,10 @@ class _Session:
         self._calls: dict[str, tuple[str, object]] = {}  # those under way
         self._last_text, self._has_finished = "", False
 
+    @property
+    def id(self) -> str:
+        return str(self._result.get("session_id") or "")
+
     def take(self, event: object) -> bool:
         match event:
             case {"subtype": "init", "tools": list(tools), "mcp_servers": list(servers)}:
@@ -150,7 +165,7 @@ class _Session:
                     raise fault
                 self._reporter.log(f"{fault}; it is trying again\n")
             case {"type": "result", **result}:
-                self._result = result
+                self._result = _without_earlier_turns(result) if self._request.session else result
                 self._settle_usage()
                 return True
         return False
@@ -245,6 +260,15 @@ class _Session:
             case {"total_cost_usd": int(cost) | float(cost)}:
                 self._reporter.usage(None, cost - self._cost)
                 self._cost = cost
+
+
+def _without_earlier_turns(result: dict[Any, Any]) -> dict[Any, Any]:
+    """A fork's totals include what the session had spent before."""
+    match result:
+        case {"model_usage_since_last_result": dict(models)}:
+            cost = sum(one.get("costUSD") or 0 for one in models.values())
+            return {**result, "modelUsage": models, "total_cost_usd": cost}
+    return result
 
 
 def _fault(message: str, status: object) -> AgentError:

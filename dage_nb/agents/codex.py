@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dage_nb.agents import codex_tools
+from dage_nb.agents import codex_tools, sessions
 from dage_nb.agents.grants import fix_for, granted, warn_of_denial
 from dage_nb.agents.program import Program, missing_program
 from dage_nb.agents.protocol import AgentError, McpServer, PlainCall, Reply, Request
@@ -27,7 +27,7 @@ _MOUNT_POINTS = (".agents", ".aws", ".codex", ".git")
 
 
 class Codex:
-    honours = frozenset({"tools", "mcp"})
+    honours = frozenset({"tools", "mcp", "session"})
     uncounted = frozenset({"usd"})
 
     def __init__(self, model: str) -> None:
@@ -43,7 +43,7 @@ class Codex:
         # Its read-only sandbox can't make an exception for the notes file.
         can_write_notes = codex_tools.may_write(request) and not _shape(request)
         preface = instructions(request, can_write_notes=can_write_notes)
-        return await self._converse(request, f"{preface}\n\n{request.prompt}")
+        return await self._converse(request, f"{preface}\n\n{sessions.prompt_of(request)}")
 
     async def complete(self, request: Request, call: PlainCall) -> Reply:
         """Runs it in an empty folder, with no tools. Its own instructions can't be left out."""
@@ -53,17 +53,22 @@ class Codex:
         return Reply(await self._converse(request, prompt))
 
     async def _converse(self, request: Request, prompt: str) -> str:
-        argv = ["codex", "exec", "--json", "--ephemeral", "--skip-git-repo-check"]
+        argv = ["codex", "exec", "--json", "--skip-git-repo-check"]
+        argv += [] if request.keep_session else ["--ephemeral"]
         servers, variables = codex_tools.mcp_flags(request.mcp_servers)
         request = replace(request, env={**request.env, **variables})
         argv += [*codex_tools.permission_flags(request), *servers]
         if model := request.model or self._model:
             argv.append(f"--model={model}")
         shape, watch = _shape(request), StallWatch(request.env)
-        turn = _Turn(request, watch)
+        earlier = sessions.earlier_session(request)
+        turn = _Turn(request, watch, earlier)
+        words = ["fork", "--", earlier.id, "-"] if earlier else ["-"]
         with _without_litter(request.cwd), _schema_flags(shape) as flags:
-            await Program(_WHO, request).follow([*argv, *flags, "-"], prompt, watch, turn.take)
-        return shape.unwrap(turn.answer()) if shape else turn.answer()
+            await Program(_WHO, request).follow([*argv, *flags, *words], prompt, watch, turn.take)
+        answer = turn.answer()
+        sessions.keep(request, turn.session)
+        return shape.unwrap(answer) if shape else answer
 
 
 def _shape(request: Request) -> OutputSchema | None:
@@ -95,14 +100,20 @@ def _without_litter(workspace: Path) -> Iterator[None]:
 
 
 class _Turn:
-    def __init__(self, request: Request, watch: StallWatch) -> None:
+    def __init__(
+        self, request: Request, watch: StallWatch, earlier: sessions.Session | None
+    ) -> None:
         self._request, self._reporter, self._watch = request, request.reporter, watch
+        self._earlier = earlier
+        self.session = sessions.Session("", sessions.folder_of(request))
         self._message = ""
         self._fault: AgentError | None = None
         self._unwritten: set[str] = set()
 
     def take(self, event: object) -> bool:
         match event:
+            case {"type": "thread.started", "thread_id": str(thread)}:
+                self.session.id = thread
             case {"type": "item.started", "item": {"id": str(call)} as item}:
                 if tool := _tool_call(item):
                     self._reporter.tool(tool[0], brief(tool[1]))
@@ -124,8 +135,7 @@ class _Turn:
                 match rest.get("usage"):
                     case {"input_tokens": int(read), "output_tokens": int(written), **more}:
                         cached = more.get("cached_input_tokens")
-                        reads = cached if isinstance(cached, int) else 0
-                        self._reporter.usage(read + written, None, reads, output_tokens=written)
+                        self._count(read, cached if isinstance(cached, int) else 0, written)
                 return True
         return False
 
@@ -139,6 +149,15 @@ class _Turn:
             fix = fix_for(request, granted(request, codex_tools.USUAL), "write")
             warn_of_denial(request, _WHO, action, fix)
         return self._message
+
+    def _count(self, read: int, cached: int, written: int) -> None:
+        """These are the totals of the session, with those of the turns that it was forked from."""
+        now, before = self.session, self._earlier
+        now.input_tokens, now.cache_reads, now.output_tokens = read, cached, written
+        if before and read > before.input_tokens and written >= before.output_tokens:
+            read, written = read - before.input_tokens, written - before.output_tokens
+            cached = max(0, cached - before.cache_reads)
+        self._reporter.usage(read + written, None, cached, output_tokens=written)
 
     def _take_completed(self, item: object) -> None:
         match item:

@@ -100,6 +100,11 @@ class Request:
     mcp_servers: tuple[McpServer, ...] = ()
     # The turns before a follow-up. A back end that doesn't honour it has them in `prompt` instead.
     history: tuple[Exchange, ...] = ()
+    # These two are set only for a back end that honours "session". The first stands in for
+    # `history`: it is what the turn before gave to the second. Fork that session, and never add to
+    # it. If the try fails before it calls a tool or spends anything, the next one has `history`.
+    session: str | None = None
+    keep_session: Callable[[str], None] | None = None  # None if no turn can follow
     remainder: Callable[[], Remainder] = Remainder  # as it is now; other nodes spend too
     endpoints: Endpoints = field(default_factory=Endpoints)  # shared with the rest of the run
     rate: float | None = None  # the most requests a second
@@ -118,7 +123,8 @@ class Backend(Protocol):
 class DeclaringBackend(Backend, Protocol):
     """What a back end may say of itself. It can leave out any of these."""
 
-    honours: frozenset[str]  # "tools" and "mcp". A node that sets one that isn't here is refused.
+    # "tools", "mcp", "history" and "session". A node that sets `tools` or `mcp` needs it here.
+    honours: frozenset[str]
     uncounted: frozenset[str]  # the units of a budget that it never reports: "usd" and "tokens"
     enforces_read_only: bool  # with its usual tools, a read-only node can't write to the workspace
     paces_itself: bool  # it keeps each request to `rate`; otherwise its starts are paced

@@ -35,6 +35,7 @@ class Receipt(msgspec.Struct, omit_defaults=True):
     changes: tuple[str, ...] = ()  # the ids of the change sets that it landed, in their order
     changeset: str = ""
     proposal: str = ""  # the replan that it led to
+    session: str = ""  # a digest of the agent's spec, and the handle of its own session
     doubts: tuple[str, ...] = ()  # the warnings to give again whenever it is reused
 
     def add_patch(self, patch: bytes, stored: str, *, by_agent: bool) -> None:

@@ -9,6 +9,7 @@ from dage_nb.agents.registry import find_backend, spec_problem
 from dage_nb.flow.answers import says_complete
 from dage_nb.nodes.agent.prompt_digests import prompt_digests
 from dage_nb.nodes.agent.prompts import as_sent, full_prompt
+from dage_nb.nodes.agent.sessions import with_sessions
 from dage_nb.nodes.model_call import answered, request_for, unanswered
 from dage_nb.runtime.budget import budget_spent, require_budget
 from dage_nb.runtime.capture import Capture, show_resolved
@@ -40,6 +41,7 @@ async def _ask_back_end(job: Job, resolver: Resolver, capture: Capture, prompt: 
         bypass_permissions=node.permissions == "bypass",
         history=tuple(_exchange_of(turn, resolver) for turn in turns_before(job)),
     )
+    request = with_sessions(job, request)
     try:
         backend = find_backend(job.agent_spec())
         if node.tools is not None or node.mcp:
