@@ -143,6 +143,9 @@ def test_edits_count_without_being_run_also_after_a_reload_and_a_restart(jupyter
         assert ran(notebook).keys() == {"ask"}
         write(notebook, 1, ask)
         expect(margin(notebook, 1)).to_have_attribute("data-state", "stale")
+        margin(notebook, 1).get_by_role("button", name="Last result").click()
+        result = notebook.page.locator(".dage:not(.jp-Notebook *)").get_by_role("tabpanel")
+        expect(result).to_contain_text("And a new one.")
 
 
 def test_cells_are_moved_merged_and_split(jupyter):

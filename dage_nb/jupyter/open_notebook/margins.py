@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from dage_nb.engine import events as ev
-from dage_nb.jupyter.cell_history import OUTSIDE
+from dage_nb.jupyter.cell_history import OUTSIDE, names_in
 from dage_nb.jupyter.kernel import comm_for_any_page
 from dage_nb.jupyter.open_notebook.alignment import Position, ReadCell
 from dage_nb.jupyter.open_notebook.cells import OpenNotebook
@@ -78,7 +78,7 @@ class Margins:
         self._pause = max(_PAUSE_SECONDS, 20 * (time.thread_time() - start))
 
     def _mark(self, one: ReadCell, staleness: dict[tuple[str, str], str]) -> dict[str, Any]:
-        names = [name for edit in one.edits if edit.defined for name in edit.defined.nodes]
+        names = names_in(one.edits)
         mark: dict[str, Any] = {"nodes": names[:_MOST_NAMES]} if names else {}
         if one.problems:
             return {**mark, "problem": one.problems[0].message}
