@@ -219,6 +219,7 @@ class _Session:
                 self._calls[call] = name, arguments
                 if name == "StructuredOutput":
                     self._last_text = json.dumps(arguments, ensure_ascii=False)
+                    self._has_finished = True
                 if name not in _SUBAGENT_TOOLS:
                     self._watch.tool_started(call)
             case {"type": "tool_result", "tool_use_id": str(call), **rest}:

@@ -298,3 +298,11 @@ def test_a_last_reply_that_is_over_the_remainder_is_still_the_answer(kind, bench
     api.steps = [Say("All done.")]
     assert bench.ask(kind.spec, remainder=lambda: Remainder(usd=1e-6)) == "All done."
     assert bench.heard.cost > 1e-6
+
+
+@kinds_that(lambda kind: kind.spec == "claude")
+def test_claudes_structured_answer_needs_no_tools_and_stands_over_the_remainder(kind, bench, api):
+    api.steps = [Call("StructuredOutput", {"price": 7})]
+    schema = {"type": "object", "properties": {"price": {"type": "integer"}}}
+    options = {"schema": schema, "tools": (), "remainder": lambda: Remainder(usd=1e-6)}
+    assert json.loads(bench.ask(kind.spec, **options)) == {"price": 7}
