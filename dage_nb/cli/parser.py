@@ -122,7 +122,9 @@ def verb_parser(verb: str, *, magic: bool) -> argparse.ArgumentParser:
             _add_flow_flags(parser)
         case "status":
             add("run", nargs="?", metavar="RUN", help="its id; the latest by default")
-            add("--json", action="store_true", help="print the report")
+            form = parser.add_mutually_exclusive_group().add_argument
+            form("--json", action="store_true", help="print the report")
+            form("--markdown", action="store_true", help="print a summary, with the diff, for CI")
         case "compare":
             add("before", nargs="?", metavar="RUN", help="its id; by default, the last but one")
             add("after", nargs="?", metavar="RUN", help="its id; the latest by default")

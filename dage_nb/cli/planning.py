@@ -86,6 +86,7 @@ def draft(arguments: Namespace) -> Document:
         answer = _ask(prompt, options, f"Draft {number} of at most {_DRAFTS}...")
         try:
             document = read_generated(answer, "the draft")
+            document.settings.setdefault("fresh", True)  # a draft is there to be edited
             warnings = prepare(document, options, to_run=False).warnings
         except FlowError as error:
             problems = str(error)

@@ -19,9 +19,15 @@ from dage_nb.store.runs import find_run, has_unfinished_landing, log_files, run_
 
 def status(arguments: Namespace) -> int:
     _recover(workspace_from(arguments))
-    state = RunState(read_events(find_run(workspace_from(arguments), arguments.run)))
+    folder = find_run(workspace_from(arguments), arguments.run)
+    state = RunState(read_events(folder))
     if arguments.json:
         print(json.dumps(state.report()))
+    elif arguments.markdown:
+        from dage_nb.launch.markdown import as_markdown
+        from dage_nb.undo.stored_run import RunChanges
+
+        print(as_markdown(state, RunChanges(folder).diff().decode(errors="replace")), end="")
     else:
         warnings = (plain(f"warning: {warning.message}") for warning in state.warnings)
         print(*map(node_line, state.nodes.values()), *warnings, summary(state), sep="\n")

@@ -94,6 +94,12 @@ class Run(Mapping[str, NodeResult]):
         """What `dage run --json` prints."""
         return self._state.report()
 
+    def markdown(self) -> str:
+        """What `dage status --markdown` prints: a summary with the diff, for a pull request."""
+        from dage_nb.launch.markdown import as_markdown
+
+        return as_markdown(self._state, self.diff())
+
     def diff(self, *nodes: str) -> str:
         """The patch of what the run, or just these nodes, did to the files."""
         return self._changes(nodes).diff(self._execution.context.secrets).decode(errors="replace")

@@ -8,6 +8,7 @@ from dage_nb.flow.keys import NODE_KEYS
 from dage_nb.flow.problems import FlowError
 
 FLOW = "nodes:\n  make:\n    cmd: touch made\n"
+WRITTEN = f"fresh: true\n{FLOW}"
 BROKEN = "nodes: {make: {cmd: touch made, deps: [missing]}}"
 
 
@@ -22,7 +23,7 @@ def answers(project, *texts):
 
 def test_the_draft_is_printed_and_never_run(project):
     answers(project, f"Here it is:\n```yaml\n{FLOW}```\nRun it so:\n```\ndage run\n```")
-    assert project.dage("plan", "keep ${nodes.x.output} as text").stdout == FLOW
+    assert project.dage("plan", "keep ${nodes.x.output} as text").stdout == WRITTEN
     assert not (project.root / "made").exists()
     prompt = project.prompt("plan")
     assert "keep ${nodes.x.output} as text" in prompt
@@ -38,13 +39,13 @@ def test_the_example_that_the_agent_is_shown_is_valid(project):
 def test_a_fence_within_a_prompt_stays_there(project):
     flow = "nodes:\n  a:\n    prompt: |\n      Run:\n      ```\n      make\n      ```\n"
     answers(project, f"```yaml\n{flow}```")
-    assert project.dage("plan", "build").stdout == flow
+    assert project.dage("plan", "build").stdout == f"fresh: true\n{flow}"
 
 
 def test_problems_go_back_to_the_agent(project):
     answers(project, BROKEN, FLOW)
     project.dage("plan", "make it", "-o", "flow.yaml")
-    assert project.read("flow.yaml") == FLOW
+    assert project.read("flow.yaml") == WRITTEN
     assert 'depends on "missing"' in project.prompt("plan") and BROKEN in project.prompt("plan")
 
 

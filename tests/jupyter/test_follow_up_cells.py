@@ -46,10 +46,13 @@ def test_with_the_extension_they_follow_the_cells_as_they_stand(kernel):
     assert 'a follow-up to "build", which doesn\'t exist' in page.attempt("go").error
 
 
-def test_run_up_to_a_follow_up_runs_its_node(kernel):
+def test_a_follow_up_runs_its_node_and_has_its_mark(kernel):
     page = Page(kernel, build=BUILD, a=follow_up("Shorter."))
     assert page.up_to("a").text.startswith("%dage run build\n")
     assert "Shorter." in kernel.run("%dage logs build").text
+    assert page.marks(lambda marks: marks["a"].get("ended"))["a"]["status"] == "success"
+    page.cells["a"] = follow_up("Longer.")
+    assert page.marks(lambda marks: "stale" in marks["a"])["a"]["stale"] == "its follow_ups changed"
 
 
 def test_without_the_extension_an_edited_one_keeps_its_place_and_a_deleted_one_goes(kernel):

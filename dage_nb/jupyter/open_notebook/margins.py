@@ -5,9 +5,9 @@ import time
 from typing import Any
 
 from dage_nb.engine import events as ev
-from dage_nb.jupyter.cell_history import OUTSIDE, names_in
+from dage_nb.jupyter.cell_history import OUTSIDE, names_in, nodes_touched
 from dage_nb.jupyter.kernel import comm_for_any_page
-from dage_nb.jupyter.open_notebook.alignment import Position, ReadCell
+from dage_nb.jupyter.open_notebook.alignment import Alignment, Position, ReadCell
 from dage_nb.jupyter.open_notebook.cells import OpenNotebook
 from dage_nb.jupyter.open_notebook.follower import Follower
 from dage_nb.jupyter.open_notebook.results import RunResults, Variables
@@ -57,10 +57,12 @@ class Margins:
                 self._timer.start()
 
     def marks(self, notebook: OpenNotebook) -> dict[str, dict[str, Any]]:
-        """By cell id, for each cell that defines a node or is wrong."""
+        """By cell id, for each cell that defines a node, follows one up or is wrong."""
         staleness = self._staleness(notebook)
         whole = self._follower.align(notebook, Position(OUTSIDE))
-        return {one.cell.id: mark for one in whole.above if (mark := self._mark(one, staleness))}
+        return {
+            one.cell.id: mark for one in whole.above if (mark := self._mark(one, whole, staleness))
+        }
 
     def _hear(self, message: dict[str, Any]) -> None:
         self._follower.reports.hear(message["content"]["data"])
@@ -77,12 +79,18 @@ class Margins:
                     self._comm.send({"path": path, "now": time.time(), "marks": marks})
         self._pause = max(_PAUSE_SECONDS, 20 * (time.thread_time() - start))
 
-    def _mark(self, one: ReadCell, staleness: dict[tuple[str, str], str]) -> dict[str, Any]:
-        names = names_in(one.edits)
+    def _mark(
+        self, one: ReadCell, whole: Alignment, staleness: dict[tuple[str, str], str]
+    ) -> dict[str, Any]:
+        names = nodes_touched(one.edits)
+        # A follow-up's cell shows the result of its node.
+        defined = names_in(one.edits)
+        keys = {name: (whole.owner(name, one.flow), name) for name in names}
+        keys |= {name: (one.cell.id, name) for name in defined}
         mark: dict[str, Any] = {"nodes": names[:_MOST_NAMES]} if names else {}
         if one.problems:
             return {**mark, "problem": one.problems[0].message}
-        runs = {name: run for name in names if (run := self._latest.get((one.cell.id, name)))}
+        runs = {name: run for name in names if (run := self._latest.get(keys[name]))}
         if not runs:
             return mark
         nodes = {name: run.nodes[name] for name, run in runs.items()}
@@ -93,7 +101,7 @@ class Margins:
         ends = [node.ended for node in nodes.values()]
         mark["ended"] = max(filter(None, ends)) if all(ends) else None
         for other in names:
-            cause = staleness.get((one.cell.id, other)) if other in runs else "it has not run"
+            cause = staleness.get(keys[other]) if other in runs else "it has not run"
             if cause:
                 return {**mark, "stale": cause if len(names) == 1 else f"{other}: {cause}"}
         return mark

@@ -1,0 +1,124 @@
+"""A run as GitHub's Markdown, for a job's summary or a pull request."""
+
+import re
+from collections import Counter
+
+from dage_nb.engine.state import NodeState, RunState
+from dage_nb.flow.phrases import counted, dollars, duration, one_line
+
+_MOST_BYTES = 60_000  # a comment on GitHub holds 65,536 characters
+_MOST_ROWS, _MOST_FAILURES, _MOST_WARNINGS = 50, 5, 10
+_LAST_CHARACTERS = 1000
+_CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def as_markdown(state: RunState, diff: str) -> str:
+    """What nodes wrote stands only in code, where it can't add a link, a mention or a heading."""
+    failed = [node for node in state.nodes.values() if node.status == "failed"]
+    parts = [_heading(state), _table(state), _warnings(state)]
+    parts += [_last_words(node) for node in failed[:_MOST_FAILURES]]
+    text = "\n\n".join(filter(None, parts))
+    return f"{text}\n\n{_changes(state, diff, _MOST_BYTES - len(text.encode()))}\n"
+
+
+def _heading(state: RunState) -> str:
+    assert state.start
+    counts = Counter(node.status for node in state.nodes.values() if not node.info.parent)
+    facts = [f"Run {_code(state.start.id)}", *["partial"] * state.is_partial]
+    facts += [f"{count:,} {status}" for status, count in counts.items()]
+    facts += [duration(state.end.time - state.start.time)] if state.end else []
+    facts += [f"{state.tokens:,} tokens"] if state.tokens else []
+    facts += [dollars(state.cost_usd)] if state.cost_usd else []
+    heading = f"### {_code(state.start.flow)}: {state.status}\n\n{' · '.join(facts)}"
+    if state.end and state.end.reason not in ("", state.status):
+        heading += f"\n\n{_code(state.end.reason)}"
+    return heading
+
+
+def _table(state: RunState) -> str:
+    """The flow's own nodes, their repairs, and the parts that failed. Failures are cut last."""
+    nodes = [
+        node
+        for node in state.nodes.values()
+        if not node.info.parent or node.info.origin or node.status == "failed"
+    ]
+    kept = sorted(nodes, key=lambda node: node.status != "failed")[:_MOST_ROWS]
+    names, costs = {node.info.name for node in kept}, _costs(state)
+    rows = ["| Node | Status | Time | Cost | Reason |", "|---|---|--:|--:|---|"]
+    rows += [_row(node, costs[node.info.name]) for node in nodes if node.info.name in names]
+    if rest := len(nodes) - len(kept):
+        rows.append(f"| and {rest:,} more | | | | |")
+    return "\n".join(rows)
+
+
+def _costs(state: RunState) -> dict[str, float]:
+    """Each node's, with those of its parts."""
+    costs = {name: node.cost_usd or 0.0 for name, node in state.nodes.items()}
+    for name, node in reversed(state.nodes.items()):
+        if node.info.parent and node.info.parent in costs:
+            costs[node.info.parent] += costs[name]
+    return costs
+
+
+def _row(node: NodeState, cost: float) -> str:
+    end = node.end
+    notes = ["reused"] * end.reused + ["replayed"] * end.replayed if end else []
+    cells = (
+        _code(node.info.name, 80) + " (gate)" * (node.info.role == "gate"),
+        ", ".join(["**failed**" if node.status == "failed" else node.status, *notes]),
+        duration(end.time - node.started) if end and node.started else "",
+        dollars(cost) if cost else "",
+        _code(end.reason, 120) if end else "",
+    )
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+
+
+def _warnings(state: RunState) -> str:
+    lines = [f"- {_code(warning.message)}" for warning in state.warnings[:_MOST_WARNINGS]]
+    if rest := len(state.warnings) - len(lines):
+        lines.append(f"- and {rest:,} more")
+    return "\n".join(["#### Warnings\n", *lines]) if lines else ""
+
+
+def _last_words(node: NodeState) -> str:
+    texts = (node.end.output, node.end.error) if node.end else ()
+    if not (text := "\n".join(filter(None, texts)).strip()):
+        return ""
+    return f"#### The end of {_code(node.info.name, 80)}\n\n{_block(text[-_LAST_CHARACTERS:])}"
+
+
+def _changes(state: RunState, diff: str, room: int) -> str:
+    assert state.start
+    if not diff:
+        return "No tracked file was changed."
+    files = counted(len(re.findall(r"^diff --git ", diff, re.MULTILINE)), "file")
+    diff = re.sub(r"(?ms)^GIT binary patch\n.*?(?=^diff --git |\Z)", "(binary)\n", diff)
+    diff = _visible(diff)
+    room -= 2 * len(_fence(diff))
+    shown, note = diff, ""
+    if len(data := diff.encode()) > room:
+        shown = data[: max(room, 0)].decode(errors="ignore").rpartition("\n")[0]
+        command = _code(f"dage diff --run {state.start.id}")
+        note = f"**This is only the start of the diff.** {command} prints all of it.\n\n"
+    return f"#### Changes to {files}\n\n{note}{_block(shown, 'diff')}"
+
+
+def _visible(diff: str) -> str:
+    """Control characters are spelt out, since a reviewer has to see all that a line holds."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], diff.replace("\r\n", "\n"))
+
+
+def _code(text: str, width: int = 300) -> str:
+    if not (line := one_line(_CONTROL.sub("", text), width)):
+        return ""
+    line = line.replace("`", "'")
+    return f"`{line}`"
+
+
+def _block(text: str, language: str = "text") -> str:
+    text = _CONTROL.sub("", text).removesuffix("\n")
+    return f"{_fence(text)}{language}\n{text}\n{_fence(text)}"
+
+
+def _fence(text: str) -> str:
+    return "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))

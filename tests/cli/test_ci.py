@@ -1,0 +1,83 @@
+"""`status --markdown`, and the recipe in docs/ci.md."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+from markdown_it import MarkdownIt
+
+ROOT = Path(__file__).resolve().parents[2]
+FLOW, WORKFLOW = re.findall(r"(?ms)^```yaml\n(.*?)^```", (ROOT / "docs/ci.md").read_text())
+
+
+def rendered(markdown):
+    return MarkdownIt("commonmark").enable("table").render(markdown)
+
+
+def test_the_summary_has_the_nodes_the_failure_and_the_diff_and_all_stays_text(project):
+    project.agent(r"printf '```\n# <b>agent</b>\r<b>\n' > notes.md; printf '\0\1' > data.bin")
+    check = r"printf '````\n<b>gate</b> | `@someone`\n' >&2; exit 3"
+    nodes = {"build": {"prompt": "x"}, "check": {"role": "gate", "deps": ["build"], "cmd": check}}
+    run = project.init_git().run({"autofix": False, "nodes": nodes})
+    summary = project.dage("status", "--markdown").stdout
+    assert summary == run.markdown() and ": failed\n" in summary
+    html = rendered(summary)
+    assert "<b>" not in html and "<h1>" not in html and html.count("<td") == 2 * 5
+    assert "| `check` (gate) | **failed** |" in summary and "exit status 3" in summary
+    assert "&lt;b&gt;gate" in html and r"+# &lt;b&gt;agent&lt;/b&gt;\r&lt;b&gt;" in html
+    assert "Changes to 2 files" in summary and "(binary)" in summary
+    assert "not allowed with" in project.dage("status", "--markdown", "--json", code=2).stderr
+
+
+def test_a_large_run_fits_in_a_comment_and_says_what_is_left_out(project):
+    project.agent("seq -f 'línea %g' 30000 > big")
+    nodes = {f"n{number}": {"code": "1"} for number in range(70)}
+    nodes |= {"build": {"prompt": "x"}, "last": {"deps": ["build"], "code": "1 / 0"}}
+    summary = project.init_git().run({"nodes": nodes}).markdown()
+    assert 50_000 < len(summary.encode()) < 65_536 and summary.endswith("\n```\n")
+    assert "| `last` | **failed** |" in summary and "| and 22 more |" in summary
+    assert "only the start of the diff" in summary
+
+
+def test_actionlint_accepts_the_recipe(tmp_path):
+    program = shutil.which("actionlint", path=ROOT / ".tools/actionlint/bin")
+    if not (program := program or shutil.which("actionlint")):
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("actionlint is missing")
+    done = subprocess.run(
+        [program, "-"], input=WORKFLOW, cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_recipes_second_job_lands_the_first_ones_work_and_pays_nothing(project):
+    project.write("run-tests", '#!/bin/sh\necho tested >> "$OUTSIDE/asked"; ./link\n')
+    (project.root / "run-tests").chmod(0o755)
+    project.init_git(**{"flow.yaml": FLOW, "old": "to go"})
+    project.agent("echo true > .tool; chmod +x .tool; ln -s .tool link; rm old")
+    workflow, base = yaml.safe_load(WORKFLOW), project.root.parent
+
+    def play(job):
+        clone, temp = base / job, base / f"{job}-temp"
+        project.git("clone", "-q", "--depth=1", project.root.as_uri(), str(clone))
+        temp.mkdir(exist_ok=True)
+        runner = {"RUNNER_TEMP": temp, "GITHUB_STEP_SUMMARY": base / "summary"}
+        env = {**project.env, **workflow["env"], **runner, "GITHUB_RUN_ID": "7"}
+        for step in workflow["jobs"][job]["steps"]:
+            if "run" in step and step["name"] != "Install":
+                argv = ["bash", "-ec", step["run"]]
+                done = subprocess.run(argv, cwd=clone, env=env, input=b"", capture_output=True)
+                assert done.returncode == 0, done.stderr.decode()
+        return clone, temp
+
+    clone, temp = play("work")
+    assert project.asked() == ["build", "tested"] and "+true" in (base / "summary").read_text()
+    shutil.copytree(temp, base / "land-temp", copy_function=shutil.copyfile)  # the artifact
+    shutil.rmtree(clone)
+    play("land")
+    assert project.asked() == []
+    tree = project.git("ls-tree", "--format=%(objectmode) %(path)", "dage/7").splitlines()
+    assert tree == ["100755 .tool", "100644 flow.yaml", "120000 link", "100755 run-tests"]
