@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import subprocess
 import sys
 from collections.abc import Callable
@@ -9,11 +10,12 @@ from dataclasses import dataclass, replace
 
 import pytest
 from support import agent_programs, mcp_server
+from support.agent_requests import Heard
 from support.scripted_api import TOKENS_PER_REPLY, Call, Fail, HangUp, Say, ScriptedApi, Stall
 
 from dage_nb.agents import asking
 from dage_nb.agents.grants import grant_problem
-from dage_nb.agents.protocol import AgentError, McpServer, Remainder
+from dage_nb.agents.protocol import AgentError, Exchange, McpServer, Remainder
 from dage_nb.agents.registry import find_backend, spec_problem
 from dage_nb.agents.stall import StallWatch
 
@@ -306,3 +308,42 @@ def test_claudes_structured_answer_needs_no_tools_and_stands_over_the_remainder(
     schema = {"type": "object", "properties": {"price": {"type": "integer"}}}
     options = {"schema": schema, "tools": (), "remainder": lambda: Remainder(usd=1e-6)}
     assert json.loads(bench.ask(kind.spec, **options)) == {"price": 7}
+
+
+def test_a_follow_up_holds_the_earlier_turns_and_leaves_them_as_they_were(kind, bench, api):
+    """Each turn has a new back end and a new process of its program, as after a restart."""
+    is_program = "session" in find_backend(kind.spec).honours
+    history = (Exchange("message-1", "answer-1"),)
+
+    def turn(number, *steps, session=None):
+        kept, bench.heard, api.steps = [], Heard(), [*steps, Say(f"answer-{number}")]
+        bench.notes = bench.base / f"notes {number}" / "notes.md"
+        options = {"history": history * (number > 1), "session": session, **shell_options(kind)}
+        said = bench.ask(kind.spec, prompt=f"message-{number}", keep_session=kept.append, **options)
+        assert said == bench.heard.said.strip() == f"answer-{number}"
+        assert str(bench.notes) in api.heard() and len(kept) == is_program
+        assert set(re.findall(r"message-(\d)", api.heard())) == {"1", str(number)}
+        assert number == 1 or "answer-1" in api.heard()
+        return kept[0] if kept else None
+
+    first = turn(1, kind.write(bench.cwd / "draft", "only-in-a-tool-call"))
+    cost_of_a_reply = (bench.heard.cost or 0) / 2
+
+    turn(2, session=first)
+    assert ("only-in-a-tool-call" in api.heard()) == is_program
+    assert "<your_answer>" not in api.heard() and not bench.heard.tools
+    assert bench.heard.tokens == TOKENS_PER_REPLY
+    assert (bench.heard.cost or 0) == pytest.approx(cost_of_a_reply)
+
+    if is_program:  # which has lost the session
+        gone = first.replace(json.loads(first)["id"], "11111111-1111-4111-8111-111111111111")
+        turn(3, session=gone)
+        assert "<your_answer>" in api.heard() and "as text instead" in bench.heard.logged
+
+    before, bench.cwd = bench.cwd, bench.base / "worktree"
+    git = ["git", "-C", before, "-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    for command in (["commit", "-qm.", "--allow-empty"], ["worktree", "add", "-q", bench.cwd]):
+        subprocess.run([*git, *command], check=True, env=bench.env)
+    turn(4, kind.shell("touch here"), session=first)
+    assert ("only-in-a-tool-call" in api.heard()) == (kind.spec in ("claude", "codex"))
+    assert (bench.cwd / "here").exists() and not (before / "here").exists()

@@ -27,4 +27,6 @@ def test_the_flow_follows_the_notebook_as_it_is_edited(lab):  # noqa: F811
 
         (notebook.folder / "draft.yaml").write_text("nodes: {drafted: {cmd: echo}}")
         notebook.execute('%dage plan "a goal" --agent "command:cat draft.yaml"')
-        assert notebook.save().cells[-1].source.startswith("%%dage\nnodes:\n  drafted:")
+        assert (
+            notebook.save().cells[-1].source.startswith("%%dage\nfresh: true\nnodes:\n  drafted:")
+        )
