@@ -133,7 +133,19 @@ def summary(state: RunState) -> str:
         warned = f"with {counted(len(state.warnings), 'warning')} above"
         # Not on the line of the command, which is there to be copied.
         lines[-1] += f", {warned}" if len(lines) == 1 else f"\nIt ended {warned}."
-    return "\n".join(lines)
+    return "\n".join(_way_back(state) + lines)
+
+
+def _way_back(state: RunState) -> list[str]:
+    """Says how to get back what the run's agents overwrote."""
+    assert state.start
+    agents = (node for node in state.nodes.values() if node.attempts and node.info.kind.is_agent)
+    changes = (node.change for node in agents if node.change and node.change.change)
+    files = {name for change in changes if not change.aside for name in change.files}
+    if not files or state.start.replay_of or not state.end:
+        return []
+    changed = f"Agents changed {counted(len(files), 'file')}."
+    return [f"{changed} To take that back: dage undo --run {state.start.id}"]
 
 
 def _last_lines(end: ev.NodeEnded) -> str:

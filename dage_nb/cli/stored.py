@@ -18,7 +18,7 @@ from dage_nb.store.runs import find_run, has_unfinished_landing, log_files, run_
 
 
 def status(arguments: Namespace) -> int:
-    _recover(workspace_from(arguments))
+    recover_landing(workspace_from(arguments))
     folder = find_run(workspace_from(arguments), arguments.run)
     state = RunState(read_events(folder))
     if arguments.json:
@@ -35,7 +35,7 @@ def status(arguments: Namespace) -> int:
 
 
 def runs(arguments: Namespace) -> int:
-    _recover(workspace_from(arguments))
+    recover_landing(workspace_from(arguments))
     folders = run_folders(workspace_from(arguments))
     print("\n".join(f"{folder.name}  {run_label(folder)}" for folder in folders) or "No runs.")
     return 0
@@ -85,7 +85,7 @@ def clean(arguments: Namespace) -> int:
     workspace = Workspace(root, warn=_warn)
     size, worktrees = workspace.store.size(), []
     try:
-        _recover(root)
+        recover_landing(root)
         if (root / ".dage").is_dir():
             worktrees = workspace.prune()  # first, as a run knows whether a worktree's work landed
         removed = prune_runs(root, arguments.keep)
@@ -98,7 +98,7 @@ def clean(arguments: Namespace) -> int:
     return 0
 
 
-def _recover(root: Path) -> None:
+def recover_landing(root: Path) -> None:
     """Finishes or takes back a merge that a kill interrupted."""
     if has_unfinished_landing(root):
         from dage_nb.workspace.git import GitError

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from dage_nb.cli.arguments import workspace_from
 from dage_nb.cli.progress import plain
+from dage_nb.cli.stored import recover_landing
 from dage_nb.engine.events import RunStarted
 from dage_nb.engine.state import RunState
 from dage_nb.flow.parsers import names
@@ -41,6 +42,7 @@ def apply(arguments: Namespace) -> int:
 
 def _land(arguments: Namespace, action: Callable[[RunChanges], Done], verb: str, back: str) -> int:
     folder = _run_folder(arguments)
+    recover_landing(workspace_from(arguments))
     try:
         done = action(RunChanges(folder, names(arguments.nodes)))
     except FilesUnchanged as error:

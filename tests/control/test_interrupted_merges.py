@@ -47,6 +47,13 @@ def test_resume_neither_pays_again_nor_applies_the_work_twice(repo, moment):
     assert repo.git("status", "--porcelain") == "M a\n M b"
 
 
+def test_a_run_says_how_to_get_back_what_it_overwrote(repo):
+    said = repo.dage("run", repo.flow(FLOW)).stderr
+    command = said.partition("Agents changed 2 files. To take that back: dage ")[2].splitlines()[0]
+    repo.dage(*command.split())
+    assert entries(repo) == [0, 0]
+
+
 def test_any_next_command_finishes_the_merge_and_no_branch_is_left(repo):
     killed(repo, MIDWAY)
     assert entries(repo) == [1, 0]
