@@ -12,7 +12,7 @@ from dage_nb.dashboard.labels import shortened
 from dage_nb.dashboard.reading import answers_in_prose, may_be_json
 from dage_nb.dashboard.rendering import markdown_html
 from dage_nb.dashboard.summary import caption, counts_of, expected_end, facts, mark_of, summarise
-from dage_nb.dashboard.text import as_on_screen, both_ends, head
+from dage_nb.dashboard.text import as_on_screen, both_ends, dotted, head
 
 Message = dict[str, Any]
 _MOST_WATCHED = 8  # running nodes that are reported even if they are not drawn
@@ -53,6 +53,8 @@ class Feed:
         board.touched.clear()
         board.reshaped.clear()
         run = to_builtins(summarise(board))
+        start = board.state.start
+        run["hasCells"] = not start or (".ipynb" in start.flow and bool(start.command))
         if run["questions"] == self._questions:  # one may hold a long answer
             del run["questions"]
         self._questions = run.get("questions", self._questions)
@@ -95,7 +97,7 @@ class Feed:
             name,
             self.board.groups[name],
             node.status,
-            head(node.info.item, _CELL_CHARACTERS),
+            head(dotted(node.info.variant, node.info.item), _CELL_CHARACTERS),
             said,
             node.started and round(node.started, 3),
             end and round(end.time, 3),
@@ -113,7 +115,7 @@ class Feed:
             "role": info.role,
             "kind": kind_of(info),
             "expands": info.expands,
-            "item": info.item,
+            "item": dotted(info.variant, info.item),
             "prose": answers_in_prose(info),
             "deps": list(info.deps),
             "parent": info.parent,
@@ -145,7 +147,7 @@ class Feed:
                 "reason": head(end.reason, 1000),
                 "blockedBy": None if end.blocked_by == name else end.blocked_by,
                 "mark": mark_of(node),
-                "resultTab": has_tab and ("Answer" if record["prose"] else "Value"),
+                "resultTab": has_tab and ("Answer" if record["prose"] else "Result"),
                 "output": output[:limit],
                 "outputIsCut": len(output) > limit,
                 "error": both_ends(error, limit),

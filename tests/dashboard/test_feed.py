@@ -131,3 +131,12 @@ def test_before_a_run_the_plan_says_what_would_be_reused_and_why_not():
     assert (message["run"]["title"], message["run"]["subtitle"]) == ("Plan", "2 nodes · 1 reusable")
     assert message["nodes"]["a"]["caption"] == "agent · reusable"
     assert message["run"]["stale"] == [("b", "its prompt changed")]
+
+
+def test_a_running_maps_box_has_its_progress_its_failures_and_its_expected_end():
+    items = [node(f"each[{i}]", parent="each") for i in range(10)]
+    events = [*begin(node("each", expands="map")), ev.NodeStarted("each", time=100)]
+    events += [ev.NodesAdded(tuple(items)), *ran("each[0]", end=100, reused=True)]
+    events += [*ran("each[1]", "failed", end=102), *ran("each[2]", end=104)]
+    box = whole(events)["nodes"]["each"]
+    assert (box["caption"], box["due"]) == ("3/10 · 1 failed", 104 + 7 * 2)

@@ -4,7 +4,7 @@ import re
 
 import pytest
 from playwright.sync_api import expect
-from support.dashboard_events import HOSTILE, begin, failed_gate, hostile, mapped, node, ran
+from support.dashboard_events import DIFF, HOSTILE, begin, failed_gate, hostile, mapped, node, ran
 from support.lab import open_browser, require_chromium
 
 from dage_nb.dashboard.page import standalone_page
@@ -161,3 +161,75 @@ def test_a_narrow_window_needs_no_sideways_scrolling_and_keeps_the_failure_in_si
     page.set_viewport_size({"width": 340, "height": 800})
     expect(shape(page, "tests")).to_be_in_viewport(ratio=0.99)
     assert page.locator(".dage").evaluate("root => root.scrollWidth <= root.clientWidth")
+
+
+def test_a_table_of_10000_rows_sorts_filters_and_searches_with_few_elements(show):
+    page = show(mapped(10_000, failing={9_000}))
+    shape(page, "each").click()
+    rows = page.get_by_role("rowgroup").get_by_role("row")
+    page.get_by_role("rowgroup").evaluate("rows => rows.scrollTop = rows.scrollHeight")
+    expect(rows.last).to_contain_text("item 9999")
+    assert rows.count() < 40
+    for _ in range(2):
+        page.get_by_role("button", name="Output", exact=True).click()
+    expect(rows.first).to_contain_text("item 9999")
+    page.get_by_label("Search the table").fill("ITEM 777")
+    expect(rows).to_have_count(11)
+    page.get_by_label("Search the table").fill("")
+    page.get_by_role("button", name="1 failed").click()
+    expect(rows).to_have_text([re.compile(r"\[9000\]failed")])
+
+
+def test_json_is_a_tree_that_keeps_large_numbers_and_the_order_of_keys(show):
+    output = '{"2": 12345678901234567890, "1": {"deep": {"deeper": [true]}}}'
+    page = show([*begin(node("a")), *ran("a", output=output)])
+    shape(page, "a").click()
+    expect(page.locator(".dage-leaf")).to_have_text(["2: 12345678901234567890"])
+    page.locator("summary", has_text="deeper").click()
+    page.locator("summary", has_text=re.compile("^deeper")).click()
+    expect(page.locator(".dage-leaf").last).to_have_text("0: true")
+
+
+def test_a_diff_shows_a_file_at_a_time_highlighted_and_names_a_binary_one(show):
+    binary = "diff --git a/logo.png b/logo.png\nGIT binary patch\nliteral 3\nKcmZQzWC8#H2LJ>B\n"
+    code = DIFF.replace("p.py", "q.py").replace("new_line", "import os")
+    change = ev.FilesChanged("a", ("logo.png", "p.py", "q.py"), binary + DIFF + code)
+    page = show([*begin(node("a")), change, *ran("a")])
+    shape(page, "a").click()
+    page.get_by_role("tab", name="Changes").click()
+    expect(page.locator(".dage-added")).to_have_text("+new_line")
+    page.get_by_title("q.py").click()
+    expect(page.locator(".dage-added .dage-t-kn")).to_have_text("import")
+    page.get_by_title("logo.png").click()
+    expect(page.locator(".dage-lines")).to_have_text("logo.png: binary")
+
+
+def test_a_nodes_table_follows_a_change_of_theme(show):
+    table = ev.NodeDisplayed("a", {"text/html": "<table><tr><td>cell</td></tr></table>"})
+    page = show([*begin(node("a", type="python")), table, *ran("a")])
+    shape(page, "a").click()
+    cell = page.frame_locator("iframe").get_by_text("cell")
+    expect(cell).to_have_css("color", "rgb(0, 0, 0)")
+    page.emulate_media(color_scheme="dark")
+    expect(cell).to_have_css("color", "rgb(255, 255, 255)")
+
+
+def test_a_wide_graph_keeps_a_legible_size_at_900_pixels_and_slides_sideways(show):
+    chain = [node(f"step_{i}", *[f"step_{i - 1}"] * bool(i)) for i in range(14)]
+    page = show([*begin(*chain), ev.RunEnded("cancelled")])
+    page.set_viewport_size({"width": 900, "height": 700})
+    expect(page.locator(".dage-more-right")).to_be_visible()
+    assert shape(page, "step_0").bounding_box()["height"] >= 32
+    shape(page, "step_0").hover()
+    page.mouse.wheel(5000, 0)
+    expect(shape(page, "step_13")).to_be_in_viewport(ratio=0.99)
+
+
+def test_without_scripts_the_page_names_its_run_and_tells_the_story(browser, tmp_path):
+    [_, *events] = failed_gate()
+    started = ev.RunStarted("run-1", "report.ipynb", time=1_781_524_800)  # mid-June 2026
+    page = browser.new_page(java_script_enabled=False)
+    page.set_content(standalone_page([started, *events], StoredFiles(tmp_path, "run-1")))
+    assert re.match(r"report.ipynb run run-1 · 2026-06-1\d", page.locator("h1").inner_text())
+    assert "broken-42" in page.locator("body").inner_text()
+    page.close()

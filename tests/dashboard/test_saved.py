@@ -58,3 +58,27 @@ def test_the_size_is_bounded_whatever_the_run_did():
         events += [ev.Warned(output), ev.FilesChanged(name, ("p.py",), diff)]
         events += ran(name, "failed", output=output, reason=output)
     assert sum(map(len, saved([*events, ev.RunEnded("failed")]).values())) < 200_000
+
+
+def test_the_answer_figures_and_tables_are_kept_and_a_table_brings_no_script():
+    table = "<table onclick=x()><tr><td>cell<img src=http://127.0.0.1/x></td></tr></table><script>x()</script>"
+    events = begin(node("plot", type="python"), node("write", type="agent"))
+    events += [
+        ev.NodeDisplayed("plot", data) for data in ({"text/html": table}, {"image/png": "AAAA"})
+    ]
+    events += [*ran("plot"), *ran("write", output="# Findings\n\nAll is *well*.")]
+    html = saved([*events, ev.RunEnded("success", "write")])["text/html"]
+    assert "<h1>Findings</h1>" in html and "<td>cell</td>" in html and "x()" not in html
+    assert Parsed(html).images[1:] == ["data:image/png;base64,AAAA"]
+
+
+def test_the_diffs_of_failures_and_repairs_come_before_others():
+    names = [f"n{i}" for i in range(10)]
+    events = begin(*map(node, names), node("fix", parent="n9", origin="repair"))
+    for name in (*names, "fix"):
+        events += [
+            ev.FilesChanged(name, ("p.py",), DIFF),
+            *ran(name, "failed" if name == "n9" else "success"),
+        ]
+    text = Parsed(saved(events)["text/html"]).text
+    assert text.rindex("n9 changed") < text.rindex("fix changed") < text.index("n0 changed")

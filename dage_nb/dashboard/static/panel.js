@@ -54,7 +54,7 @@ class Panel {
     const canRerun = app.canRerun && !hasCard;
     const canGo = "dageCells" in document.body.dataset && app.link.inNotebook && !node.parent;
     refill(this.#actions, [name, canUnfold, canRerun, canGo], () => [
-      canGo && !node.group && button(".button", "Go to cell", () => this.#goToCell(name)),
+      canGo && store.run.hasCells && button(".button", "Go to cell", () => this.#goToCell(name)),
       canUnfold && button(".button", "Unfold", () => app.unfold(name)),
       canRerun && rerunButton(app, name),
       button(".quiet", "×", () => app.select(null), { "aria-label": "Close", title: "Close" }),

@@ -1,13 +1,15 @@
 // Pans and zooms one SVG. A plain wheel still scrolls the notebook.
 
-const SMALLEST_LEGIBLE = 0.62;
+const SMALLEST_LEGIBLE = 0.8;
 const SMALLEST_WITH_TEXT = 0.35;
 const PADDING = 8;
+const MARGIN = 12; // of the drawing
 
 class Viewport {
   #svg = null;
   #view = { x: 0, y: 0, scale: 0.1 }; // far until fitted, which spares laying out all the text
   #drag = null;
+  #width = 0;
   moved = false; // by the user, whose view is then left alone
 
   constructor(attributes, onresize) {
@@ -20,7 +22,7 @@ class Viewport {
     let width = 0;
     new ResizeObserver(([{ contentRect }]) => {
       if (contentRect.width && contentRect.width !== width) requestAnimationFrame(onresize);
-      width = contentRect.width || width;
+      this.#width = width = contentRect.width || width;
     }).observe(this.element);
   }
 
@@ -42,7 +44,8 @@ class Viewport {
   fit(floor = 0) {
     if (!this.#svg || !this.element.clientWidth) return;
     const { width, height } = this.#content;
-    const across = this.element.clientWidth - 2 * PADDING;
+    this.#width = this.element.clientWidth;
+    const across = this.#width - 2 * PADDING;
     const tallest = Math.max(360, window.innerHeight * 0.5);
     const scale = Math.max(floor, Math.min(1, across / width, tallest / height));
     const down = Math.min(tallest, Math.max(64, height * scale));
@@ -87,17 +90,32 @@ class Viewport {
   }
 
   #wheel(event) {
-    if (!event.ctrlKey && !event.metaKey) return;
+    if (!event.ctrlKey && !event.metaKey) return this.#slide(event);
     event.preventDefault();
     const frame = this.element.getBoundingClientRect();
     const factor = Math.exp(-Math.max(-30, Math.min(30, event.deltaY)) / 150);
     this.zoom(factor, event.clientX - frame.left, event.clientY - frame.top);
   }
 
+  /** A sideways swipe, or Shift with the wheel, moves a wide graph as far as its ends. */
+  #slide(event) {
+    const { deltaX, deltaY, shiftKey } = event;
+    const across = shiftKey ? deltaX || deltaY : Math.abs(deltaX) > Math.abs(deltaY) && deltaX;
+    const least = this.#svg && this.#width - PADDING - this.#content.width * this.#view.scale;
+    if (!across || !(least < PADDING)) return;
+    event.preventDefault();
+    this.moved = true;
+    this.#place({ ...this.#view, x: Math.min(PADDING, Math.max(least, this.#view.x - across)) });
+  }
+
   #place(view) {
     this.#view = view;
     this.element.classList.toggle("dage-far", view.scale < SMALLEST_WITH_TEXT);
     const [x, y] = [Math.round(view.x), Math.round(view.y)];
-    if (this.#svg) this.#svg.style.transform = `translate(${x}px, ${y}px) scale(${view.scale})`;
+    if (!this.#svg) return;
+    this.#svg.style.transform = `translate(${x}px, ${y}px) scale(${view.scale})`;
+    const beyond = x + (this.#content.width - MARGIN) * view.scale - this.#width;
+    this.element.classList.toggle("dage-more-left", x + MARGIN * view.scale < 0);
+    this.element.classList.toggle("dage-more-right", beyond > 0);
   }
 }

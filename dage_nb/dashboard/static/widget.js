@@ -99,7 +99,8 @@ export class Link {
   #prepareForLongRun() {
     if (!this.store.going) return;
     // Moving to the saved form would send what is being typed to the notebook.
-    if (this.#apps.some(({ element }) => element.matches(":has(textarea), :has(input:focus)"))) {
+    const inUse = ":has(textarea), :has(input:focus), :has(.dage-once:hover)";
+    if (this.#apps.some(({ element }) => element.matches(inUse))) {
       this.#timer = setTimeout(() => this.#prepareForLongRun(), LONG_RUN_MS);
       return;
     }

@@ -6,7 +6,8 @@ const SETTLE_MS = 500;
 
 /** @type {WeakMap<Element, {timer?: number, place?: {x: number, y: number}, spent?: boolean}>} */
 const onceStates = new WeakMap();
-let lastPointer = "";
+/** @type {{place: string, over: EventTarget | null}} */
+let lastPointer = { place: "", over: null };
 
 /**
  * Makes a button that acts on its first deliberate click, and on no later one.
@@ -24,7 +25,8 @@ export function onceButton(spec, label, act) {
   });
   onceStates.set(element, {});
   element.addEventListener("pointerenter", (event) => {
-    if (event.pointerType === "mouse" && placeOfPointer(event) === lastPointer) holdBack(element);
+    const stoodStill = event.pointerType === "mouse" && placeOfPointer(event) === lastPointer.place;
+    if (stoodStill && lastPointer.over !== element) holdBack(element);
   });
   holdBack(element);
   return element;
@@ -54,7 +56,7 @@ export function guardMovedButtons(root) {
  * @param {PointerEvent} event
  */
 export function notePointer(event) {
-  lastPointer = placeOfPointer(event);
+  lastPointer = { place: placeOfPointer(event), over: event.target };
 }
 
 /**

@@ -132,7 +132,7 @@ class QuestionCard {
     if (this.settledAt) return;
     this.settledAt = Date.now();
     if (this.element.contains(document.activeElement)) this.element.focus({ preventScroll: true });
-    this.element.style.height = `${this.element.offsetHeight}px`;
+    this.element.style.height = `${this.element.getBoundingClientRect().height}px`;
     this.element.classList.add("dage-settled");
     this.element.removeAttribute("aria-label");
     this.#editor.replaceWith(h(".text.well", {}, this.#editor.value));

@@ -258,7 +258,9 @@ export class Channel extends EventTarget {
       return !isSettled && kernel === this.#kernel;
     };
     const goRound = async () => {
-      if (!(await isInVain())) return;
+      do {
+        if (!(await isInVain())) return;
+      } while (kernel.connectionStatus !== "connected" && !kernel.isDisposed);
       const { supported_features: features } = await askControl(kernel, "kernel_info_request");
       if (!features?.includes("kernel subshells") || !(await isInVain())) return;
       this.#subshell ??= await subshellOf(kernel);

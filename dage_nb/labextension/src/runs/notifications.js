@@ -7,6 +7,7 @@ import { shared } from "../shared.js";
 const { Notification } = await shared("@jupyterlab/apputils");
 
 const LONG_RUN_SECONDS = 10;
+const APPEARING_MS = 1500; // a run's first question may come before its dashboard is drawn
 
 /** @typedef {import("./channel.js").Run} Run */
 
@@ -37,7 +38,7 @@ export function notifyOfRuns(channel, open) {
     }
   };
   channel.context.disposed.connect(() => dismiss(new Set()));
-  channel.addEventListener("change", () => {
+  const update = () => {
     const stillOpen = new Set();
     for (const run of channel.own) {
       for (const [node, text, time] of run.questions ?? []) {
@@ -53,7 +54,8 @@ export function notifyOfRuns(channel, open) {
       }
     }
     dismiss(stillOpen);
-  });
+  };
+  channel.addEventListener("change", () => setTimeout(update, APPEARING_MS));
 }
 
 /**
