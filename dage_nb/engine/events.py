@@ -159,13 +159,14 @@ class FilesChanged(Event, frozen=True):
 
 
 class FilesRestored(Event, frozen=True):
-    """Under `fresh`, the work of earlier runs was taken back, or put in place again."""
+    """`fresh` or a review took work back, or `fresh` put it in place again."""
 
     nodes: Verbatim[tuple[str, ...]]  # whose work it is; the flow may no longer have them
     changes: Verbatim[tuple[str, ...]]  # the ids of its change sets
     taken_back: bool
     files: Verbatim[tuple[str, ...]] = ()
     landed: Verbatim[str | None] = None  # the id of what this did to the files
+    rejected: bool = False  # a review took it back
 
 
 class AttemptFailed(Event, frozen=True):
