@@ -1,6 +1,6 @@
 // All about the selected node.
 
-const SOURCE_NAMES = { agent: "Prompt", shell: "Command", python: "Code", approval: "Question" };
+const SOURCE_NAMES = { agent: "Prompt", llm: "Prompt", shell: "Command", python: "Code", approval: "Question" };
 
 class Panel {
   #app;
