@@ -47,7 +47,9 @@ class Feed:
             self._records[name] = new
             if changed := {key: new.get(key) for key in old | new if old.get(key) != new.get(key)}:
                 nodes[name] = changed
-            logs[name] = board.transcripts[name].report(whole=not old)
+            # An empty one clears the log of a node that has been added anew.
+            if not board.transcripts[name].is_empty or (old and new["status"] == "pending"):
+                logs[name] = board.transcripts[name].report(whole=not old)
         drawings = {group: self._drawing(group) for group in board.reshaped}
         self._drawings |= drawings
         board.touched.clear()
@@ -61,7 +63,7 @@ class Feed:
         return {
             "run": run,
             "nodes": list(nodes.items()),
-            "logs": [(name, log) for name, log in logs.items() if log["end"] or not log["since"]],
+            "logs": list(logs.items()),
             "rows": rows,
             "drawings": list(drawings.items()),
             "now": time(),
@@ -72,12 +74,12 @@ class Feed:
         """Give it the `changes` that were just taken, if any."""
         board = self.board
         message = changes or self.changes()
-        logs = ((name, board.transcripts[name].report(True)) for name in self._records)
+        logs = ((name, board.transcripts[name]) for name in self._records)
         return message | {
             "whole": True,
             "run": message["run"] | {"questions": self._questions},
             "nodes": list(self._records.items()),
-            "logs": [(name, log) for name, log in logs if log["end"]],
+            "logs": [(name, log.report(True)) for name, log in logs if not log.is_empty],
             "rows": [self._row(name) for members in board.members.values() for name in members],
             "drawings": list(self._drawings.items()),
         }

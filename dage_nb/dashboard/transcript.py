@@ -5,7 +5,7 @@ holds the latest entries, and asks the stored run for the positions that it lack
 """
 
 import json
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
@@ -59,12 +59,16 @@ class Transcript:
         self._end = self._reported = 0
         self._text_size = self._display_size = 0
         self._attempt = 0
-        self._written = Counter[str]()  # by this attempt, to each stream
+        self._written: defaultdict[str, int] = defaultdict(int)  # by this attempt, to each stream
         self._has_ended = False
 
     @property
     def size(self) -> int:
         return self._text_size + self._display_size
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._end
 
     def record(self, event: ev.AnyEvent) -> None:
         match event:

@@ -125,7 +125,7 @@ def test_a_click_counts_only_for_its_own_run_and_question(kernel):
     kernel.run("dashboard(ev.RunEnded('cancelled')); dashboard.finish()")
     kernel.click(widget, kind="cancel", run="run-1")
     assert kernel.printed("pressed") == str(
-        [("answer", "run-1", "a", "edit", "yes"), ("cancel", "run-1")]
+        [("answer", "run-1", "a", "edit", "yes", None), ("cancel", "run-1")]
     )
 
 
