@@ -29,6 +29,7 @@ _PLACEHOLDER = re.compile(r"\.\.\.|…|<\w|\|")
 _INTRODUCED = re.compile(r"(?::|=|\b(?:is|are))[ *`]*+\Z")
 _CITED = re.compile(r"\b(?:sources?|references?|refs?|see|citations?|footnotes?)\W*+\Z", re.I)
 _JSON_LANGUAGES = ("json", "jsonc", "json5")
+_UNCLOSED_FENCE = re.compile(r"^[ \t]*+`{3,}+ *+json[c5]?[ \t\r]*+\n\s*+(?=[\[{])", re.I | re.M)
 
 
 class Standing(IntEnum):
@@ -97,8 +98,9 @@ def read_json(answer: str, fits: Callable[[object], bool] | None = None) -> Foun
 
 def candidates(text: str) -> Iterator[Candidate]:
     """Each outermost piece of JSON in the text, in order, also those that are broken."""
-    position = 0
+    position = closed = 0
     for fence in fences(text):
+        closed = fence.end
         tagged = fence.language in _JSON_LANGUAGES
         standing = Standing.TAGGED if tagged else Standing.FENCED
         whole = _parsed(text, fence.content, fence.start, fence.end, standing)
@@ -106,6 +108,12 @@ def candidates(text: str) -> Iterator[Candidate]:
             yield from _in_prose(text, position, fence.start)
             yield whole
             position = fence.end
+    # An answer that stops in its last fence must not be read as the draft before it.
+    if opening := _UNCLOSED_FENCE.search(text, closed):
+        yield from _in_prose(text, position, opening.start())
+        position = _extent(text, opening.end(), len(text))
+        source = text[opening.end() : position]
+        yield _parsed(text, source, opening.start(), position, Standing.TAGGED)
     yield from _in_prose(text, position, len(text))
 
 

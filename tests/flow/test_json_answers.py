@@ -87,6 +87,7 @@ def test_a_choice_among_several_comes_with_a_doubt(answer, value):
         '{files: ["a.py"]}',
         'Draft: {"level": "low"}\nFinal: {"level": "high", "why": "it',
         'Given {"id": 7}:\n```json\n{"level": high}\n```',
+        'Draft:\n```json\n{"level": "low"}\n```\nFinal:\n```json\n{"level": "high", "lines": [1,',
         "[" * 100_000,
         '{"code": "' + 'print(\\"x\\")\\n' * 50_000,
     ],
@@ -95,6 +96,11 @@ def test_a_choice_among_several_comes_with_a_doubt(answer, value):
 def test_stray_brackets_and_pieces_of_broken_json_are_no_answer(answer):
     with pytest.raises(ValueError):
         find_json(answer)
+
+
+def test_a_last_fence_counts_though_it_is_never_closed():
+    found = read_json('```json\n{"level": "low"}\n```\nOr rather:\n```json\n{"level": "high"}')
+    assert found.value == HIGH and "the last is taken" in found.doubt
 
 
 def has_level(value):
