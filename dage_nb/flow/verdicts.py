@@ -37,6 +37,7 @@ _AFTER_A_PASS = re.compile(rf"(?:{_MARKUP}|[^\w\-–—.!,;:(?/]|_)*+(?:$|[-–�
 _HEDGES = "if|unless|not|once|until|provided|but|cannot|can['’]t|won['’]t|assuming|pending|only if"
 _HEDGE_BEFORE = re.compile(rf"\b(?:{_HEDGES}|would|otherwise|expected|example)\b", re.I)
 _HEDGE_AFTER = re.compile(rf"[\W_]*+(?:{_HEDGES}|or|conditional\w*|subject to)\b", re.I)
+_NOT_CHOSEN = re.compile(rf"(?:\[ ?\]|\( \)|[☐⬜◻○]|{_AGAINST.pattern})[*_` \ufe0f]*+$")
 _OF_THE_WHOLE = re.compile(r"\b(?:final|overall)[\W_]*+$", re.I)
 
 # Ways to take a pass back without the label.
@@ -226,6 +227,7 @@ def _is_plain(text: str, label: int, value: re.Match[str]) -> bool:
     marks = value["lead"] + (ornaments[0].replace("!", "") if ornaments else "")
     return bool(
         _BEFORE_A_PASS.search(before)
+        and not _NOT_CHOSEN.search(before)
         and _AFTER_A_PASS.match(after)
         and not (_is_hedged(text, label) or _HEDGE_AFTER.match(after))
         and not (_AGAINST.search(marks) or _IN_DOUBT.search(marks))

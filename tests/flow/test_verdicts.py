@@ -90,6 +90,9 @@ FAILURES = [
 UNCLEAR = [
     "",
     "Looks fine to me",
+    "- [x] VERDICT: FAIL\n- [ ] VERDICT: PASS",
+    "☑ **VERDICT: FAIL**\n☐ **VERDICT: PASS**",
+    "❌ VERDICT: PASS",
     "Not a VERDICT: PASS yet.",
     "I cannot say GATE_PASS",
     "If the tests ran, VERDICT: PASS",
