@@ -34,6 +34,7 @@ def gate(value):
         ("pa.scalar(False)", "its value is False"),
         ("[price > 0 for price in df.price]", "1 of 3 items: 1"),
         ("(price > 0 for price in df.price)", "never ran: put it in `all(…)`"),
+        ("map(bool, df.stock)", "never ran: put it in `all(…)`"),
         ("subprocess.run(['sh', '-c', 'exit 4'])", "`sh -c exit 4` exited with status 4"),
         ("[subprocess.run(['true']), subprocess.run(['false'])]", "`false` exited with status 1"),
         ("pytest.ExitCode.TESTS_FAILED", "pytest exited with status 1"),
@@ -57,6 +58,7 @@ def test_a_value_that_says_no_fails_and_says_where(project, value, reason):
         "np.float64(0)",
         "[]",
         "[0, False]",
+        "True, 'fine'",
         "{'rows': 3, 'changed': False}",
         "len(df)",
         "subprocess.run(['true'])",
@@ -73,6 +75,7 @@ def test_data_and_a_yes_pass(project, value):
     [
         ("df[df.price > 9].price > 0", "nothing was checked"),
         ("{'priced': False, 'stocked': True}", "False for priced"),
+        ("df.price.min() > 0, 'a price is negative'", 'False with "a price is negative"'),
         ("os.system('false')", "gave status 256"),
     ],
 )

@@ -21,7 +21,7 @@ class Objection(NamedTuple):
 
 def objection_to(value: object, source: str) -> Objection | None:
     """What the value holds against a pass. `source` is the gate's code."""
-    if isinstance(value, CoroutineType | FunctionType | GeneratorType):
+    if isinstance(value, CoroutineType | FunctionType | GeneratorType | map):
         return Objection(f"its value is a check that never ran: {_how_to_run(value)}", True, False)
     if type(value).__name__ == "BooleanScalar":  # Arrow's
         value = value.as_py() is True  # type: ignore[attr-defined]
@@ -30,7 +30,7 @@ def objection_to(value: object, source: str) -> Objection | None:
     if reason := _failed_run(value):
         return Objection(reason)
     if isinstance(value, list | tuple):
-        return _in_list(value)
+        return _in_list(value) or _in_pair(value)
     if isinstance(value, Mapping):
         if all(map(_is_boolean, value.values())) and not all(value.values()):
             names = listed([str(key) for key in value if not value[key]], _MOST_NAMED)
@@ -88,6 +88,15 @@ def _in_list(values: Sequence[object]) -> Objection | None:
         return _not_all_true("items", wrong, len(wrong), len(values))
     if values and all(isinstance(value, CompletedProcess) for value in values):
         return next((Objection(reason) for reason in map(_failed_run, values) if reason), None)
+    return None
+
+
+def _in_pair(values: Sequence[object]) -> Objection | None:
+    """A check often returns its result and a message."""
+    match values:
+        case [passed, str(message)] if _is_boolean(passed) and not passed:
+            said = one_line(message, 80)
+            return Objection(f'its value is False with "{said}". Use `assert ok, message`', False)
     return None
 
 
