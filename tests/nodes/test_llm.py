@@ -153,6 +153,7 @@ def test_a_server_that_does_not_stream_is_understood(endpoint):
         (Text("half an ans", None), "its reply broke off", 4),
         (Text("", "content_filter"), "stopped early: content_filter", 1),
         (Text(""), "its answer is empty", 3),
+        (Text("<think>Hard to say.</think>"), "its answer is all reasoning", 3),
     ],
 )
 def test_a_fault_is_named_and_only_a_passing_one_is_tried_again(endpoint, reply, reason, requests):

@@ -7,6 +7,7 @@ from functools import partial
 from dage_nb.agents.asking import ask_plainly
 from dage_nb.agents.protocol import AgentError, Backend, PlainCall, Reply
 from dage_nb.agents.registry import find_backend
+from dage_nb.flow.answers import without_reasoning
 from dage_nb.flow.json_answers import read_json
 from dage_nb.flow.model import Node
 from dage_nb.flow.verdicts import read_verdict
@@ -47,6 +48,8 @@ async def _ask_back_end(
         _accept_cut(job, reply)
     if not reply.text.strip():
         raise NodeFailure("its answer is empty")
+    if not without_reasoning(reply.text).strip():
+        raise NodeFailure("its answer is all reasoning", reply.text)
     return answered(job, reply.text.strip())
 
 
@@ -108,7 +111,7 @@ def _complaint(node: Node, answer: str) -> str | None:
             schema = json.dumps(node.expect, ensure_ascii=False)
             wanted = "" if node.expect is None else f" that meets this schema: {schema}"
             return f"That answer is wrong: {problem}.\nAnswer again, with only JSON{wanted}"
-    elif not answer.strip():
+    elif not without_reasoning(answer).strip():
         return "That answer is empty.\nAnswer again."
     elif node.role == "gate" and read_verdict(answer) is None:
         return f"That answer has no clear verdict.\n{VERDICT_FORM}"
