@@ -19,6 +19,11 @@ class Command:
         return missing_program(self._argv[0], env, "Install it, or give its full path.")
 
     async def run(self, request: Request) -> str:
+        if request.model:
+            request.reporter.warn(
+                'the back end "command" has no `model`, so that is ignored. '
+                "Name the model in the command line."
+            )
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         answer = _HeadAndTail()
 

@@ -15,3 +15,8 @@ def test_a_reused_result_is_doubted_as_it_was_when_it_was_made(project, monkeypa
     assert not [
         path for path in project.root.glob(".dage/runs/*/*.json*") if "made-up" in path.read_text()
     ]
+
+
+def test_a_model_that_a_command_cannot_be_given_is_a_warning(project):
+    run = Flow().add("ask", type="llm", agent="command:cat", model="large", prompt="Hi.").run()
+    assert run.ok and '"command" has no `model`' in run.warnings[0]
