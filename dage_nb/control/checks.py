@@ -3,6 +3,7 @@
 import contextlib
 import json
 
+from dage_nb.control.outputs import missing_outputs
 from dage_nb.data import text
 from dage_nb.data.shapes import shape_of
 from dage_nb.flow.answers import COMPLETE, says_complete, without_reasoning
@@ -11,7 +12,6 @@ from dage_nb.flow.phrases import one_line
 from dage_nb.flow.values import as_text
 from dage_nb.flow.verdicts import read_verdict
 from dage_nb.reuse.doubts import repeat_doubts, warn_of_result
-from dage_nb.runtime.globs import matching_files
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver, whole_output
 from dage_nb.runtime.result import NO_VALUE, NodeFailure, Result
@@ -22,7 +22,7 @@ _QUOTED_AT_EACH_END = 1500  # characters of a bad answer, in the prompt of the n
 def check(job: Job, resolver: Resolver, result: Result) -> Result:
     """Fails the result if it is not what the node must give, and notes why for a retry."""
     node = job.node
-    if problem := _missing_outputs(job, resolver) or _json_problem(job, result):
+    if problem := missing_outputs(job, resolver) or _json_problem(job, result):
         result.fail(problem, repairable=True)
     elif node.role == "gate" and node.kind.calls_model:
         _check_verdict(result, whole_output(job, result))
@@ -50,18 +50,6 @@ def _warn_if_empty(job: Job, result: Result) -> None:
         writes = job.node.kind.writes_files and job.node.role != "context"
         if not (writes and job.agent_spec().startswith("command:")):
             warn_of_result(job, "its answer is empty.")
-
-
-def _missing_outputs(job: Job, resolver: Resolver) -> str | None:
-    if not job.node.outputs:
-        return None
-    patterns = resolver.render_all(job.node.outputs)
-    missing = [one for one in patterns if not matching_files(resolver.root, [one])]
-    if missing == patterns:
-        return f"it left none of its outputs: {', '.join(missing)}"
-    if missing:
-        job.run.warn(f'"{job.name}" left no file for {", ".join(missing)}.', job.name)
-    return None
 
 
 def _json_problem(job: Job, result: Result) -> str | None:

@@ -5,6 +5,7 @@ from collections.abc import Awaitable
 from pathlib import Path
 
 from dage_nb.control.checks import check
+from dage_nb.control.outputs import outputs_before, warn_if_untouched
 from dage_nb.control.placement.placement import placed
 from dage_nb.control.placement.scratch import in_scratch
 from dage_nb.flow.phrases import one_line
@@ -56,6 +57,7 @@ async def _attempt(job: Job) -> Result:
 async def _work(job: Job, root: Path) -> Result:
     node, resolver, capture = job.node, Resolver(job, root), Capture(job)
     try:
+        before = outputs_before(job, resolver)
         if node.is_remote:
             work = await REMOTE_HOST.of(job.run).start(resolver, capture)
         else:
@@ -63,7 +65,9 @@ async def _work(job: Job, root: Path) -> Result:
         result = capture.into(
             await (_within(node.timeout, work, capture) if node.timeout else work)
         )
-        return check(job, resolver, result) if result.ok else result
+        result = check(job, resolver, result) if result.ok else result
+        warn_if_untouched(job, resolver.root, before, result)
+        return result
     except NodeFailure as failure:
         return capture.into(failure.result())
     finally:

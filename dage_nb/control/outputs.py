@@ -1,0 +1,56 @@
+"""Checks that a node left the files that its `outputs` names."""
+
+import contextlib
+from pathlib import Path
+
+from dage_nb.reuse.doubts import warn_of_result
+from dage_nb.runtime.context import RunLocal
+from dage_nb.runtime.globs import matching_files
+from dage_nb.runtime.job import Job
+from dage_nb.runtime.references import Resolver
+from dage_nb.runtime.result import Result
+
+_Stamps = dict[str, tuple[int, ...]]  # by file, what any write to it changes
+
+# For each node, the globs that one of its tries, rounds, turns or items has written to.
+_WRITTEN = RunLocal(lambda _: set[tuple[Job, str]]())
+
+
+def missing_outputs(job: Job, resolver: Resolver) -> str | None:
+    if not job.node.outputs:
+        return None
+    patterns = resolver.render_all(job.node.outputs)
+    missing = [one for one in patterns if not matching_files(resolver.root, [one])]
+    if missing == patterns:
+        return f"it left none of its outputs: {', '.join(missing)}"
+    if missing:
+        job.run.warn(f'"{job.name}" left no file for {", ".join(missing)}.', job.name)
+    return None
+
+
+def outputs_before(job: Job, resolver: Resolver) -> dict[str, _Stamps]:
+    """The files that each glob matches already. A gate or a reader only checks that they exist."""
+    if not job.node.outputs or job.node.role in ("gate", "context"):
+        return {}
+    return {one: _stamps(resolver.root, one) for one in resolver.render_all(job.node.outputs)}
+
+
+def warn_if_untouched(job: Job, root: Path, before: dict[str, _Stamps], result: Result) -> None:
+    """Files that an earlier run left would otherwise pass for this one's work."""
+    if not before:
+        return
+    written, home = _WRITTEN.of(job.run), job.scope.jobs[job.home]
+    written.update((home, one) for one, then in before.items() if _stamps(root, one) != then)
+    untouched = [one for one, then in before.items() if then and (home, one) not in written]
+    is_one_turn = bool(home.node.follow_ups)  # another, which may be reused, can have written them
+    if untouched and result.ok and not result.replayed and not is_one_turn:
+        warn_of_result(job, f"it did not write {', '.join(untouched)}, which was there before it.")
+
+
+def _stamps(root: Path, pattern: str) -> _Stamps:
+    stamps: _Stamps = {}
+    for name in matching_files(root, [pattern]):
+        with contextlib.suppress(OSError):  # a broken link, or a file that has just gone
+            stat = (root / name).stat()
+            stamps[name] = stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+    return stamps
