@@ -7,7 +7,8 @@ from dage_nb.control.items import Expansion
 from dage_nb.data.cells import free_name
 from dage_nb.data.frames import Column, as_table, column_names, extended
 from dage_nb.flow.problems import DageError
-from dage_nb.reuse.state import job_figures
+from dage_nb.reuse.figures import Figures
+from dage_nb.reuse.state import job_figures, receipt_of
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import value_of
 
@@ -30,7 +31,7 @@ def build_frame(job: Job, expansion: Expansion, children: list[Job]) -> Any:
         add(_item_columns(expansion, job.node.item_name), "_item")
     add(_grid_columns(job, expansion), "_grid")
     add(_answer_columns(job, children), "_answer")
-    add(_run_columns(job, children), "_answer", _RUN_TYPES)
+    add(_run_columns(children), "_answer", _RUN_TYPES)
     try:
         return extended(table, [case.position for case in expansion.cases], columns)
     except ImportError:
@@ -72,11 +73,14 @@ def _answer(child: Job) -> object:
     return value_of(child)
 
 
-def _run_columns(job: Job, children: list[Job]) -> Iterator[_Column]:
-    states = [job.run.state.nodes[child.name] for child in children]
-    figures = list(map(job_figures, children))
-    yield "_status", [state.status for state in states]
-    yield "_error", [(state.end and state.end.reason) or None for state in states]
-    yield "_tokens", [one.tokens for one in figures]
-    yield "_cost_usd", [one.cost_usd for one in figures]
-    yield "_seconds", [one.seconds for one in figures]
+def _run_columns(children: list[Job]) -> Iterator[_Column]:
+    rows = list(map(_run_cells, children))
+    for index, name in enumerate(_RUN_TYPES):
+        yield name, [row[index] for row in rows]
+
+
+def _run_cells(child: Job) -> tuple[object, ...]:
+    if state := child.run.state.nodes.get(child.name):
+        return state.status, (state.end and state.end.reason) or None, *job_figures(child)
+    receipt = receipt_of(child)  # a forecast starts no items, and only recalls their results
+    return child.outcome.status, None, *((receipt and receipt.figures) or Figures())

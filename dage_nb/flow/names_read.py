@@ -33,6 +33,16 @@ def names_mentioned(code: CodeType) -> frozenset[str]:
     return frozenset(name for inner in _with_nested(code) for name in inner.co_names)
 
 
+@lru_cache(maxsize=1024)
+def reads_attribute(code: CodeType, name: str) -> bool:
+    return any(
+        step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval == name
+        for inner in _with_nested(code)
+        if name in inner.co_names
+        for step in dis.get_instructions(inner)
+    )
+
+
 def dependencies_read(program: Program, names: Collection[str]) -> list[str]:
     """Those of these dependencies that it reads, as variables or through `inputs`."""
     read = names_read(program)

@@ -1,10 +1,14 @@
 """Says, before anything is spent, which stored results a run would keep, and why not others."""
 
+from functools import partial
+from typing import NoReturn
+
 from dage_nb.control.children import handed_up
 from dage_nb.control.earlier_work import is_fresh, warn_of_earlier_work
 from dage_nb.control.follow_ups import turn_jobs
-from dage_nb.control.map import item_jobs
+from dage_nb.control.map import frame_of, item_jobs
 from dage_nb.engine import events as ev
+from dage_nb.flow.problems import DageError
 from dage_nb.launch.executor import guard_result
 from dage_nb.reuse import decision
 from dage_nb.reuse.alone import left_alone
@@ -148,5 +152,10 @@ def _predict_map(job: Job) -> str:
     elif all(child.result for child in job.children):
         values = [value_of(child) for child in job.children]
         job.result = Result(output=output_of(values), value=values)
+        job.result.frame = _changing_frame if causes else partial(frame_of, job)
         decision.seal(job, job.result)
     return f"{len(causes):,} of {len(job.children):,} items: {causes[0]}" if causes else ""
+
+
+def _changing_frame() -> NoReturn:
+    raise DageError("its items run again, so their times change")

@@ -1,9 +1,11 @@
 """Lets a Python node call `frame()` on a map that it depends on."""
 
-from collections.abc import Callable, Iterable
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import FunctionType, MethodType
 from typing import Any
 
-from dage_nb.flow.names_read import dependencies_read, names_mentioned
+from dage_nb.flow.names_read import dependencies_read, names_mentioned, names_read, reads_attribute
 from dage_nb.flow.programs import Program
 from dage_nb.runtime.job import Job
 
@@ -21,13 +23,41 @@ class MapResults(list[Any]):
 
 def frames_read(job: Job, program: Program) -> dict[str, Callable[[], Any]]:
     """For each map whose table the program may ask for, what builds that table."""
-    if code := getattr(program.function, "__code__", None):
-        asks = "frame" in names_mentioned(code)
-    else:
-        asks = ".frame(" in program.source
-    if not asks:
-        return {}
     jobs = job.scope.jobs
-    names = dependencies_read(program, jobs[job.home].node.upstream)
-    results = {name: jobs[name].result for name in names}
-    return {name: one.frame for name, one in results.items() if one and one.ok and one.frame}
+    results = {name: jobs[name].result for name in jobs[job.home].node.upstream}
+    frames = {name: one.frame for name, one in results.items() if one and one.ok and one.frame}
+    if not frames or not _asks_for_frame(program, job.run.options.namespace or {}):
+        return {}
+    return {name: frames[name] for name in dependencies_read(program, frames)}
+
+
+def _asks_for_frame(program: Program, namespace: Mapping[str, object]) -> bool:
+    """Whether its own code does, or that of a function which it calls by name."""
+    pending: list[object]
+    if program.function:
+        pending = [program.function]
+    elif ".frame(" in program.source:
+        return True
+    else:
+        pending = [namespace.get(name) for name in names_read(program)]
+    seen: set[FunctionType] = set()
+    while pending:
+        one = pending.pop()
+        function = one.__func__ if isinstance(one, MethodType) else one
+        if isinstance(function, FunctionType) and function not in seen:
+            seen.add(function)
+            if reads_attribute(function.__code__, "frame"):
+                return True
+            pending += _helpers_of(function)
+    return False
+
+
+def _helpers_of(function: FunctionType) -> Iterator[object]:
+    """What it closes over, and the functions of its own module or notebook that it names."""
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # not set yet
+            yield cell.cell_contents
+    for name in names_mentioned(function.__code__):
+        other = function.__globals__.get(name)
+        if isinstance(other, FunctionType) and other.__globals__ is function.__globals__:
+            yield other

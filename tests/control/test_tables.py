@@ -189,3 +189,26 @@ def test_a_gate_with_no_passing_item_fails_whatever_it_tolerates():
 def test_a_bad_tolerance_is_refused_before_the_run(keys, message):
     with pytest.raises(FlowError, match=message):
         Flow().add("n", cmd="true", **keys).run()
+
+
+def truths(table):
+    return list(table.frame().truth)
+
+
+def labelling(truth):
+    table = pd.DataFrame({"text": ["x", "y"], "truth": ["a", truth]})
+    flow = Flow().add("rate", cmd="echo ${item.text}", over=table, cache=True)
+    flow.add("saved", cmd="cat", input="${nodes.rate.frame}", cache=True)
+    flow.node(name="scored", cache=True)(lambda rate: truths(rate))
+    return flow
+
+
+def test_a_dry_run_knows_whether_a_table_of_results_has_changed(project):
+    assert labelling("a").run().ok
+    assert labelling("a").dry_run() == {"rate": None, "saved": None, "scored": None}
+    causes = labelling("b").dry_run()
+    assert not causes["rate"] and "frame" in causes["saved"] and "frame" in causes["scored"]
+
+
+def test_a_helper_may_call_frame_and_sees_an_edit_to_a_column_that_the_map_never_read(project):
+    assert [labelling(truth).run()["scored"].value for truth in "ab"] == [["a", "a"], ["a", "b"]]
