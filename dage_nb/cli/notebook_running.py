@@ -13,8 +13,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import nbformat
-
 from dage_nb.cli.progress import Progress, plain
 from dage_nb.cli.questions import TerminalQuestions
 from dage_nb.cli.terminal import exit_status, interrupt_on_signals, print_forecast
@@ -163,6 +161,8 @@ def _keep_outputs(notebook: Any, orders: Orders, status: Status) -> None:
 
 
 def _save(notebook: Any, path: Path, secrets: Secrets) -> None:
+    import nbformat
+
     writes: Callable[..., str] = nbformat.writes
     for cell in notebook.cells:
         if cell.cell_type == "code":

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from dage_nb.cli.arguments import options_from, workspace_from
 from dage_nb.cli.progress import plain
 from dage_nb.flow.problems import FlowError
+from dage_nb.flow.schemas import import_jsonschema
 from dage_nb.store.recording import read_manifest
 from dage_nb.store.secrets import Secrets
 
@@ -35,6 +36,7 @@ def write_share(
     subject: "Subject", arguments: Namespace, variables: Mapping[str, Any] | None = None
 ) -> int:
     """Returns the exit status, which is the replay's under `--check`."""
+    import_jsonschema()  # before nbformat does, slowly
     from dage_nb.sharing import folder
 
     if arguments.strict and not arguments.check:

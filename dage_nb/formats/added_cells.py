@@ -11,6 +11,7 @@ from dage_nb.flow.values import as_text
 from dage_nb.formats.plain_cells import as_python, defines_nodes, names_defined, run_lines
 
 FINAL_RUN = "run = %dage run"
+EXPECTED_ERROR = "raises-exception"  # with this tag, Jupyter and nbclient go on past an error
 _PARAMETERS, _INJECTED = "parameters", "injected-parameters"  # papermill's tags
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from dage_nb.cli.progress import plain
 from dage_nb.flow.phrases import one_line
 from dage_nb.flow.problems import FlowError
+from dage_nb.formats.added_cells import EXPECTED_ERROR
 from dage_nb.formats.reading import read_whole_notebook
 from dage_nb.jupyter.kernel import notebook_path, request
 from dage_nb.jupyter.run_log import run_log
@@ -15,7 +16,6 @@ from dage_nb.launch.notebook_replay import NotebookReplay
 from dage_nb.launch.plan import REVISERS
 from dage_nb.launch.replay import ReplayDiffers
 from dage_nb.launch.run import OBSERVERS, RunFailed
-from dage_nb.sharing.replay_notebook import EXPECTED_ERROR
 from dage_nb.sharing.verdict import Verdict, changed_cells, is_ours, labelled_cells
 from dage_nb.store.notebook_log import source_digest
 from dage_nb.store.recording import INDEX, NOTEBOOK, RECORDING

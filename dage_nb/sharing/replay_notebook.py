@@ -9,6 +9,7 @@ from urllib.parse import quote, unquote
 from nbformat import from_dict, v4
 
 from dage_nb.flow.document import Document
+from dage_nb.formats.added_cells import EXPECTED_ERROR
 from dage_nb.formats.plain_cells import is_plain
 from dage_nb.formats.writing import as_cells
 from dage_nb.sharing.outputs import change_outputs, change_texts
@@ -17,7 +18,6 @@ from dage_nb.sharing.subject import ChosenRun, Subject
 from dage_nb.store.portable_paths import WORKSPACE
 from dage_nb.store.recording import FILES, Recording
 
-EXPECTED_ERROR = "raises-exception"  # with this tag, Jupyter and nbclient go on past an error
 _OPENING = """\
 # This is a replay of {name}. Choose Run > Run All Cells, as often as you like.
 #
