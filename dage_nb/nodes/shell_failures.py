@@ -32,10 +32,10 @@ _COMMON = rf"""
         for each; do case $each in 0 | 141) ;; *) __dage_lost=$each;; esac; done;
     }};
 """
-# The last argument tells a line of a sourced file from one of the script.
+# The fourth argument tells a line of a sourced file from one of the script. The last keeps `$_`.
 _TRAP = """
     set -E;
-    trap '{ __dage_note "$LINENO" "$?" "$BASH_SUBSHELL" "${BASH_SOURCE-}"; } 2>/dev/null' ERR;
+    trap '{ __dage_note "$LINENO" "$?" "$BASH_SUBSHELL" "${BASH_SOURCE-}" "$_"; } 2>/dev/null' ERR;
 """
 _STRICT = """
     __dage_before() { set +o pipefail; return "$1"; };

@@ -136,3 +136,7 @@ def test_watching_changes_nothing_and_strict_is_pipefail(tmp_path, seed):
     assert watched(script, None) == outcome(script), script
     assert watched(f"set -e; {script}", None) == outcome(f"set -e; {script}"), script
     assert watched(script, True) == outcome(f"set -eo pipefail; {script}"), script
+
+
+def test_noting_a_failure_keeps_the_last_argument(project):
+    assert gate('false word\necho "$_"').output == "word"
