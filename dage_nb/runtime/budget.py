@@ -49,7 +49,8 @@ def budget_phrase(budget: Budget, unit: str) -> str:
 
 def uncounted_warning(budget: Budget, unit: str, spec: str) -> str:
     """What to say of a back end that doesn't report in the budget's unit."""
-    fix = "Limit it with `timeout`" + " or a budget of `tokens`" * (unit == "usd")
+    may_count_tokens = unit == "usd" and not spec.startswith("command:")
+    fix = "Limit it with `timeout`" + " or a budget of `tokens`" * may_count_tokens
     name = spec if len(spec) <= 40 else f"{spec.partition(':')[0]}:"
     return (
         f'{budget_phrase(budget, unit)} can\'t count the agent "{name}", which reports no '

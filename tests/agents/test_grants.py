@@ -127,6 +127,7 @@ def test_a_budget_that_a_back_end_cannot_count_is_named_before_the_run_and_only_
     flow = Flow(budget={"usd": 1}).add("a", prompt="Go.")
     (warning,) = flow.validate()
     assert "can't count the agent" in warning and flow.run().warnings == [warning]
+    assert warning.endswith("Limit it with `timeout`.")  # a command reports no tokens either
 
 
 def test_the_built_in_search_does_not_take_what_it_could_not_read_for_no_match(tmp_path):
