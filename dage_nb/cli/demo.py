@@ -12,6 +12,7 @@ _PACKAGE = Path(__file__).parents[1]
 _HOMES = (_PACKAGE / "notebooks", _PACKAGE.parent / "notebooks")  # in a wheel, in a checkout
 _EXAMPLES = (
     "quickstart.ipynb",
+    "starter/*.*",
     "patterns.ipynb",
     "label-a-table.ipynb",
     "label-a-table-replay/replay.ipynb",

@@ -16,7 +16,8 @@ def test_it_copies_what_the_wheel_ships(project):
     settings = tomllib.loads((NOTEBOOKS.parent / "pyproject.toml").read_text())
     shipped = settings["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
     copies = os.listdir(project.root / "dage-demo")
-    assert shipped == {f"notebooks/{name}": f"dage_nb/notebooks/{name}" for name in copies}
+    assert all(target == f"dage_nb/{source}" for source, target in shipped.items())
+    assert {source.split("/")[1] for source in shipped} == set(copies)
     assert project.read("dage-demo/blog/BRIEF.md") == (NOTEBOOKS / "blog/BRIEF.md").read_text()
 
 

@@ -137,7 +137,7 @@ def test_a_person_at_a_terminal_is_asked(project, typed, status, output):
     process = project.start(flow, "--json", stdin=terminal, stderr=terminal, stdout=subprocess.PIPE)
     screen = b""
     for answered, line in enumerate(typed.splitlines(keepends=True)):
-        while screen.count(b"[e]dit? ") + screen.count(b"Note: ") <= answered:
+        while screen.count(b"not[e]? ") + screen.count(b"Note: ") <= answered:
             assert select.select([person], [], [], 30)[0]
             screen += os.read(person, 1000)
         os.write(person, line.encode())

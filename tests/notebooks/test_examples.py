@@ -8,7 +8,7 @@ from pathlib import Path
 import nbformat
 import pytest
 from support.chat_endpoint import ChatEndpoint, said
-from support.examples import NOTEBOOKS, copy_examples, execute, text_of
+from support.examples import NOTEBOOKS, copy_examples, execute, text_of, without_agents
 
 STDLIB = Path(sysconfig.get_path("stdlib"))
 REPORT = "import json; print(json.dumps(run.report()))"
@@ -33,18 +33,19 @@ def test_each_notebook_has_a_test_here_and_is_stored_without_outputs():
         assert not any(cell.get("outputs") for cell in nbformat.read(path, 4).cells), path
 
 
-def test_the_quickstart_fails_its_gate_then_passes_and_calls_no_agent(project, run_all):
-    cells = run_all("quickstart.ipynb", REPORT)
-    failed, fixed = (text_of(cell) for cell in cells if "%dage run" in cell.source)
-    assert (
-        "Gate failed: check" in failed and "is not a row" in failed and "Blocked: largest" in failed
-    )
-    assert fixed.startswith("Succeeded: 5 of 5")
-    rows = [line.split("\t") for line in project.read("modules.tsv").splitlines()]
-    assert [row[0] for row in rows] == [path.stem for path in sorted(STDLIB.glob("[a-z]*.py"))]
-    largest = json.loads(text_of(cells[-1]))["nodes"]["largest"]["output"].split()
-    assert int(largest[0]) == max(int(row[1]) for row in rows)
-    assert project.asked() == []
+def test_the_quickstart_repairs_follows_up_and_shares_with_a_stand_in_that_says_so(project):
+    copy_examples(project.root)
+    env = {**without_agents(project.env), "SCRIPTED_PACE": "0"}
+    days = "from durations import seconds; seconds('1d1s')"
+    cells = execute(project.root / "quickstart.ipynb", env, days, REPORT)
+    assert "scripted stand-in" in text_of(cells[0])
+    first, second = (text_of(cell) for cell in cells if "%dage run" in cell.source)
+    assert first.startswith("Succeeded: 4 of 4") and "1 reused" in second
+    assert text_of(cells[-2]) == "86401"
+    nodes = json.loads(text_of(cells[-1]))["nodes"]
+    assert nodes["hours"]["output"] == "2.5" and nodes["build"]["output"].startswith("[scripted]")
+    replayed = project.dage("replay", "quickstart-work/1/shared", "--strict", env=env).stderr
+    assert "seconds('1h30m') is 3600" in replayed and "The run is reproduced" in replayed
 
 
 def test_each_pattern_gives_its_answer(project, run_all):

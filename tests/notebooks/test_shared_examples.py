@@ -6,7 +6,7 @@ import re
 import nbformat
 import pytest
 from support.chat_endpoint import ChatEndpoint, said
-from support.examples import NOTEBOOKS, copy_examples
+from support.examples import NOTEBOOKS, copy_examples, without_agents
 
 from dage_nb.store.recording import read_manifest
 
@@ -22,7 +22,7 @@ def answers_of(folder):
 def test_an_example_runs_is_shared_and_is_reproduced(project, name):
     copy_examples(project.root)
     shared = project.outside / "shared"
-    env = {**project.env, "TMPDIR": str(project.outside), "SCRIPTED_PACE": "0"}
+    env = {**without_agents(project.env), "TMPDIR": str(project.outside), "SCRIPTED_PACE": "0"}
     source = (NOTEBOOKS / "label-a-table.ipynb").read_text().replace('\\"', '"')
     truth = dict(re.findall(r'\("(.*)", "(positive|negative)"\)', source))
 

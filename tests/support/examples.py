@@ -5,11 +5,17 @@ import sys
 from pathlib import Path
 
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
+PATH_WITHOUT_AGENTS = f"{Path(sys.executable).parent}:/usr/bin:/bin"
 
 
 def copy_examples(folder):
     command = [sys.executable, "-m", "dage_nb", "demo", str(folder), "--no-launch"]
     subprocess.run(command, check=True, capture_output=True)
+
+
+def without_agents(env):
+    """The quickstart then falls back on its stand-in."""
+    return {name: value for name, value in env.items() if name != "DAGE_AGENT"}
 
 
 def execute(path, env, *more_cells, times=1):

@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from support.examples import copy_examples
+from support.examples import PATH_WITHOUT_AGENTS, copy_examples
 from support.lab import open_lab
 
 WINDOW = {"size": (1280, 1000), "scale": 1.5}
@@ -21,10 +21,55 @@ def showcase_at_work(lab, path):
 
 
 def failed_gate(lab, path):
+    cells = (
+        "%load_ext dage_nb",
+        "%%dage table --shell\nprintf 'ast\\t96\\ncsv\\n' > modules.tsv",
+        "%%dage check --gate --deps table --strict --autofix false\n"
+        'awk \'NF != 2 { print "line " NR " has no count"; exit 1 }\' modules.tsv',
+        "%%dage largest --shell --deps check\nsort -k2nr modules.tsv",
+    )
+    with lab.notebook(*cells, **WINDOW) as notebook:
+        notebook.run_all()
+        notebook.run("%dage run --allow-fail")
+        failed = notebook.page.locator(".dage", has_text="Gate failed")
+        failed.wait_for()
+        notebook.page.wait_for_timeout(500)
+        failed.screenshot(path=path)
+
+
+def repaired_code(lab, path):
     with lab.open(lab.root / "quickstart.ipynb", **WINDOW) as notebook:
         notebook.run_all()
         notebook.wait_for(notebook.page.locator(".jp-CodeCell").last)
-        notebook.page.locator(".dage", has_text="Gate failed").screenshot(path=path)
+        first = notebook.page.locator(".dage").first
+        first.locator("[data-node=_autofix_check]").click()
+        first.get_by_text("Changes (1)").click()
+        first.evaluate("dashboard => dashboard.scrollIntoView({block: 'center'})")
+        notebook.page.wait_for_timeout(1500)
+        first.screenshot(path=path)
+
+
+def labelled_table(lab, path):
+    with lab.open(lab.root / "label-a-table-replay/replay.ipynb", **WINDOW) as notebook:
+        notebook.run_all()
+        notebook.page.get_by_text("is reproduced").wait_for(timeout=180_000)
+        first = notebook.page.locator(".dage").first
+        first.evaluate("dashboard => dashboard.scrollIntoView({block: 'center'})")
+        first.locator("[data-node=review_first]").click()
+        notebook.page.wait_for_timeout(1500)
+        first.screenshot(path=path)
+
+
+def replay_verdict(lab, path):
+    """Of the folder that the quickstart has shared."""
+    shared = lab.root / "quickstart-work/1/shared/replay.ipynb"
+    with lab.open(shared, size=(1100, 760), scale=1.5) as notebook:
+        notebook.run_all()
+        notebook.page.get_by_text("is reproduced").wait_for(timeout=120_000)
+        first = notebook.page.locator(".dage").first
+        first.evaluate("dashboard => dashboard.scrollIntoView({block: 'end'})")
+        notebook.page.wait_for_timeout(1000)
+        notebook.page.screenshot(path=path)
 
 
 def runs_panel(lab, path, theme="light"):
@@ -53,13 +98,24 @@ def runs_panel(lab, path, theme="light"):
         notebook.page.screenshot(path=path)
 
 
+PICTURES = {
+    "dashboard": showcase_at_work,
+    "gate": failed_gate,
+    "runs-panel": runs_panel,
+    "repair": repaired_code,
+    "replay": replay_verdict,
+    "table": labelled_table,
+}
+
 if __name__ == "__main__":
     images = Path(sys.argv[1])
     with (
         tempfile.TemporaryDirectory() as folder,
-        open_lab(folder, {"TMPDIR": folder, "SCRIPTED_PACE": "2"}) as lab,
+        open_lab(
+            folder, {"TMPDIR": folder, "SCRIPTED_PACE": "2", "PATH": PATH_WITHOUT_AGENTS}
+        ) as lab,
     ):
         copy_examples(lab.root)
-        showcase_at_work(lab, images / "dashboard.png")
-        failed_gate(lab, images / "gate.png")
-        runs_panel(lab, images / "runs-panel.png")
+        for name, take in PICTURES.items():
+            if name in sys.argv[2:] or not sys.argv[2:]:
+                take(lab, images / f"{name}.png")
