@@ -175,7 +175,7 @@ def test_a_question_mark_helps(kernel, asked, told):
     ("typed", "endings"),
     [
         ("%dage va", ["lidate"]),
-        ("run = %dage run --al", ["low-fail"]),
+        ("run = %dage run --allo", ["w-fail"]),
         ("%dage run --allow-", ["fail"]),
         ("%dage run ", ["build-docs", "bundle"]),
         ("%dage run --from build-", ["docs"]),

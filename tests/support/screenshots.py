@@ -54,10 +54,10 @@ def labelled_table(lab, path):
         notebook.run_all()
         notebook.page.get_by_text("is reproduced").wait_for(timeout=180_000)
         first = notebook.page.locator(".dage").first
-        first.evaluate("dashboard => dashboard.scrollIntoView({block: 'center'})")
         first.locator("[data-node=review_first]").click()
         notebook.page.wait_for_timeout(1500)
-        first.screenshot(path=path)
+        first.evaluate("dashboard => dashboard.scrollIntoView({block: 'start'})")
+        notebook.page.screenshot(path=path, clip={**first.bounding_box(), "height": 614})
 
 
 def replay_verdict(lab, path):
