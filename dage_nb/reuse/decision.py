@@ -143,6 +143,11 @@ def _defect(job: Job, record: Record, *, resuming: bool) -> str:
         return "the files that it wrote could not be tracked; declare its `outputs`"
     if cause := unreadable_value(job, then, record.folder):
         return cause
+    if job.node.role == "gate":
+        from dage_nb.reuse.verified_work import missing_verified_work
+
+        if cause := missing_verified_work(job, record, then):
+            return cause
     if not (then.changes or then.files or then.patches):
         return ""
     from dage_nb.reuse.presence import missing_work  # most flows start sooner without it

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from dage_nb.reuse.receipts import Receipt
 from dage_nb.reuse.relatives import builds_on
 from dage_nb.reuse.state import HISTORY, RECEIPTS
+from dage_nb.reuse.taken_back import taken_back
 from dage_nb.runtime.globs import matches
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver
@@ -20,7 +21,7 @@ from dage_nb.workspace import presence
 from dage_nb.workspace.changes import ChangeSet, Edit, load_change
 from dage_nb.workspace.git import GitError
 from dage_nb.workspace.repository import Repository
-from dage_nb.workspace.states import holds, printable
+from dage_nb.workspace.states import holds, printable, same_bytes
 
 
 class _Later(NamedTuple):
@@ -30,6 +31,7 @@ class _Later(NamedTuple):
     edit: Edit
     is_on_top: bool
     is_concurrent: bool  # it is of the same run
+    change: str  # the id of its change set
 
 
 def missing_work(job: Job, record: Record, then: Receipt) -> str:
@@ -76,7 +78,14 @@ def _missing_edit(job: Job, then: Receipt, path: str, edit: Edit) -> str:
         return ""
     if not is_explained and presence.is_reverted(store, file, edit, Repository.find(job.root)):
         return f"its change to {name} was reverted"
+    # Other edits of the same lines hide a revert from the file, but not from the records.
+    undone = taken_back(job.run)
+    if not undone.keys().isdisjoint(then.changes):
+        return f"its change to {name} was taken back"
     for other in later:
+        if not other.is_concurrent and other.change not in undone:
+            if same_bytes(other.edit.before, edit.before):
+                return f"its change to {name} was reverted"
         # Nodes that share a folder see each other's files while those are half written.
         began_elsewhere = other.is_concurrent and other.edit.before == edit.before
         if not other.is_on_top and not (began_elsewhere and job.node.kind.runs_code):
@@ -97,7 +106,7 @@ def _later_edits(job: Job, then: Receipt, path: str) -> Iterator[_Later]:
             on_top = (
                 write.is_this_flows and builds_on(node, job) if write.origin != "repair" else True
             )
-            yield _Later(node, edit, on_top, write.run == then.origin)
+            yield _Later(node, edit, on_top, write.run == then.origin, change)
     for other, receipt in RECEIPTS.of(run).items():
         if (
             receipt.origin == run.id
@@ -106,7 +115,7 @@ def _later_edits(job: Job, then: Receipt, path: str) -> Iterator[_Later]:
         ):
             for change in receipt.changes:
                 if edit := load_change(store, change).edits.get(path):
-                    yield _Later(other.name, edit, other.origin == "repair", False)
+                    yield _Later(other.name, edit, other.origin == "repair", False, change)
 
 
 def _missing_without_change_set(job: Job, record: Record, then: Receipt) -> str:
