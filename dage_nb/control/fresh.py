@@ -9,8 +9,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from dage_nb.control.earlier_work import EARLIER, is_own_work
+from dage_nb.control.follow_ups import turn_jobs
 from dage_nb.engine import events as ev
-from dage_nb.flow.child_names import any_item_or_try, is_part_of
+from dage_nb.flow.child_names import any_item_or_try, is_part_of, without_try
 from dage_nb.flow.phrases import listed
 from dage_nb.reuse import decision, samples
 from dage_nb.reuse.cache_key import is_edited
@@ -106,6 +107,8 @@ async def _clear_vanished_parts(parent: Job) -> None:
     ]
     if parent.node.expands in ("map", "branches"):
         gone += _of_no_item(parent)
+    if parent.node.expands == "map":
+        gone += _of_no_compound_item(parent, parts)
     await _take_back(parent.run, gone + _behind(parent) if gone else [])
 
 
@@ -172,6 +175,30 @@ def _of_no_item(parent: Job) -> list[Work]:
             kept[sample] = any(wanted[key] > 0 for key in keys)
             wanted.subtract(keys if kept[sample] else ())
     return [work for work in works if not kept[work.run, work.node]]
+
+
+def _of_no_compound_item(parent: Job, parts: list[Work]) -> list[Work]:
+    """The same where an item has children: its follow-ups, its branches or a sub-flow's nodes."""
+    run, kept = parent.run, set[tuple[str, str]]()
+    items = [child for child in parent.children if not child.origin]
+    if not items or decision.is_unit(items[0]) or parent.node.role == "gate":
+        return []
+    history, earlier = HISTORY.of(run), EARLIER.of(run)
+    for item in items:
+        known_by = next(turn_jobs(item)) if item.node.expands == "turns" else item
+        keys = _keys(decision.open_receipt(known_by))
+        found = [(one.run, without_try(one.name)) for key in keys for one in history.samples(key)]
+        if free := [one for one in found if one not in kept]:
+            kept.add(max(free, key=lambda one: one[0]))
+        elif run.options.resume and history.last_run:  # one that failed has left no key
+            kept.add((history.last_run, item.name))
+
+    def is_kept(work: Work) -> bool:
+        index = work.node.partition(f"{parent.name}[")[2].partition("]")[0]
+        item = f"{parent.name}[{index}]"
+        return (work.run, item) in kept and bool(work.origin or earlier.receipt_of(work))
+
+    return [work for work in parts if not is_kept(work)]
 
 
 def _keys(receipt: Receipt | None) -> set[str]:

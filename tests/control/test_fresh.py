@@ -1,4 +1,5 @@
 import random
+from pathlib import Path
 
 import pytest
 from support.obedient import LINES, agent, flow_of, obeying, repaired_by
@@ -152,3 +153,45 @@ def test_after_any_edits_the_files_are_those_of_one_clean_run(project, tmp_path,
         assert contents(project.root) == contents(clean.root), step
     run.undo()
     assert contents(project.root) == {"a.txt": LINES.encode()}
+
+
+@pytest.mark.parametrize("way", ["undo", "by hand", "fresh in a sub-flow"])
+def test_work_that_was_gone_before_another_prompt_took_its_place_is_not_there(project, way):
+    def run(word):
+        node = agent(f"echo {word} >> a.txt")
+        if way == "fresh in a sub-flow":
+            return flow_of(FRESH, a={"def": {"nodes": {"inner": node}}}).run()
+        return flow_of(a=node).run()
+
+    obeying(project)
+    first = run("red")
+    if way == "undo":
+        first.undo()
+    elif way == "by hand":
+        project.write("a.txt", LINES)
+    assert run("blue").ok and run("red").ok
+    assert added(project) == (["red"] if way == "fresh in a sub-flow" else ["blue", "red"])
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        agent("echo 1 > ${item}.md", follow_ups=["do: echo 2 >> ${item}.md"]),
+        {
+            "def": {"vars": {"n": ""}, "nodes": {"inner": agent("echo 1 > ${vars.n}.md")}},
+            "with": {"n": "${item}"},
+        },
+    ],
+    ids=["follow-ups", "sub-flows"],
+)
+def test_an_item_with_children_that_left_its_list_is_taken_back(project, keys):
+    def files_after(*items):
+        assert flow_of(FRESH, each={**keys, "over": list(items), "concurrency": 1}).run().ok
+        return sorted(path.stem for path in Path().glob("*.md"))
+
+    obeying(project)
+    assert files_after("x", "y") == ["x", "y"]
+    kept = Path("x.md").stat().st_mtime_ns
+    assert files_after("w", "x") == ["w", "x"] and project.asked()
+    assert Path("x.md").stat().st_mtime_ns == kept
+    assert files_after("y", "x") == ["x", "y"] and not project.asked()
