@@ -168,5 +168,5 @@ async def _take_back(approval: Job, works: Works) -> str:
         return f"; its work could not be taken back: {error}"
     nodes, changes = dict.fromkeys(work.node for work in works), (work.change for work in works)
     files = tuple(map(printable, landed.files))
-    approval.run.emit(ev.FilesRestored(tuple(nodes), tuple(changes), True, files))
+    approval.run.emit(ev.FilesRestored(tuple(nodes), tuple(changes), True, files, rejected=True))
     return "; its work was taken back"

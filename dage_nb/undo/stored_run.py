@@ -17,10 +17,11 @@ from dage_nb.store.history import History, Work
 from dage_nb.store.journal import is_running, read_events
 from dage_nb.store.secrets import Secrets
 from dage_nb.undo.landing import put_in_place, take_back
-from dage_nb.undo.patch import combined_patch
+from dage_nb.undo.patch import patch_of_changes
 from dage_nb.undo.standing import standing_work
-from dage_nb.workspace.changes import ChangeSet
+from dage_nb.workspace.changes import ChangeSet, load_change
 from dage_nb.workspace.git import GitError
+from dage_nb.workspace.repository import Repository
 from dage_nb.workspace.states import printable
 from dage_nb.workspace.workspace import Workspace
 
@@ -76,9 +77,8 @@ class RunChanges:
         try:
             changes = self._changes()
             if changes and not self._has_only_patches():
-                return combined_patch(
-                    self._workspace.store, changes, secrets or Secrets(os.environ)
-                )
+                store, secrets = self._workspace.store, secrets or Secrets(os.environ)
+                return patch_of_changes(store, self._from_top(changes), secrets)
         except GitError:  # the store is gone, and the run still has each patch by itself
             pass
         paths = (self._folder / name for name in self._patch_files())
@@ -98,14 +98,31 @@ class RunChanges:
         nodes = _nodes_of(self._works) + [change.node for change in self._unmerged()]
         return Done(nodes, [], _files_of(landed))
 
+    def _from_top(self, changes: Sequence[str]) -> list[ChangeSet]:
+        """Counts paths from the repository's top. In a subfolder, `git apply` skips any others."""
+        stored = [load_change(self._workspace.store, change) for change in changes]
+        if not (repository := Repository.find(self._workspace.root)):
+            return stored
+        return [
+            ChangeSet({repository.from_top(path): edit for path, edit in change.edits.items()})
+            for change in stored
+        ]
+
     def _with_earlier_repairs(self, own: list[Work], before: list[Work]) -> list[Work]:
-        """Adds the helpers' work on top of what the run reused, which its gates have judged."""
+        """Adds the helpers' work on top of what the run reused, which its gates have judged.
+
+        So it does with all earlier work that a review of this run rejected.
+        """
         assert self._state.start
         flow, reused = self._state.start.flow, {w.change: w for w in own if w.is_reused}
+        restored = (event for event in self._events if isinstance(event, ev.FilesRestored))
+        rejected = {change for event in restored if event.rejected for change in event.changes}
         works: list[Work] = []
         for work in before:
             if work.change in reused:
                 works.append(reused[work.change])
+            elif work.change in rejected:
+                works.append(work)
             elif works and work.origin and work.flow == flow and work.owner in self._state.nodes:
                 works += [work] * (work.node != work.owner and self._stood_through(work))
         return works + [work for work in own if work not in works]

@@ -171,3 +171,33 @@ def test_the_terminal_shows_the_diff_and_takes_a_revision(site):
     os.write(main, b"a\n")
     assert eventually(lambda: has_asked(2) and process.poll() == 0, 90) and is_all_committed(site)
     os.close(main), os.close(side)
+
+
+MENDED = {
+    "build": agent("echo draft > app"),
+    "check": repaired_by("echo 42 > answer", "grep -q 42 answer", deps=["build"]),
+    "land": {"type": "approval", "deps": ["check"], "review": True},
+}
+
+
+def test_diff_and_apply_have_the_earlier_work_that_a_rejection_took_back(site):
+    flow = flow_of(COMMITTING, **MENDED)
+    flow.run()
+    rejected = flow.run(reject=["land"])
+    assert not site.git("status", "--porcelain") and "+42" in rejected.diff()
+    rejected.apply()
+    assert site.read("answer") == "42\n" and site.asked()
+    assert flow.run(resume=True, approve=["land"]).ok and is_all_committed(site)
+    assert not site.asked()
+
+
+@pytest.mark.parametrize("by_hand", [True, False], ids=["deleted", "an earlier run's, undone"])
+def test_resume_keeps_no_pass_whose_repair_is_gone(site, by_hand):
+    flow = flow_of(COMMITTING, **MENDED)
+    flow.run()
+    if by_hand:
+        os.remove("answer")
+    else:
+        flow.run().undo("check")
+    assert flow.run(resume=True, approve=["land"]).ok
+    assert site.git("show", "HEAD:answer").strip() == "42"

@@ -81,6 +81,16 @@ def test_the_diff_is_one_patch_that_git_applies(site):
     assert site.dage("diff", "first", "check").stdout.count("diff --git") == 2
 
 
+def test_git_applies_the_diff_of_a_workspace_in_a_subfolder(project, monkeypatch):
+    obeying(project, in_git=True)
+    Path("part").mkdir()
+    monkeypatch.chdir("part")
+    run = flow_of(a=agent("echo new > b.txt")).run()
+    run.undo()
+    subprocess.run(["git", "apply"], input=run.diff(), text=True, check=True)
+    assert Path("b.txt").read_text() == "new\n"
+
+
 def test_a_diff_hides_secrets(site, monkeypatch):
     monkeypatch.setenv("API_KEY", "hunter2-hunter2")
     run = flow_of(a=agent("echo $API_KEY > key")).run()
