@@ -160,6 +160,8 @@ def ruled_out(job: Job) -> str:
     node, options = job.node, job.run.options
     if any(level.name in FORCED.of(job.run) for level in job.lineage()):
         return FORCED_CAUSE
+    if node.kind.asks_person and {job.name, job.scope.prefix + job.home} & {*options.reject}:
+        return "--reject answers it anew"
     if node.role == "gate" and options.resume:
         if (whole := job.outer_gate()) and not passed_last_time(whole):
             return f'it is a part of the gate "{whole.name}", which has yet to pass'

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from functools import reduce
 from typing import NamedTuple
 
-from dage_nb.reuse.receipts import Receipt
+from dage_nb.flow.child_names import any_item
+from dage_nb.reuse.receipts import Receipt, read_receipt
 from dage_nb.reuse.relatives import builds_on
 from dage_nb.reuse.state import HISTORY, RECEIPTS
 from dage_nb.reuse.taken_back import taken_back
@@ -22,6 +23,8 @@ from dage_nb.workspace.changes import ChangeSet, Edit, load_change
 from dage_nb.workspace.git import GitError
 from dage_nb.workspace.repository import Repository
 from dage_nb.workspace.states import holds, printable, same_bytes
+
+_MESSAGE = ("key:prompt", "turn:message")  # the parts of a key that say what an agent was asked
 
 
 class _Later(NamedTuple):
@@ -63,9 +66,14 @@ def is_a_nodes_edit(job: Job, path: str, since: str) -> bool:
 
 def _missing_edit(job: Job, then: Receipt, path: str, edit: Edit) -> str:
     store, file, name = job.workspace.store, job.root / path, printable(path)
+    later = list(_later_edits(job, then, path))
+    if any(
+        _is_redone(job, then, other) and presence.is_there(store, file, other.edit)
+        for other in later
+    ):
+        return f"it has written {name} anew since"
     if presence.is_there(store, file, edit):
         return ""
-    later = list(_later_edits(job, then, path))
     is_explained = later and later[-1].is_on_top and presence.is_exactly_there(file, later[-1].edit)
     if edit.after and not os.path.lexists(file):
         if not is_explained or matches(
@@ -92,6 +100,27 @@ def _missing_edit(job: Job, then: Receipt, path: str, edit: Edit) -> str:
             if presence.destroys(store, file, edit, other.edit):
                 return f'"{other.node}" has rewritten its file {name} since'
     return ""
+
+
+def _is_redone(job: Job, then: Receipt, other: _Later) -> bool:
+    """Whether the edit is the same node's, for other data, as when its input had one more row.
+
+    That replaces the work even if it only adds lines. Another prompt's work may stand beside it.
+    """
+    if other.node != job.name or other.is_concurrent or any_item(job.name) != job.name:
+        return False
+    if other.change in then.changes or other.change in taken_back(job.run):
+        return False
+    if job.node.kind.runs_code:
+        return True
+    history = HISTORY.of(job.run)
+    ends = (history.end_of(work) for work in history.works() if work.change == other.change)
+    receipts = (read_receipt(end.receipt) for end in ends if end)
+    return any(
+        all(one.parts.get(label) == then.parts.get(label) for label in _MESSAGE)
+        for one in receipts
+        if one
+    )
 
 
 def _later_edits(job: Job, then: Receipt, path: str) -> Iterator[_Later]:

@@ -201,3 +201,9 @@ def test_resume_keeps_no_pass_whose_repair_is_gone(site, by_hand):
         flow.run().undo("check")
     assert flow.run(resume=True, approve=["land"]).ok
     assert site.git("show", "HEAD:answer").strip() == "42"
+
+
+def test_resume_keeps_no_approval_that_is_now_rejected(project):
+    flow = flow_of(land={"type": "approval"})
+    assert flow.run(approve=["land"]).ok
+    assert not flow.run(resume=True, reject=["land"]).ok

@@ -131,3 +131,12 @@ def test_resume_keeps_python_whose_module_an_agent_behind_it_edited(project, mon
     assert flow.run().ok and flow.dry_run(resume=True) == {"before": None, "edit": None}
     site.write("rates_of_resume.py", "RATE = 333\n")
     assert flow.dry_run(resume=True)["before"] == "the module rates_of_resume.py changed"
+
+
+@pytest.mark.parametrize("body", [{"cmd": "cp rows out"}, {"prompt": "do: cp rows out"}])
+def test_a_file_that_the_node_has_since_made_from_a_longer_input_is_not_its_work(project, body):
+    obeying(project)
+    for rows in ("1\n", "1\n2\n", "1\n"):
+        project.write("rows", rows)
+        assert flow_of(copy={**body, "cache": True, "inputs": ["rows"]}).run().ok
+        assert project.read("out") == rows
