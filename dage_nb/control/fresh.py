@@ -168,7 +168,10 @@ def _of_no_item(parent: Job) -> list[Work]:
         for key in _keys(decision.open_receipt(item))
     )
     kept: dict[tuple[str, str], bool] = {}
-    works = earlier.of(parent.name) if items or not parent.children else []
+    family = earlier.of(parent.name) if items or not parent.children else []
+    works = [
+        work for work in family if is_part_of(work.node, parent.name)
+    ]  # not other outer items'
     for work in reversed(works):
         if (sample := (work.run, work.node)) not in kept:
             keys = _keys(earlier.receipt_of(work))

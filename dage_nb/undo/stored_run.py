@@ -16,6 +16,7 @@ from dage_nb.flow.problems import FlowError, did_you_mean
 from dage_nb.store.history import History, Work
 from dage_nb.store.journal import is_running, read_events
 from dage_nb.store.secrets import Secrets
+from dage_nb.store.undo_log import read_undo_log
 from dage_nb.undo.landing import put_in_place, take_back
 from dage_nb.undo.patch import patch_of_changes
 from dage_nb.undo.standing import standing_work
@@ -87,9 +88,11 @@ class RunChanges:
     def undo(self) -> Done:
         """Takes the changes back. Raises FilesUnchanged."""
         self._check_can_land("git apply --reverse")
-        works, landed = _to_its_end(take_back(self._workspace, self._works, self._in_place))
-        along = [work for work in works if work.change not in {w.change for w in self._works}]
-        return Done(_nodes_of(self._works), _nodes_of(along), _files_of(landed))
+        wanted = [*self._works, *self._applied_unmerged()]
+        in_place = [*self._in_place, *wanted[len(self._works) :]]
+        works, landed = _to_its_end(take_back(self._workspace, wanted, in_place))
+        along = [work for work in works if work.change not in {w.change for w in wanted}]
+        return Done(_nodes_of(wanted), _nodes_of(along), _files_of(landed))
 
     def apply(self) -> Done:
         """Puts the changes in place. Raises FilesUnchanged."""
@@ -140,8 +143,31 @@ class RunChanges:
 
     def _unmerged(self) -> list[ev.FilesChanged]:
         """The work of named nodes that was set aside, as after a conflict or a failure."""
-        last = (self._state.nodes[name].change for name in self._names if name in self._state.nodes)
+        nodes = self._state.nodes
+        names = [name for name in self._names if name in nodes]
+        for name in names:  # it grows, by the turns, items and nodes of a sub-flow that failed
+            if nodes[name].info.expands in ("turns", "map", "flow"):
+                names += (
+                    part
+                    for part, node in nodes.items()
+                    if node.info.parent == name and node.status == "failed" and not node.info.origin
+                )
+        last = (nodes[name].change for name in dict.fromkeys(names))
         return [change for change in last if change and change.aside]
+
+    def _applied_unmerged(self) -> list[Work]:
+        """Such work that `apply` has brought in, of which no run has a record."""
+        assert self._state.start
+        log = read_undo_log(self._workspace.root)
+        actions = {change: entry.action for entry in log for change in entry.changes}
+        run, flow = self._folder.name, self._state.start.flow
+        return [
+            Work(
+                run, flow, one.change, one.node, one.node, "", True, False, one.time, one.time, None
+            )
+            for one in self._unmerged()
+            if one.change and actions.get(one.change) == "apply"
+        ]
 
     def _patch_files(self) -> list[str]:
         changes = (event for event in self._events if isinstance(event, ev.FilesChanged))

@@ -195,3 +195,13 @@ def test_an_item_with_children_that_left_its_list_is_taken_back(project, keys):
     assert files_after("w", "x") == ["w", "x"] and project.asked()
     assert Path("x.md").stat().st_mtime_ns == kept
     assert files_after("y", "x") == ["x", "y"] and not project.asked()
+
+
+def test_a_map_within_an_item_leaves_the_other_items_work_alone(project):
+    inner = agent("echo 1 > ${vars.n}${item}", over=["x"])
+    subflow = {"vars": {"n": ""}, "nodes": {"inner": inner}}
+    each = {"over": ["a", "b"], "concurrency": 1, "with": {"n": "${item}"}, "def": subflow}
+    obeying(project)
+    assert flow_of(FRESH, each=each).run().ok and project.asked()
+    project.write("bx", "1\nmine\n")
+    assert flow_of(FRESH, each=each).run().ok and not project.asked()

@@ -147,3 +147,14 @@ def test_a_run_of_the_first_release_has_a_diff_and_says_how_to_undo_it(project):
     shutil.copytree(fixture / "state", project.root / ".dage")
     assert "+a draft" in project.dage("diff", "write").stdout
     assert "| git apply --reverse" in project.dage("undo", code=2).stderr
+
+
+def test_a_failed_turns_work_is_its_nodes_to_read_apply_and_undo(project):
+    obeying(project, in_git=True)
+    node = agent("echo 1 > f", follow_ups=["do: echo 2 >> f; exit 1"], worktree=True)
+    run = flow_of(build=node).run()
+    assert "+2" in run.diff("build")
+    run.apply("build")
+    assert project.read("f") == "1\n2\n"
+    run.undo("build")
+    assert not project.git("status", "--porcelain")
