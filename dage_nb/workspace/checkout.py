@@ -84,6 +84,10 @@ class Checkout:
         """Lets the last snapshot stand for the next one, if it has only just been taken."""
         self._is_last_current = time.monotonic() - self._last_at < _FRESH_SECONDS
 
+    def outdate_last(self) -> None:
+        """Says that the files are about to change, so the last snapshot can't stand for them."""
+        self._last_at, self._is_last_current = float("-inf"), False
+
     def _names(self, rules: Repository, *, whole: bool) -> list[str]:
         names = counted_files(rules, whole=whole)
         if rules.private and len(names) > MOST_PRIVATE_FILES:

@@ -129,10 +129,13 @@ class Workspace:
 
         Raises GitError, such as MergeConflict.
         """
+
+        def write() -> ChangeSet:
+            self._checkout.outdate_last()
+            return land(self.store, self.root, changes, proof=proof)
+
         async with self.merging():
-            return await self.call(
-                self._locked, lambda: land(self.store, self.root, changes, proof=proof)
-            )
+            return await self.call(self._locked, write)
 
     async def commit(self, works: Sequence[Work], subject: str) -> Commit:
         return await self.call(
