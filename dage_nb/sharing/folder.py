@@ -23,7 +23,7 @@ from dage_nb.sharing.key_scan import Find, find_keys
 from dage_nb.sharing.layout import Layout
 from dage_nb.sharing.mentions import files_below, mentioned_paths
 from dage_nb.sharing.packages import Needs, find_needs, imported_in, programs_in
-from dage_nb.sharing.privacy import env_files_of, secrets_of, stand_in_files
+from dage_nb.sharing.privacy import env_files_of, lost_settings, secrets_of, stand_in_files
 from dage_nb.sharing.provenance import work_of
 from dage_nb.sharing.readme import SCRATCH, readme
 from dage_nb.sharing.recordings import as_unicode, recording_of
@@ -131,7 +131,7 @@ class _Draft:
             (path / name).write_text(text, encoding="utf-8", errors="replace")
         write_binder(path / "binder", python, needs)
         for_all = [*manifest.notes, *(note for run in manifest.runs for note in run.notes)]
-        return list(dict.fromkeys([*for_all, *self._advice(needs)]))
+        return list(dict.fromkeys([*for_all, *self._advice(needs, code)]))
 
     def _write_patches(self) -> list[Recording]:
         subject, recordings, patches = self._subject, [], dict[str, bytes]()
@@ -201,9 +201,14 @@ class _Draft:
             imported, subject.log.modules, programs_in(commands), subject.log.search_path
         )
 
-    def _advice(self, needs: Needs) -> Iterator[str]:
+    def _advice(self, needs: Needs, code: Sequence[str]) -> Iterator[str]:
         subject = self._subject
         yield from map(self._secrets.hide, [*subject.notes, *self._files.advice])
+        if settings := lost_settings(self._env_files, subject, code):
+            yield (
+                f"{listed(settings)}: set in a .env file, which is never shared, and so unset in a "
+                "replay. Set what may be public in the notebook or the flow instead."
+            )
         if needs.unpinned:
             yield (
                 f"{listed(needs.unpinned)}: installed from a folder or a file, and so not pinned. "

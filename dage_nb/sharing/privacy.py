@@ -1,6 +1,7 @@
 """Gathers the secrets that a shared folder must not hold, and names stand-ins for them."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -50,14 +51,30 @@ def stand_in_files(
     env_files: Sequence[Path], layout: Layout, subject: Subject, code: Sequence[str]
 ) -> dict[str, list[str]]:
     """For each that the code may read: its place among the files, and its secrets' names."""
-    named = {os.path.basename(name) for run in subject.runs for name in run.setup.env_files}
     found = {}
     for path in env_files:
-        is_read = path.name in named or any(path.name in text or "dotenv" in text for text in code)
         place = layout.place(path)
         if not place and path.name == ".env" and subject.folder.is_relative_to(path.parent):
             place = ".env"  # python-dotenv looks upwards, and finds it there too
-        if is_read and place:
+        if place and _may_be_read(path, subject, code):
             (own := Secrets({})).learn_file(path)
             found[place] = list(own.names_in(dict(sources.read_env_file(path))))
     return found
+
+
+def lost_settings(env_files: Sequence[Path], subject: Subject, code: Sequence[str]) -> list[str]:
+    """The variables of these files that the code names and that, as no secrets, get no stand-in."""
+    names: set[str] = set()
+    for path in env_files:
+        if _may_be_read(path, subject, code):
+            (own := Secrets({})).learn_file(path)
+            settings = dict(sources.read_env_file(path))
+            names |= settings.keys() - set(own.names_in(settings))
+    return sorted(
+        name for name in names if any(re.search(rf"\b{re.escape(name)}\b", text) for text in code)
+    )
+
+
+def _may_be_read(env_file: Path, subject: Subject, code: Sequence[str]) -> bool:
+    named = {os.path.basename(name) for run in subject.runs for name in run.setup.env_files}
+    return env_file.name in named or any(env_file.name in text or "dotenv" in text for text in code)

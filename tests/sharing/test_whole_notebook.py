@@ -184,6 +184,16 @@ def test_a_key_stops_the_share_by_file_and_line_until_it_is_allowed(project, pla
             share(notebook_subject(plain_run), project.outside / "other", include=[pattern])
 
 
+def test_a_setting_that_only_a_dotenv_file_holds_is_named(project):
+    project.write(".env", f"SHOP_API_KEY={KEY}\nUNIT=euro\nUNI=unused\n")
+    cells = ("%%dage\nenv_file: .env", '%%dage a --shell\ntest "$SHOP_API_KEY" && echo 3 $UNIT')
+    path = save_notebook(project.root / "a.ipynb", *cells)
+    project.dage("run", path)
+    notes = share(notebook_subject(path), project.outside / "shared").notes
+    (note,) = [note for note in notes if "unset in a replay" in note]
+    assert note.startswith("UNIT: ") and "euro" not in note
+
+
 def test_a_later_flow_from_a_file_is_what_the_command_shares(project, plain_run):
     assert last_notebook(project.root) == plain_run
     project.run("nodes: {b: {cmd: 'true'}}")
