@@ -7,6 +7,8 @@ from typing import Any
 
 from dage_nb.data.shapes import library_of, shape_of
 
+_NAMES_OF_VALUE_COUNTS = ("count", "proportion")  # its index holds the values that were counted
+
 
 def is_missing(value: object) -> bool:
     """Whether it is None, NaN, NaT, pandas' NA or NumPy's masked constant."""
@@ -56,7 +58,9 @@ def labels_of(data: Any) -> list[tuple[Hashable, list[Any]]]:
     if not shape or shape.library != "pandas" or shape.class_name not in ("DataFrame", "Series"):
         return []
     index = data.index
-    if index.nlevels == 1 and index.name is None and (index.dtype.kind in "iu" or index.empty):
+    is_bare = index.nlevels == 1 and index.name is None
+    is_tally = shape.class_name == "Series" and str(data.name) in _NAMES_OF_VALUE_COUNTS
+    if is_bare and (index.empty or (index.dtype.kind in "iu" and not is_tally)):
         return []
     unnamed = "index" if index.nlevels == 1 else "level_{}"
     return [

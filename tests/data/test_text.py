@@ -81,6 +81,10 @@ def test_row_numbers_are_left_out_and_labels_are_kept():
     assert json.loads(as_text(sales().set_index("shop")["sum"]))[1] == {"shop": "a", "sum": 2.5}
 
 
+def test_counted_integers_are_labels_also_where_the_column_had_no_name():
+    assert json.loads(as_text(pd.Series([5, 5, 1]).value_counts())) == {"5": 2, "1": 1}
+
+
 def test_a_long_array_is_whole():
     assert json.loads(as_text(np.arange(5000))) == list(range(5000))
 

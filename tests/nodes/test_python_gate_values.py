@@ -77,6 +77,8 @@ def test_data_and_a_yes_pass(project, value):
         ("{'priced': False, 'stocked': True}", "False for priced"),
         ("df.price.min() > 0, 'a price is negative'", 'False with "a price is negative"'),
         ("os.system('false')", "gave status 256"),
+        ("if len(df):\n    len(df) > 99", "nothing reads the result of `len(df) > 99`"),
+        ("len(df) > 99\nlen(df) > 0", "nothing reads the result of `len(df) > 99`"),
     ],
 )
 def test_a_value_that_may_mean_no_is_a_warning(project, value, doubt):

@@ -20,7 +20,11 @@ class Objection(NamedTuple):
 
 
 def objection_to(value: object, source: str) -> Objection | None:
-    """What the value holds against a pass. `source` is the gate's code."""
+    """What the value, or else the gate's code in `source`, holds against a pass."""
+    return _in_value(value, source) or _unread_comparison(source)
+
+
+def _in_value(value: object, source: str) -> Objection | None:
     if isinstance(value, CoroutineType | FunctionType | GeneratorType | map):
         return Objection(f"its value is a check that never ran: {_how_to_run(value)}", True, False)
     if type(value).__name__ == "BooleanScalar":  # Arrow's
@@ -156,12 +160,26 @@ def _not_all_true(noun: str, names: list[str], count: int, total: int) -> Object
     return Objection(f"its value is not true for {count:,} of {total:,} {noun}: {which}")
 
 
-def _ends_with_a_status(source: str) -> bool:
+def _statements_of(source: str) -> list[ast.stmt]:
     try:
-        statements = ast.parse(source).body
+        return ast.parse(source).body
     except SyntaxError:
-        return False
-    match statements[-1:]:
+        return []
+
+
+def _unread_comparison(source: str) -> Objection | None:
+    """Only the last line gives the gate its value, and not one inside an `if` or a loop."""
+    statements = _statements_of(source)
+    for part in (part for statement in statements for part in ast.walk(statement)):
+        is_bare = isinstance(part, ast.Expr) and isinstance(part.value, ast.Compare)
+        if is_bare and part is not statements[-1]:
+            code = one_line(ast.unparse(part), 80)
+            return Objection(f"nothing reads the result of `{code}`. Put `assert` before it", False)
+    return None
+
+
+def _ends_with_a_status(source: str) -> bool:
+    match _statements_of(source)[-1:]:
         case [ast.Expr(ast.Call(ast.Attribute(attr=name) | ast.Name(id=name)))]:
             return name in _GIVE_A_STATUS
     return False
