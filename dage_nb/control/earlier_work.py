@@ -87,6 +87,20 @@ def warn_of_earlier_work(job: Job) -> None:
             )
 
 
+def warn_of_orphaned_work(gate: Job) -> None:
+    """Call it for a gate that has committed: it may have passed thanks to a node that is gone."""
+    *_, outermost = gate.lineage()
+    nodes = outermost.scope.graph.nodes
+    for work in EARLIER.of(gate.run).by_agents():
+        if work.owner not in nodes and (files := _still_there(gate, work)):
+            gate.run.warn(
+                f'the commit of "{gate.name}" lacks what "{work.owner}" left in '
+                f"{listed(files, 3)}, since that node is gone from the flow. Commit it yourself, "
+                f"or take it back with `undo --run {work.run} {work.owner}`.",
+                gate.name,
+            )
+
+
 def _still_there(job: Job, work: Work) -> list[str]:
     from dage_nb.workspace.changes import load_change
     from dage_nb.workspace.git import GitError

@@ -123,6 +123,12 @@ def _check_options(graph: Graph, options: Options, findings: Findings) -> None:
     for name in (*options.only, *forced, *approved):
         if name not in graph.nodes:
             findings.error(NOWHERE, f'there is no node "{name}".{did_you_mean(name, graph.nodes)}')
+    for names, report in ((options.approve, findings.warn), (options.reject, findings.error)):
+        for name in names:
+            if name in graph.nodes and not graph.nodes[name].kind.asks_person:
+                report(
+                    NOWHERE, f'"{name}" is no approval, so it takes no answer. Name one that is.'
+                )
     if options.concurrency is not None and options.concurrency < 1:
         findings.error(NOWHERE, "the concurrency must be at least 1.")
     if options.dask is not None and not uses_cluster(graph):

@@ -33,6 +33,15 @@ def test_without_it_the_forecast_and_the_run_warn_of_an_edit_alone(site):
     assert site.report(edited, "--fresh")["status"] == "success" and added(site) == ["blue"]
 
 
+def test_without_it_a_commit_says_that_it_lacks_the_work_of_a_removed_node(project):
+    site = obeying(project, True)
+    old = site.run({"nodes": {"old": agent("echo x > needed.txt")}})
+    check = {"role": "gate", "cmd": "test -f needed.txt", "deps": ["new"]}
+    nodes = {"new": agent("echo y > new.txt"), "check": check}
+    (warning,) = site.run({"auto_commit": True, "nodes": nodes}).warnings
+    assert 'lacks what "old" left in needed.txt' in warning and f"--run {old.id} old" in warning
+
+
 def test_the_agents_behind_and_their_repairs_go_too_and_come_back_for_free(site):
     def flow(word):
         check = repaired_by(

@@ -207,3 +207,10 @@ def test_resume_keeps_no_approval_that_is_now_rejected(project):
     flow = flow_of(land={"type": "approval"})
     assert flow.run(approve=["land"]).ok
     assert not flow.run(resume=True, reject=["land"]).ok
+
+
+def test_rejecting_a_node_that_is_no_approval_is_refused_before_anything_runs(project):
+    done = project.dage(
+        "run", project.flow("nodes: {a: {cmd: touch ran}}"), "--reject", "a", code=2
+    )
+    assert '"a" is no approval' in done.stderr and not (project.root / "ran").exists()

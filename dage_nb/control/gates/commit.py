@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from dage_nb.control.earlier_work import warn_of_orphaned_work
 from dage_nb.control.placement.answers import proofs_of
 from dage_nb.control.placement.uncommitted import UNCOMMITTED, await_commit, commits
 from dage_nb.control.reviewed import APPROVED, awaits_review, reviewed_jobs
@@ -48,6 +49,7 @@ async def commit_verified(gate: Job) -> None:
             UNCOMMITTED.set(run, [one for one in UNCOMMITTED.of(run) if one not in verified])
         if commit.id:
             run.emit(ev.Committed(gate.name, commit.id, subject))
+            warn_of_orphaned_work(gate)
             if setting.push:
                 await run.workspace.push()
     except (GitError, OSError) as error:
