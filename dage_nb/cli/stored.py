@@ -42,13 +42,17 @@ def runs(arguments: Namespace) -> int:
 
 
 def run_label(folder: Path) -> str:
+    from dage_nb.dashboard.drawing import group_of
+
     try:
         state = RunState(read_events(folder))
     except FlowError as error:
         return f"unreadable: {error.problems[0].message}"
     assert state.start
     when = time.strftime("%b %d %H:%M", time.localtime(state.start.time))
-    facts = [counted(len(state.nodes), "node"), *["partial"] * state.is_partial]
+    infos = {name: node.info for name, node in state.nodes.items()}
+    own = sum(not group_of(info, infos) for info in infos.values())  # as the dashboard counts
+    facts = [counted(own, "node"), *["partial"] * state.is_partial]
     facts += [f"{state.tokens:,} tokens"] if state.tokens else []
     facts += [dollars(state.cost_usd)] if state.cost_usd else []
     values = " ".join(f"{name}={one_line(text, 40)}" for name, text in state.start.vars.items())

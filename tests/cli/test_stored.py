@@ -45,3 +45,8 @@ def test_show_prints_or_draws_a_flow_or_a_run(project):
 def test_doctor_says_which_agents_are_usable(project):
     report = project.dage("doctor").stdout
     assert "✓ git" in report and "✓ Graphviz" in report and "✗ codex" in report
+
+
+def test_a_listed_run_counts_a_map_as_one_node(project):
+    project.run("nodes: {each: {cmd: 'true', over: [1, 2, 3]}}")
+    assert "(1 node)" in project.dage("runs").stdout
