@@ -1,6 +1,7 @@
 """What appears under a %%dage cell: where its node sits in the graph."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import TypedDict
 
 from msgspec.structs import replace
 
@@ -15,6 +16,24 @@ _STYLE = (
     ".dage-icon{display:none}text{transform:translateX(-14px)}"
     f"[data-status=running] .dage-box{{stroke:{COLOURS['running']};stroke-width:2}}"
 )
+
+
+class Neighbours(TypedDict):
+    """What a preview says of the graph. The extension compares it with what holds now."""
+
+    node: str
+    before: list[str]
+    after: list[str]
+
+
+def neighbours(nodes: Mapping[str, NodeInfo]) -> dict[str, Neighbours]:
+    """Each node's direct dependencies and dependants, of those that are defined."""
+    found = {name: Neighbours(node=name, before=[], after=[]) for name in nodes}
+    for name, node in nodes.items():
+        for dep in sorted(dep for dep in {*node.deps, *node.soft_deps} if dep in nodes):
+            found[name]["before"].append(dep)
+            found[dep]["after"].append(name)
+    return found
 
 
 def cell_preview(name: str, around: Sequence[NodeInfo], missing: Sequence[str]) -> dict[str, str]:

@@ -13,7 +13,7 @@ from dage_nb.cli.main import carry_out
 from dage_nb.cli.parser import HelpShown, parse, verbs
 from dage_nb.cli.planning import DraftFailed, draft
 from dage_nb.cli.running import command_line
-from dage_nb.dashboard.cell import cell_preview
+from dage_nb.dashboard.cell import cell_preview, neighbours
 from dage_nb.dashboard.text import head, name_list
 from dage_nb.flow.document import Document
 from dage_nb.flow.phrases import counted
@@ -73,7 +73,8 @@ class DageMagics:
         (name,) = defined.nodes
         nodes = self._flows.around(name)
         missing = [dep for dep in (*nodes[name].deps, *nodes[name].soft_deps) if dep not in nodes]
-        self._shell.display_pub.publish(cell_preview(name, list(nodes.values()), missing))
+        preview = cell_preview(name, list(nodes.values()), missing)
+        self._shell.display_pub.publish(preview, {"dage-preview": neighbours(nodes)[name]})
 
     def line(self, line: str) -> Run | None:
         if not (arguments := _parse(line)):

@@ -242,3 +242,18 @@ def test_each_body_has_its_own_language_and_the_palette_inserts_cells(jupyter):
         notebook.page.keyboard.type("tests")
         expect(active(notebook)).to_have_text("%%dage tests --gate --deps build")
         assert not notebook.errors
+
+
+def test_a_cells_picture_fades_while_an_edit_makes_it_untrue(jupyter):
+    cells = shell("a"), shell("b", "--deps a"), shell("c", "--deps b"), shell("d")
+    with jupyter.notebook(LOAD, *cells, RUN) as notebook:
+        ran(notebook, command="run-all-cells")
+        faded = notebook.page.locator(".jp-Cell:has(.dage-outdated-preview) .cm-content")
+        write(notebook, 4, shell("renamed", "--deps a"))  # which a's picture merely lacks
+        expect(faded).to_contain_text(["%%dage renamed"])
+        expect(faded).to_have_count(1)
+        act(notebook, 2, "delete-cell")
+        expect(faded).to_contain_text(["%%dage a", "%%dage c", "%%dage renamed"])
+        act(notebook, 2, "undo-cell-action")
+        act(notebook, 4, "run-cell")
+        expect(faded).to_have_count(0)

@@ -4,8 +4,10 @@ import threading
 import time
 from typing import Any
 
+from dage_nb.dashboard.cell import neighbours
 from dage_nb.engine import events as ev
 from dage_nb.jupyter.cell_history import OUTSIDE, names_in, nodes_touched
+from dage_nb.jupyter.draft import Draft
 from dage_nb.jupyter.kernel import comm_for_any_page
 from dage_nb.jupyter.open_notebook.alignment import Alignment, Position, ReadCell
 from dage_nb.jupyter.open_notebook.cells import OpenNotebook
@@ -24,6 +26,7 @@ class Margins:
         self._shell, self._follower = shell, follower
         self.variables = Variables(shell.user_ns)
         self._latest: dict[tuple[str, str], RunResults] = {}  # by cell id and node
+        self._drafts: dict[tuple[str, str], Draft] = {}  # by notebook and flow
         self._comm: Any = None
         self._timer: threading.Timer | None = None
         self._pause = _PAUSE_SECONDS
@@ -60,9 +63,16 @@ class Margins:
         """By cell id, for each cell that defines a node, follows one up or is wrong."""
         staleness = self._staleness(notebook)
         whole = self._follower.align(notebook, Position(OUTSIDE))
-        return {
+        marks = {
             one.cell.id: mark for one in whole.above if (mark := self._mark(one, whole, staleness))
         }
+        for flow, cells in whole.flows.flows.items():
+            draft = self._drafts.setdefault((notebook.path, flow), Draft(notebook.path))
+            for name, around in neighbours(draft.nodes_of(cells)).items():
+                cell_id = whole.owner(name, flow)
+                if marks.get(cell_id, {}).get("nodes") == [name]:
+                    marks[cell_id]["neighbours"] = around
+        return marks
 
     def _hear(self, message: dict[str, Any]) -> None:
         self._follower.reports.hear(message["content"]["data"])

@@ -5,6 +5,7 @@ import { ErrorLinks } from "./error-links.js";
 import { highlighting } from "./highlighting.js";
 import { linkOf } from "./link.js";
 import { Margin } from "./margin.js";
+import { Preview } from "./preview.js";
 
 /**
  * @typedef {import("@jupyterlab/notebook").NotebookPanel} Panel
@@ -53,7 +54,7 @@ function decorate(panel, cell, languages) {
       layout.insertWidget(input + 1, margin);
       layout.addWidget(links);
       cell.editor?.injectExtension(highlighting(languages));
-      parts = [margin, links];
+      parts = [margin, links, new Preview(panel, cell)];
     }
     for (const part of parts) part.refresh();
   }

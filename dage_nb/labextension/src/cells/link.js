@@ -21,6 +21,7 @@ const MOST_CHARACTERS = 2_500_000; // the server closes the socket on a message 
  * @property {string} [status]
  * @property {string} [reason]
  * @property {string} [stale]
+ * @property {import("./preview.js").Neighbours} [neighbours] of a cell's only node
  * @property {boolean} [reused]
  * @property {number | null} [started]
  * @property {number | null} [ended]
