@@ -8,14 +8,18 @@ import re
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from html import escape
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
+    from markdown_it.rules_core import StateCore
     from markdown_it.token import Token
     from pygments.lexer import Lexer
 
 _MAY_BE_OPENED = re.compile(r"https?://|mailto:", re.IGNORECASE)
+_LINE_BREAK = re.compile(r"<br ?/?>", re.IGNORECASE)
+_TASK_BOXES = {"[ ] ": "☐ ", "[x] ": "☑ ", "[X] ": "☑ "}
 _INERT_TAGS = {
     *("table", "caption", "thead", "tbody", "tfoot", "tr", "th", "td", "ul", "ol", "li"),
     *("div", "p", "br", "pre", "code", "b", "strong", "i", "em", "small", "h1", "h2", "h3", "h4"),
@@ -43,6 +47,15 @@ def markdown_blocks(text: str, more_follows: bool) -> tuple[str, int]:
     last, line = starts[-1]
     covered = [ending.end() for ending in re.finditer(r"\r\n?|\n", text)][line - 1]
     return parser.renderer.render(tokens[:last], parser.options, references), covered
+
+
+def markdown_line(text: str) -> str:
+    """The words of some Markdown as one line of plain text, for a place that can't render it."""
+    blocks = (
+        "".join(" " if part.tag == "br" else part.content for part in block.children or [block])
+        for block in _markdown().parse(text)
+    )
+    return " ".join(" ".join(blocks).split())
 
 
 def inert_html(html: str) -> str:
@@ -99,7 +112,32 @@ def _markdown() -> "MarkdownIt":
     parser = MarkdownIt("js-default", {"html": False, "breaks": True, "highlight": highlight})
     parser.add_render_rule("link_open", _link)
     parser.add_render_rule("image", _image)
+    parser.core.ruler.push("task_boxes", _task_boxes)
+    parser.core.ruler.push("breaks_in_cells", _breaks_in_cells)
     return parser
+
+
+def _task_boxes(state: "StateCore") -> None:
+    for item, inline in zip(state.tokens, state.tokens[2:], strict=False):
+        box = _TASK_BOXES.get(inline.content[:4])
+        if box and item.type == "list_item_open" and inline.children:
+            first = inline.children[0]
+            first.content = first.content.replace(inline.content[:4], box, 1)
+
+
+def _breaks_in_cells(state: "StateCore") -> None:
+    """A table's cell has no way to break a line but `<br>`, so there it is not meant as text."""
+    from markdown_it.token import Token
+
+    for cell, inline in pairwise(state.tokens):
+        if cell.type in ("td_open", "th_open") and inline.children:
+            parts = []
+            for part in inline.children:
+                first, *rest = _LINE_BREAK.split(part.content) if part.type == "text" else [""]
+                parts.append(part.copy(content=first) if rest else part)
+                for line in rest:
+                    parts += [Token("hardbreak", "br", 0), part.copy(content=line)]
+            inline.children = parts
 
 
 def _link(_renderer: object, tokens: "Sequence[Token]", at: int, *_: object) -> str:

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 from dage_nb.dashboard.board import Board
 from dage_nb.dashboard.drawing import kind_of
 from dage_nb.dashboard.look import COLOURS
-from dage_nb.dashboard.rendering import code_html, markdown_html
+from dage_nb.dashboard.rendering import code_html, markdown_html, markdown_line
 from dage_nb.dashboard.text import dotted, head, name_list, tail
 from dage_nb.engine.events import NodeStatus, NodeWaiting, Review, Warned
 from dage_nb.engine.state import NodeState
@@ -179,10 +179,20 @@ def facts(node: NodeState) -> str:
     )
 
 
+def question_line(asked: NodeWaiting) -> str:
+    """The start of a question as its card reads, in plain text."""
+    text = markdown_line(asked.question[:1000]) if _is_markdown(asked) else asked.question
+    return head(text, 200)
+
+
+def _is_markdown(asked: NodeWaiting) -> bool:
+    return "\n" in asked.question.strip() and not asked.proposal
+
+
 @lru_cache(maxsize=2 * _MOST_CARDS)
 def _question(asked: NodeWaiting) -> Question:
     text, proposal = asked.question, asked.proposal
-    html = markdown_html(text) if "\n" in text.strip() and not proposal else ""
+    html = markdown_html(text) if _is_markdown(asked) else ""
     review = structs.replace(asked.review, diff="", files=()) if asked.review else None
     proposal_html = code_html(proposal, "yaml")
     return Question(asked.node, text, html, proposal, proposal_html, asked.edit, asked.time, review)

@@ -17,6 +17,7 @@ from IPython.core.getipython import get_ipython
 
 from dage_nb.dashboard.assets import script, stylesheet
 from dage_nb.dashboard.connection import Connection
+from dage_nb.dashboard.summary import question_line
 from dage_nb.dashboard.text import head
 from dage_nb.dashboard.widget import Dashboard
 from dage_nb.engine import events as ev
@@ -48,7 +49,7 @@ class OwnRun:
 
     def described(self) -> Message:
         asked = [] if self.end else list(self.questions.values())[:_MOST_QUESTIONS]
-        questions = [(one.node, head(one.question, 200), one.time) for one in asked]
+        questions = [(one.node, question_line(one), one.time) for one in asked]
         own = {"cell": self.cell, "marker": self.marker, "questions": questions}
         return _described(self.start, self.end) | own
 

@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-ASKING = ("%load_ext dage_nb", "%%dage ask --type approval\nMay I?", "%dage run")
+ASKING = ("%load_ext dage_nb", "%%dage ask --type approval\n**May**\nI?", "%dage run")
 # Holds back the kernel's socket, as a slow connection does.
 SLOW_SOCKET = """
 const Real = WebSocket;
