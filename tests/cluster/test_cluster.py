@@ -409,7 +409,7 @@ def test_without_a_cluster_validate_warns_and_run_refuses(project):
 
 def test_a_missing_extra_is_refused(project, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(FlowError, match=r"dage-nb\[dask\]"):
+    with pytest.raises(FlowError, match=r"needs Dask.*pip install .dask\[distributed\]"):
         project.run(REFUSED, dask="local")
 
 

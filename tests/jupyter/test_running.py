@@ -197,14 +197,14 @@ def test_a_headless_run_waits_and_has_nobody_to_ask(kernel):
     assert "--approve" in kernel.refuse("%dage run --background", headless=True)
 
 
-def test_rerun_from_a_child_runs_its_node_as_the_cell_now_stands(kernel):
+def test_rerun_from_an_item_runs_it_and_what_follows_as_the_cells_now_stand(kernel):
     kernel.run("%%dage a --shell\necho a")
     kernel.run("%%dage m --shell --deps a --over [1,2]\necho ${item}")
     kernel.run("%%dage z --shell --deps m\necho old")
     widget = kernel.run("run = %dage run").widget
     kernel.run("%%dage z --shell --deps m\necho new")
     id = kernel.value("run.id")
-    kernel.click(widget, kind="rerun", run=id, node="m[1]")
+    kernel.click(widget, kind="rerun", run=id, nodes=["m[1]"])
     assert eventually(
         lambda: (
             journal(kernel.project.root, "RunStarted")[0].id != id
@@ -212,7 +212,7 @@ def test_rerun_from_a_child_runs_its_node_as_the_cell_now_stands(kernel):
         )
     )
     ends = {end.node: end for end in journal(kernel.project.root, "NodeEnded")}
-    assert [name for name, end in ends.items() if end.reused] == ["a"]
+    assert [name for name, end in ends.items() if end.reused] == ["a", "m[0]"]
     assert ends["z"].output == "new"
 
 

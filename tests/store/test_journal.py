@@ -140,7 +140,10 @@ def test_a_run_survives_the_deletion_of_its_folder(project):
 def test_a_version_1_journal_opens_whole_and_is_reused(project):
     shutil.copytree(FIXTURES / "journal-v1", project.root, dirs_exist_ok=True)
     (project.root / "state").rename(project.root / ".dage")
-    assert stored_report(project) == json.loads(project.read("report.json"))
+    report, then = stored_report(project), json.loads(project.read("report.json"))
+    for node in then["nodes"].values():
+        node |= {"input_tokens": None, "output_tokens": None}
+    assert report == then | {"partial": False, "warnings": []}
     assert "wrong" in project.dage("logs", "check").stdout
     nodes = project.report(project.root / "flow.yaml", "--resume", code=1)["nodes"]
     assert {name for name, node in nodes.items() if not node["reused"]} == {"broken", "blocked"}

@@ -109,9 +109,13 @@ def judged(job: Job, result: Result) -> Result:
         unlinked = [name for name in job.scope.jobs if f"'{name}'" in result.reason]
         if unlinked:
             result.reason += f'. To use the node "{unlinked[0]}", add it to deps'
-        elif not job.run.options.namespace and ".ipynb" in job.node.keys.place.source:
+        elif ".ipynb" in job.node.keys.place.source and not _is_in_a_kernel(job):
             result.reason += ". Only %%dage cells are read here: import or define it in the node"
     return result
+
+
+def _is_in_a_kernel(job: Job) -> bool:
+    return "get_ipython" in (job.run.options.namespace or ())
 
 
 def invoke(program: Program, variables: dict[str, Any]) -> Any:
