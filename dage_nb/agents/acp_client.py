@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 import acp
+import msgspec
 from acp import schema
 from acp.client.connection import ClientSideConnection
 from pydantic import ValidationError
@@ -27,6 +28,15 @@ _READING_KINDS = ("read", "search", "think")
 _WRITING_KINDS = ("edit", "delete", "move")
 _FIX = "To allow that, give the node `permissions: bypass`."
 _FIX_IF_READ_ONLY = "The node may only read the workspace: change its role if it needs more."
+
+
+class _TurnUsage(msgspec.Struct, rename="camel"):
+    """The tokens in the reply that ends a turn. Agents send them, and the SDK drops them."""
+
+    total_tokens: int
+    output_tokens: int = 0
+    thought_tokens: int | None = None
+    cached_read_tokens: int | None = None
 
 
 async def converse(argv: Sequence[str], request: Request) -> str:
@@ -54,7 +64,7 @@ async def converse(argv: Sequence[str], request: Request) -> str:
             raise _fault(who, error) from None
         except ValidationError as error:
             raise AgentError(f"{who} broke the protocol: {brief(str(error))}") from None
-    answer = client.answer(response)
+    answer = client.answer(response, pipes.turn_usage)
     keep(request, client.session)
     return answer
 
@@ -125,6 +135,7 @@ class _Pipes:
         self._watch = watch
         self._inbox: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
         self._writer: asyncio.WriteTransport | None = None
+        self.turn_usage: _TurnUsage | None = None
 
     async def open(self) -> BinaryIO:
         """Returns the file that is to be the agent's stdin."""
@@ -136,6 +147,10 @@ class _Pipes:
 
     def deliver(self, message: object) -> None:
         self._watch.heard()
+        match message:
+            case {"result": {"stopReason": _, "usage": usage}}:
+                with contextlib.suppress(msgspec.ValidationError):
+                    self.turn_usage = msgspec.convert(usage, _TurnUsage)
         if isinstance(message, dict):
             self._inbox.put_nowait(message)
 
@@ -173,9 +188,9 @@ class _Client:
         """Until now, any update was a fork's account of the earlier turns."""
         self._has_begun, self.session.id, self.session.cost_usd = True, session_id, cost_so_far
 
-    def answer(self, response: schema.PromptResponse) -> str:
+    def answer(self, response: schema.PromptResponse, usage: _TurnUsage | None) -> str:
         self._end_message()
-        if usage := response.usage:
+        if usage:
             cached, written = usage.cached_read_tokens or 0, usage.output_tokens
             written += usage.thought_tokens or 0
             self._reporter.usage(usage.total_tokens, None, cached, output_tokens=written)
