@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 from urllib.parse import urlsplit
 
+from dage_nb.agents.addresses import url_variable, variable_prefix
 from dage_nb.agents.api_tools import TOOL_NAMES
 from dage_nb.agents.grants import unknown_tool
 from dage_nb.agents.program import missing_extra
@@ -45,8 +46,8 @@ class Endpoint:
 
     def __init__(self, model: str) -> None:
         self._model = model
-        prefix = self.name.upper().replace("-", "_")
-        self.key_variable, self.url_variable = f"{prefix}_API_KEY", f"{prefix}_BASE_URL"
+        self.key_variable = f"{variable_prefix(self.name)}_API_KEY"
+        self.url_variable = url_variable(self.name)
 
     def problem(self, env: Mapping[str, str], model: str | None) -> str | None:
         if missing := missing_extra("api", "pydantic_ai", *[self.name] * bool(self.hosted_url)):

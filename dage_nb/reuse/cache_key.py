@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from dage_nb.agents.addresses import addresses_for
 from dage_nb.flow.keys import NODE_KEYS, Trait, keys_with
 from dage_nb.flow.model import Node
 from dage_nb.flow.names_read import names_mentioned, names_read
@@ -75,7 +76,8 @@ def difference(then: dict[str, str], now: dict[str, str], job: Job, resuming: bo
         kind, _, name = label.partition(":")
         if resuming:  # these two vary with timing, and are made of results that were kept
             ignored = name in ("${run.summary}", "${run.discoveries}")
-            ignored |= label == "files:env_file"  # mending it is a common reason to resume
+            # Mending one of these is a common reason to resume.
+            ignored |= label == "files:env_file" or kind == "address"
         else:
             ignored = kind == "run"
         if kind == "var" and label not in now and _is_never_read(job, name):
@@ -140,7 +142,10 @@ def _shared(job: Job) -> Iterator[tuple[str, str]]:
             own = variant.keys["agent"] if _names_agent_late(variant) else variant.agent
             spec = job.run.options.agent or own or job.agent_spec()
             yield f"agent:{variant.name if variant is not node else ''}", digest(spec)
-        if variant.skills and variant.kind.calls_model:
+            if not variant.kind.is_agent:  # an agent's stored keys have none, and must still match
+                for name, url in addresses_for(spec, job.run.env).items():
+                    yield f"address:{name}", digest(url)
+        if variant.skills and variant.kind.is_agent:
             yield "files:skills", digest(skill_text(variant.skills, job.run.root))
         if variant.mcp and variant.kind.is_agent:
             yield "files:mcp", file_digest(job.run.root / Path(variant.mcp).expanduser())

@@ -4,9 +4,10 @@ import os
 import re
 import sys
 import threading
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, field_validator
+from pydantic import AfterValidator, BaseModel, HttpUrl, field_validator
 from support.chat_endpoint import INPUT_TOKENS, OUTPUT_TOKENS, ChatEndpoint, Raw, Text, said
 from support.sharing import SharedFolder
 
@@ -369,3 +370,46 @@ def test_a_closed_class_is_sent_in_strict_mode_and_its_run_can_be_shared(project
     assert done.ok and not done.warnings
     assert endpoint.requests[0]["response_format"]["json_schema"]["strict"] is True
     assert SharedFolder(project).replay().run["n"].value == {"label": "good"}
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{}, {"agent": "${grid.model}", "grid": {"model": ["openai:small"]}}],
+    ids=["own", "grid"],
+)
+def test_an_answer_of_another_server_is_not_reused(endpoint, monkeypatch, keys):
+    endpoint.answer = in_turn("first")
+    assert run(cache=True, **keys).ok
+    with ChatEndpoint() as other:
+        other.answer = in_turn("second")
+        monkeypatch.setenv("OPENAI_BASE_URL", other.url)
+        assert "second" in run(cache=True, **keys).output
+    monkeypatch.setenv("OPENAI_BASE_URL", endpoint.url + "/")
+    assert "first" in run(cache=True, **keys).output and len(endpoint.requests) == 1
+
+
+@pytest.mark.parametrize("nested", [True, False], ids=["nested class", "annotation"])
+def test_an_edit_to_any_validator_within_a_class_asks_again(endpoint, nested):
+    def define(longest):
+        def is_short(text):
+            if len(text) > longest:
+                raise ValueError("it is too long")
+            return text
+
+        class Title(BaseModel):
+            text: str
+            check = field_validator("text")(is_short)
+
+        class Tag(BaseModel):
+            text: Annotated[str, AfterValidator(is_short)]
+            link: HttpUrl | None = None
+
+        class Book(BaseModel):
+            titles: list[Title if nested else Tag]
+
+        return Book
+
+    endpoint.answer = in_turn('{"titles": [{"text": "ok"}]}')
+    assert run(expect=define(3), cache=True).ok
+    assert run(expect=define(3), cache=True)["n"].reused
+    assert "it is too long" in run(expect=define(1), cache=True)["n"].reason
