@@ -42,12 +42,16 @@ _OF_THE_WHOLE = re.compile(r"\b(?:final|overall)[\W_]*+$", re.I)
 
 # Ways to take a pass back without the label.
 _CONCLUSION = "verdict|overall|final|result|status|decision|conclusion|outcome|summary|correction"
+_SECOND_THOUGHT = r"\b(?:(?:wait|actually|hold on|sorry)[,.!:—…]|on (?:second thought|reflection))"
+_DOES_NOT = r"(?:should|must|does|can) ?(?:not|n?['’]t)"
 _RETRACTION = re.compile(
     rf"(?-i:(?<![A-Za-z0-9])(?<![Nn]o )(?<!\b0 )FAIL(?![A-Za-z0-9])(?![:=] ?0\b))"
     rf"|^{_ORNAMENT}*+{_FAILURE}{_ORNAMENT}*+$"
     rf"|(?<![a-z])(?:{_CONCLUSION})(?:{_ORNAMENT}|\n|\bis\b){{1,40}}+{_FAILURE}(?! [a-z])"
     rf"|(?<![a-z])verdict\b(?:(?!\. ).){{0,80}}?(?:[:=]|\b(?:is|to|be)\b)"
-    rf"{_ORNAMENT}{{1,40}}+{_FAILURE}",
+    rf"{_ORNAMENT}{{1,40}}+{_FAILURE}"
+    rf"|{_SECOND_THOUGHT}[^\n]{{0,300}}?\b(?:this|it|that|the (?:gate|review|change|code)) "
+    rf"(?:(?:should|must|has to|needs to) (?:be )?{_FAILURE}|{_DOES_NOT} pass)",
     re.IGNORECASE | re.MULTILINE,
 )
 # A pass that is not in the words that were asked for may be that of one file, so less undoes it.

@@ -51,6 +51,7 @@ PASSES = [
     "The parser drops `<think>` blocks as it should.\nVERDICT: PASS",
     '{"verdict": "pass", "reason": "fine"}',
     '{"pass": true}',
+    "VERDICT: PASS\n\nA wrong token should fail, and it actually does. It should fail loudly.",
     '```json\n{"continue": true, "reason": "it printed VERDICT: FAIL only in the fixture"}\n```',
     'Here is my review.\n\n```json\n{"verdict": "✅ PASS", "notes": []}\n```',
     '{"review": {"verdict": "pass"}}',
@@ -90,6 +91,9 @@ FAILURES = [
 UNCLEAR = [
     "",
     "Looks fine to me",
+    "VERDICT: PASS\n\nWait, the migration is missing. This should fail.",
+    "VERDICT: PASS\nActually, I missed the leak, so it can't pass.",
+    "VERDICT: PASS\nOn second thought the change must be rejected.",
     "- [x] VERDICT: FAIL\n- [ ] VERDICT: PASS",
     "☑ **VERDICT: FAIL**\n☐ **VERDICT: PASS**",
     "❌ VERDICT: PASS",
