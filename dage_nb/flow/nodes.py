@@ -97,6 +97,12 @@ class _Builder:
             is_a_persons_rework = key == "rework" and node.kind.asks_person
             if self.written[key] and node.role != "gate" and not is_a_persons_rework:
                 self.warn(key, f": `{key}` does nothing unless the role is gate.")
+        for key in ("when", "condition", "until"):
+            if isinstance(text := self.written.get(key), str) and not text.strip():
+                self.warn(key, f": `{key}` is blank, so it is ignored. Write it, or remove it.")
+        if self.written.get("skills") and node.kind.calls_model and not node.kind.is_agent:
+            if node.role != "gate":  # whose repair gets them
+                self.warn("skills", ": only an agent gets `skills`. Name their files in `context`.")
         if node.follow_ups and (node.role == "gate" or node.until):
             other = "`until`" if node.until else "the role gate"
             self.error("follow_ups", f" has both `follow_ups` and {other}. Keep one.")

@@ -64,6 +64,7 @@ def prepare(
     findings.warnings += graph.warnings
     findings.errors += misplaced_executors(graph)
     _check_options(graph, options, findings)
+    _warn_of_default_cap(graph, options, findings)
     findings.raise_errors()
     whole, graph = graph, _select(graph, options.only)
     values = {**graph.settings.vars, **options.vars}
@@ -145,6 +146,20 @@ def _check_options(graph: Graph, options: Options, findings: Findings) -> None:
         )
         for name in () if reads_all else options.vars.keys() - known:
             findings.warn(NOWHERE, f'the flow has no variable "{name}".{did_you_mean(name, known)}')
+
+
+def _warn_of_default_cap(graph: Graph, options: Options, findings: Findings) -> None:
+    """Names a node that asks for more at once than a run allows whose cap nobody chose."""
+    if options.concurrency or graph.document.settings.keys() & {"concurrency", "max_concurrent"}:
+        return
+    cap = graph.settings.concurrency
+    for node in graph.nodes.values():
+        if cap and node.concurrency and node.concurrency > cap and not node.is_remote:
+            findings.warn(
+                node.keys.place_of("concurrency"),
+                f'node "{node.name}" has `concurrency: {node.concurrency}`, but the whole run '
+                f"allows {cap} at once. Set the flow's `concurrency`, or pass --concurrency.",
+            )
 
 
 def _select(graph: Graph, only: tuple[str, ...]) -> Graph:

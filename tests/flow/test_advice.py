@@ -68,3 +68,16 @@ def test_a_comment_that_cuts_a_prompt_is_named_in_a_sub_flows_cell_too():
     cell = Cell("sub --type flow", "nodes:\n  a:\n    prompt: Fix issue #12")
     (warning,) = read_cell(cell, "cell 1").warnings
     assert warning.place.line == 4 and "#12" in warning.message
+
+
+@pytest.mark.parametrize("key", ["when", "condition", "until"])
+def test_a_blank_condition_is_named(key):
+    (warning,) = advice(a={"cmd": "true", key: " "})
+    assert f"`{key}` is blank" in warning
+
+
+def test_skills_that_no_agent_would_get_are_named():
+    llm = {"type": "llm", "prompt": "Rate it.", "skills": ["style"]}
+    (warning,) = advice(a=llm)
+    assert "only an agent gets `skills`" in warning
+    assert advice(a={**llm, "role": "gate"}) == advice(a={**llm, "type": "agent"}) == []
