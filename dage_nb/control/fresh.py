@@ -249,11 +249,11 @@ async def _take_back(run: RunContext, works: Sequence[Work]) -> None:
         taken, landed = await take_back(run.workspace, wanted, free, "fresh", narrow)
     except FilesUnchanged as error:
         names = listed(list(dict.fromkeys(f'"{work.node}"' for work in wanted)))
-        cause = str(error)
-        if isinstance(error, EditsInTheWay):
+        cause = f"{error} To build on that work instead, run without `fresh`"
+        if isinstance(error, EditsInTheWay) and not error.gone:
             cause = (
-                f"the same lines of {listed(error.files, 20)} have been edited since. Commit those "
-                "files, put the lines back, or run without `fresh`"
+                f"the same lines of {listed(error.edited, 20)} have been edited since. Commit "
+                "those files, put the lines back, or run without `fresh`"
             )
         raise NodeFailure(f"`fresh` can't take back the earlier work of {names}: {cause}") from None
     for work in taken:

@@ -1,7 +1,9 @@
 """Takes stored changes back, or puts them in place, in one landing: all of them or none."""
 
+import os
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from pathlib import Path
 from typing import NamedTuple
 
 from dage_nb.flow.phrases import listed
@@ -24,14 +26,18 @@ class FilesUnchanged(FlowError):
 
 
 class EditsInTheWay(FilesUnchanged):
-    """Someone has since edited the same lines of these `files`."""
+    """Someone has since edited the same lines of the `edited` files, or removed the `gone` ones."""
 
-    def __init__(self, files: Sequence[str]) -> None:
-        self.files = [printable(name) for name in files]
-        super().__init__(
-            f"{listed(self.files, 20)}: the same lines have been edited since, so no file was "
-            "changed. Put those lines back, and try again."
+    def __init__(self, root: Path, files: Sequence[str]) -> None:
+        self.edited = [printable(name) for name in files if os.path.lexists(root / name)]
+        self.gone = [printable(name) for name in files if not os.path.lexists(root / name)]
+        causes = (
+            (self.edited, "the same lines have been edited since"),
+            (self.gone, "moved or deleted since"),
         )
+        said = "; ".join(f"{listed(names, 20)}: {cause}" for names, cause in causes if names)
+        what = "that" if self.gone else "those lines"
+        super().__init__(f"{said}, so no file was changed. Put {what} back, and try again.")
 
 
 class TakenBack(NamedTuple):
@@ -79,7 +85,7 @@ async def take_back(
         while files := await conflicts(chosen):
             later = (work for work in order[first:] if work.change not in chosen)
             if not (more := {work.change for work in later if change_of(work).only(files)}):
-                raise EditsInTheWay(files)
+                raise EditsInTheWay(workspace.root, files)
             chosen |= more
         for work in order[first:]:  # of those that share a file, only some share its lines
             if work.change in chosen - asked and not await conflicts(chosen - {work.change}):
@@ -110,7 +116,7 @@ async def _land(
     try:
         landed = await workspace.land(*layers) if layers else ChangeSet()
     except MergeConflict as conflict:
-        raise EditsInTheWay(conflict.files) from None
+        raise EditsInTheWay(workspace.root, conflict.files) from None
     except (GitError, OSError) as error:
         raise FilesUnchanged(f"{error}, so no file was changed.") from None
     if changes:

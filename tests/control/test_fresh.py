@@ -1,4 +1,5 @@
 import random
+import shutil
 from pathlib import Path
 
 import pytest
@@ -225,3 +226,11 @@ def test_the_first_agent_starts_from_the_files_that_fresh_left(project, monkeypa
     assert run.ok and added(project) == ["blue"]
     run.undo()
     assert not project.git("status", "--porcelain")
+
+
+def test_without_the_store_it_names_a_way_on(site):
+    flow_of(FRESH, a=adding("red")).run()
+    shutil.rmtree(site.root / ".dage/store")
+    run = flow_of(FRESH, a=adding("blue")).run()
+    assert run.status == "failed" and "run without `fresh`" in run._state.end.reason
+    assert flow_of(a=adding("blue")).run().ok

@@ -158,3 +158,10 @@ def test_a_failed_turns_work_is_its_nodes_to_read_apply_and_undo(project):
     assert project.read("f") == "1\n2\n"
     run.undo("build")
     assert not project.git("status", "--porcelain")
+
+
+def test_a_file_that_is_gone_is_not_called_edited(site):
+    flow_of(**THREE).run()
+    (site.root / "a.txt").unlink()
+    said = site.dage("undo", code=1).stderr
+    assert "a.txt: moved or deleted since" in said and "same lines" not in said
