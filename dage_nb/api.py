@@ -161,7 +161,7 @@ def compare(
 
     workspace = Path(repo_dir).expanduser().resolve()
     folders = [
-        one._execution.context.folder if isinstance(one, Run) else find_run(workspace, one)
+        one._folder if isinstance(one, Run) else find_run(workspace, one)
         for one in (before, after)
         if one is not None
     ]

@@ -213,7 +213,7 @@ class NotebookExecution:
                 runs[message.run].hear(message.event)
                 self._listeners[message.run](message.event)
             case Values():
-                runs[message.run]._values = message.pickled
+                runs[message.run].sent = message
             case Forecast():
                 self._outcome.forecast = self._outcome.forecast or message.events
             case Status():

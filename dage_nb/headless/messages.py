@@ -36,10 +36,12 @@ class Answered(Struct):
 
 
 class Values(Struct):
-    """The pickled values of an ended run's nodes."""
+    """Where an ended run is stored, and the pickled values and frames of its nodes."""
 
     run: str
-    pickled: dict[str, bytes]
+    folder: str = ""
+    values: dict[str, bytes] = {}
+    frames: dict[str, bytes] = {}
 
 
 class Forecast(Struct):

@@ -4,6 +4,7 @@ import contextlib
 import os
 import pickle
 import threading
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from dage_nb.jupyter.run_log import run_log
 from dage_nb.launch.execution import forecast_events
 from dage_nb.launch.flags import named_nodes, with_flags
 from dage_nb.launch.plan import REVISERS, Plan, Proposal
-from dage_nb.launch.run import OBSERVERS, Observer, Run
+from dage_nb.launch.run import OBSERVERS, NodeResult, Observer, Run
 from dage_nb.store.secrets import Secrets
 
 _links: "list[_Link]" = []
@@ -77,9 +78,11 @@ class _Link:
         self._going[run.id] = run
         if isinstance(event, ev.RunEnded):
             del self._going[run.id]
-            self._secrets.add(run._execution.context.secrets.known())
+            self._secrets.add(run._secrets.known())
             if self._orders.wants_values:
-                self._send(Values(run.id, _pickled_values(run)))
+                values = _pickled(run, lambda node: node.value)
+                frames = _pickled(run, NodeResult.frame)
+                self._send(Values(run.id, str(run._folder), values, frames))
         self._send(Heard(run.id, event))
 
     def _send(self, message: object) -> None:
@@ -95,9 +98,9 @@ class _Link:
                     run.answer(answer.node, answer.decision, answer.note, agent=answer.agent)
 
 
-def _pickled_values(run: Run) -> dict[str, bytes]:
+def _pickled(run: Run, part_of: Callable[[NodeResult], object]) -> dict[str, bytes]:
     pickled = {}
     for name, node in run.items():
         with contextlib.suppress(Exception):  # an object's own code may raise anything
-            pickled[name] = pickle.dumps(node.value)
+            pickled[name] = pickle.dumps(part_of(node))
     return pickled

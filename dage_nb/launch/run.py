@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, get_args
 
 from dage_nb.control.map import frame_of
@@ -17,6 +18,7 @@ from dage_nb.launch.live_runs import sole_continuation
 from dage_nb.launch.plan import Plan
 from dage_nb.runtime.job import JOBS, Job
 from dage_nb.runtime.references import value_of
+from dage_nb.store.secrets import Secrets
 
 if TYPE_CHECKING:
     from dage_nb.undo.stored_run import RunChanges
@@ -102,7 +104,7 @@ class Run(Mapping[str, NodeResult]):
 
     def diff(self, *nodes: str) -> str:
         """The patch of what the run, or just these nodes, did to the files."""
-        return self._changes(nodes).diff(self._execution.context.secrets).decode(errors="replace")
+        return self._changes(nodes).diff(self._secrets).decode(errors="replace")
 
     def undo(self, *nodes: str) -> list[str]:
         """Takes those changes back, with any later ones to the same lines, and names their nodes.
@@ -120,7 +122,15 @@ class Run(Mapping[str, NodeResult]):
     def _changes(self, nodes: Sequence[str]) -> "RunChanges":
         from dage_nb.undo.stored_run import RunChanges
 
-        return RunChanges(self._execution.context.folder, nodes)
+        return RunChanges(self._folder, nodes)
+
+    @property
+    def _folder(self) -> Path:
+        return self._execution.context.folder
+
+    @property
+    def _secrets(self) -> Secrets:
+        return self._execution.context.secrets
 
     def cancel(self) -> None:
         """Asks the run to stop, and returns at once."""

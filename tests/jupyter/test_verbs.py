@@ -21,6 +21,7 @@ def test_a_shared_run_replays_and_raises_where_it_differs(kernel):
     project.agent("echo hello > made.txt; echo wrote it")
     kernel.run("%%dage a\nWrite made.txt.")
     kernel.run('%%dage check --gate --deps a\ngrep hello made.txt && test ! -e "$OUTSIDE/broken"')
+    kernel.run("%%dage\nnodes: {each: {deps: [a], over: [1, 2], cmd: 'echo ${item}'}}")
     kernel.run("%dage run")
     assert "replay.ipynb" in kernel.run(f"%dage share {shared}").text
     assert project.asked() == ["a"]
@@ -28,6 +29,7 @@ def test_a_shared_run_replays_and_raises_where_it_differs(kernel):
     cell = kernel.run(f"run = %dage replay {shared}")
     assert "The run is reproduced" in cell.text and "<img" in cell.displays[0]["text/html"]
     assert kernel.value("[run['a'].replayed, os.getcwd()]") == [True, str(project.root)]
+    assert kernel.value("[len(run['each'].frame()), '+hello' in run.markdown()]") == [2, True]
     (project.outside / "broken").touch()
     assert '"check" is failed here' in kernel.refuse(f"%dage replay {shared}")
     assert "differs" in kernel.run(f"%dage replay {shared} --allow-fail").text
