@@ -88,9 +88,11 @@ def in_terminal(notebook: Any, orders: Orders, **options: Any) -> NotebookExecut
 
         return hear
 
+    secrets = _secrets(Path(orders.notebook), None)
+
     def show(text: str) -> None:
         with contextlib.suppress(OSError):  # a closed pipe must not cost the run
-            print(plain(text), end="", file=sys.stderr, flush=True)
+            print(secrets.hide(plain(text)), end="", file=sys.stderr, flush=True)
 
     interrupt_on_signals()
     return NotebookExecution(notebook, orders, follow=follow, printed=show, **options)

@@ -34,6 +34,7 @@ def test_a_notebook_runs_whole_with_the_commands_flags_and_is_saved(project):
     assert nodes["total"]["output"] == '["20242024", 0.2]' and "never" not in nodes
     assert "About 2024, warm." in nodes["ask"]["output"]
     assert "✓ total" in done.stderr and "warning" not in done.stderr
+    assert "[redacted:SHOP_API_KEY]" in done.stderr and KEY not in done.stderr
     cells = nbformat.read(saved, 4).cells
     assert cells[1].metadata.tags == ["injected-parameters"] and cells[-1].outputs
     assert "[redacted:SHOP_API_KEY]" in cells[2].outputs[0].text and path.read_bytes() == before
