@@ -109,7 +109,10 @@ def _markdown() -> "MarkdownIt":
         return code_html(code, language)
 
     # Agents break lines as they would in a chat, where each break shows.
-    parser = MarkdownIt("js-default", {"html": False, "breaks": True, "highlight": highlight})
+    options = {"html": False, "breaks": True, "linkify": True, "highlight": highlight}
+    parser = MarkdownIt("js-default", options)
+    assert parser.linkify
+    parser.linkify.set({"fuzzy_link": False, "fuzzy_email": False})  # or main.py would be a link
     parser.add_render_rule("link_open", _link)
     parser.add_render_rule("image", _image)
     parser.core.ruler.push("task_boxes", _task_boxes)

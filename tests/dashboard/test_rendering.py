@@ -18,3 +18,8 @@ def test_br_breaks_a_line_in_a_tables_cell_and_other_html_stays_text():
 def test_a_plain_line_has_the_words_without_their_marks():
     text = "Ship **this**?\n\n# Summary\nIn `a_b.py`,\n[here](https://a.b)\n```\n1 < 2\n```"
     assert markdown_line(text) == "Ship this? Summary In a_b.py, here 1 < 2"
+
+
+def test_a_bare_web_address_is_a_link_and_a_files_name_is_not():
+    html = markdown_html("See https://example.org/a_b, main.py and `https://example.org/code`.")
+    assert html.count("<a ") == 1 and 'href="https://example.org/a_b"' in html
