@@ -7,6 +7,7 @@ from collections import deque
 from contextvars import copy_context
 from typing import TextIO
 
+from dage_nb.data.shapes import shape_of
 from dage_nb.engine import events as ev
 from dage_nb.flow import limits
 from dage_nb.runtime.job import Job
@@ -166,7 +167,7 @@ def set_output(job: Job, result: Result, text: str) -> Result:
     result.output, result.output_file = text, None
     if len(text) > limits.OUTPUT_CHARACTERS:
         stream = _Stream(job, None)
-        stream.write(text)
+        stream.write(text + "\n" * bool(shape_of(result.value)))  # or `wc -l` would miss a row
         stream.close()
         stream.become_output(result)
     return result

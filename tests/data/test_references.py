@@ -60,3 +60,10 @@ def test_an_object_that_has_only_a_display_is_warned_of(project, notebook, refer
     flow = Flow().add("made", code="lazy").add("n", cmd=f'echo "{reference}" "${{py.text}}"')
     (warning,) = [one for one in flow.run().warnings if "display" in one]
     assert warning.startswith(f"{reference} gives only the display of a LazyGroupBy")
+
+
+def test_the_file_of_a_long_table_ends_its_last_line(project, notebook):
+    notebook(df=pd.DataFrame({"text": ["x" * 1000] * 3000}))
+    flow = Flow().add("table", code="df").add("n", cmd='wc -l < "${nodes.table.output_file}"')
+    run = flow.run()
+    assert run["table"].output_file and run.output == "3001"
