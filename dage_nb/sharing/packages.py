@@ -113,13 +113,14 @@ def _programs_of(one: metadata.Distribution) -> set[str]:
     return scripts | set(re.findall(r"(?m)^(?:\.\./)+bin/([^/,]+),", one.read_text("RECORD") or ""))
 
 
-def _additions_to(name: str, installed: dict[str, metadata.Distribution]) -> Iterator[str]:
+def _additions_to(name: str, installed: dict[str, metadata.Distribution]) -> set[str]:
     """A program's installed plugins and extras, such as pytest-cov, or Markdown for Pelican."""
-    yield from (other for other in installed if other.startswith(f"{name}-"))
+    plugins = {other for other in installed if other.startswith(f"{name}-")}
     extras = installed[name].metadata.get_all("Provides-Extra") or ()
     used = [extra for extra in extras if not _DEVELOPERS_EXTRAS.search(extra)]
     optional = {other for other, _ in _required(installed[name], used)}
-    yield from optional & installed.keys() - {other for other, _ in _required(installed[name], ())}
+    required = {other for other, _ in _required(installed[name], ())}
+    return (plugins | optional & installed.keys()) - required
 
 
 def _closure(

@@ -115,7 +115,8 @@ def _difference(name: str, then: Outcome, now: Outcome, days: Collection[str]) -
         is_same = then.digest == now.digest
         return None if is_same else f'"{name}" differs somewhere in the middle of its long output.'
     if all(len(text) <= 80 and "\n" not in text for text in (old, new)):
-        return f'"{name}" gives "{now.output}" here, but gave "{then.output}" in the recording.'
+        here, there = (t if '"' in t else f'"{t}"' for t in (now.output, then.output))
+        return f'"{name}" gives {here} here, but gave {there} in the recording.'
     return f'"{name}" gives other output (- recorded, + here):\n{_changed_lines(old, new)}'
 
 

@@ -27,4 +27,4 @@ def choose_agent() -> str:
     agent = os.environ.setdefault("DAGE_AGENT", next(installed, SCRIPTED_AGENT))
     if agent == SCRIPTED_AGENT:
         return "No agent is installed, so a scripted stand-in plays its part. No model is called."
-    return f"The agent is {agent}. Running the flow will call it, on your account."
+    return f"The agent is {agent}. Any run but a replay will call it, on your account."

@@ -22,6 +22,7 @@ CAT = {"cmd": "cat $OUTSIDE/said"}
     ("node", "then", "now", "said"),
     [
         (CAT, "average 25 min", "average 30 min", 'gives "average 30 min" here'),
+        (CAT, '{"n": 1}', '{"n": 2}', 'gives {"n": 2} here'),
         (CAT, "sold 2020-01-05 10:00", "sold 2020-01-05 11:00", "11:00"),
         (CAT, "a\nb\nc", "a\nB\nc", "from line 2:\n    - b\n    + B"),
         (CAT, ROWS, ROWS.replace("\n150000\n", "\n150001\n"), "middle of its long output"),
@@ -35,7 +36,7 @@ CAT = {"cmd": "cat $OUTSIDE/said"}
             "- 7\n    + 8",
         ),
     ],
-    ids=["minutes", "date", "lines", "long", "reason", "hidden row"],
+    ids=["minutes", "json", "date", "lines", "long", "reason", "hidden row"],
 )
 def test_another_result_is_shown_and_fails_only_a_strict_replay(project, node, then, now, said):
     verdict = verdict_after(project, node, then, now)
