@@ -59,7 +59,7 @@ def test_buttons_approve_edit_reject_and_cancel_under_a_plain_run(notebook):
 
     def press(name, label):
         card = book.dashboard.get_by_role("region", name=f"Approval: {name}")
-        card.get_by_role("button", name=label, exact=True).click()
+        book.press(label, card)
 
     press("a", "Approve")
     expect_status(book, "a", "success")
@@ -71,7 +71,7 @@ def test_buttons_approve_edit_reject_and_cancel_under_a_plain_run(notebook):
     expect_status(book, "c", "success")
     book.node("c").click()
     expect(panel(book)).to_contain_text("add a date")
-    book.button("Cancel").click()
+    book.press("Cancel")
     expect_status(book, "slow", "cancelled")
     expect(book.button("Cancel")).to_have_count(0)
 
@@ -90,7 +90,7 @@ def test_buttons_approve_reject_and_edit_a_replan_and_a_slip_comes_back(notebook
         return book.dashboard.get_by_role("region", name=f"Change of plan: {name}")
 
     def press(name, label):
-        card(name).get_by_role("button", name=label, exact=True).click()
+        book.press(label, card(name))
 
     expect(card("a")).to_contain_text("after-a: {cmd: echo proposed}")
     expect(book.node("_replan_a")).to_contain_text("planner")
@@ -130,8 +130,8 @@ def test_a_failed_gate_has_a_card_and_can_be_run_again_from_it(notebook):
     book.wait_for(book.cell(5))
 
     (book.folder / "fixed").touch()
-    book.button("Re-run from here").click()
-    book.button("Run 2 nodes").click()
+    book.press("Re-run from here")
+    book.press("Run 2 nodes")
     expect_status(book, "ship", "success")
     expect(book.node("build")).to_contain_text("reused")
     expect(book.cell(5)).not_to_contain_text("RunFailed")
@@ -195,9 +195,9 @@ def test_notebook_7_shows_a_background_run_and_saves_its_end(notebook):
 
 def test_a_note_that_is_being_typed_keeps_the_keyboard(notebook):
     book = notebook(LOAD, "%%dage ask --type approval\nMay I", "%dage run")
-    book.button("Approve with a note…").click()
+    book.press("Approve with a note…")
     book.page.keyboard.type("add a date", delay=300)  # past the moment that a run counts as long
-    book.button("Approve with this note").click()
+    book.press("Approve with this note")
     expect_status(book, "ask", "success")
     book.node("ask").click()
     expect(panel(book)).to_contain_text("add a date")

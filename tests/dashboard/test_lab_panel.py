@@ -32,8 +32,8 @@ def panel(book):
     return book.page.locator(".dage-runs")
 
 
-def approve(within):
-    within.get_by_role("button", name="Approve", exact=True).click()
+def approve(book, within):
+    book.press("Approve", within)
 
 
 def test_a_run_comes_back_to_its_cell_after_a_slow_reload_and_tells_of_its_end(notebook):
@@ -44,7 +44,7 @@ def test_a_run_comes_back_to_its_cell_after_a_slow_reload_and_tells_of_its_end(n
     expect(book.cell(2).locator(".dage header")).to_contain_text(re.compile(r"done · (\d\ds|\d+m)"))
     book.page.evaluate(NOTIFICATIONS)
     book.page.wait_for_function("notified() === 'flow.ipynb: ask asks: May I?'")
-    approve(book.cell(2))
+    approve(book, book.cell(2))
     book.page.wait_for_function("notified() === 'flow.ipynb: the run succeeded.'")
     outputs = "jupyterapp.shell.currentWidget.model.cells.get(2).toJSON().outputs"
     book.page.wait_for_function(f"String({outputs}[0].data['text/plain']).startsWith('Succeeded')")
@@ -68,7 +68,7 @@ def test_the_panel_outlasts_a_cleared_cell_a_reload_and_the_kernel(notebook):
             "jupyterapp.shell.activateById(jupyterapp.shell.widgets('main').next().value.id)"
         )
     book.page.reload()
-    approve(panel(book))
+    approve(book, panel(book))
     runs = panel(book).get_by_role("group", name="Runs").get_by_role("button")
     expect(runs).to_have_text([re.compile("Succeeded")])
 

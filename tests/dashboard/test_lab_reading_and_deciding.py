@@ -36,10 +36,6 @@ def region(book, name):
     return book.dashboard.get_by_role("region", name=name, exact=True)
 
 
-def press(within, label):
-    within.get_by_role("button", name=label, exact=True).click()
-
-
 def report(chapters):
     body = "".join(f"## Part {i}\n\n{'Some **bold** words. ' * 47}\n\n" for i in range(chapters))
     return f"# The title\n\n{body}The last line."
@@ -62,14 +58,14 @@ def test_a_double_click_approves_one_question_and_the_next_stays_where_it_is(boo
     book.page.mouse.click(place["x"] + 20, place["y"] + 10)  # a slow second click
     assert region(book, "Approval: second").bounding_box() == second
     expect(book.dashboard.locator(".dage-card:focus")).to_contain_text("Approved")
-    press(region(book, "Approval: second"), "Reject")
+    book.press("Reject", region(book, "Approval: second"))
     expect_status(book, "second", "failed")
 
 
 def test_keys_typed_in_a_note_never_reach_jupyter(book):
     cell, folder = start(book, "nodes: {ask: {type: approval, prompt: May I}}")
     cells = book.page.locator(".jp-Notebook .jp-Cell").count()
-    book.button("Approve with a note…").click()
+    book.press("Approve with a note…")
     for keys in ("d", "d", "Shift+Enter", "Escape", "a", "Control+Shift+Minus", "Control+Enter"):
         book.page.keyboard.press(keys)
     book.wait_for(cell)
@@ -100,9 +96,9 @@ def test_a_rerun_says_what_it_will_run_runs_once_and_leaves_another_failure_alon
     expect(region(book, "Failed: other")).to_contain_text("in an earlier run")
     expect(cell).to_contain_text("RunFailed")
 
-    press(region(book, "Failed: other"), "Re-run from here")
+    book.press("Re-run from here", region(book, "Failed: other"))
     expect(prompt.get_by_role("listitem")).to_have_text(["other", "ship"])
-    book.button("Run 2 nodes").click()
+    book.press("Run 2 nodes")
     expect_status(book, "ship", "success")
     expect(cell).not_to_contain_text("RunFailed")
     assert (folder / "log").read_text().split() == ["leaf", "other", "ship"]
@@ -120,11 +116,11 @@ def test_approving_after_a_refused_edit_applies_the_proposal(book):
         plan="justification: more\nadd: {proposed: {cmd: 'true'}}",
     )
     card = region(book, "Change of plan: look")
-    press(card, "Edit")
+    book.press("Edit", card)
     card.get_by_role("textbox").fill("add: [")
-    press(card, "Send")
+    book.press("Send", card)
     expect(card).to_contain_text(re.compile("can't be applied.*proposed", re.DOTALL))
-    press(card, "Approve")
+    book.press("Approve", card)
     expect_status(book, "proposed", "success")
 
 
@@ -132,7 +128,7 @@ def test_show_latest_follows_a_live_run_and_its_buttons_work(book):
     cell, folder = start(book, "nodes: {ask: {type: approval, prompt: May I}}", "--background")
     book.wait_for(cell)
     shown = book.run(f"%dage show latest --repo-dir {folder.name}")
-    press(shown, "Approve")
+    book.press("Approve", shown)
     for view in (cell, shown):
         expect(view.locator("header")).to_contain_text("Succeeded")
 
@@ -184,10 +180,10 @@ def test_a_hanging_item_is_found_by_its_value_and_a_failed_one_runs_again_alone(
     expect(region(book, "Selected node")).to_contain_text(re.compile("success.*stuck", re.DOTALL))
 
     (folder / "log").write_text("")
-    book.button("2 failed").click()
+    book.press("2 failed")
     book.dashboard.get_by_role("row").filter(has_text="row-1290").click()
-    press(region(book, "Selected node"), "Re-run this item")
-    book.button("Run 1 node").click()
+    book.press("Re-run this item", region(book, "Selected node"))
+    book.press("Run 1 node")
     expect(book.node("each")).to_contain_text("1/300 failed")
     assert (folder / "log").read_text() == "row-1290\n"
 
@@ -206,10 +202,10 @@ def test_a_long_answer_is_rendered_whole_from_its_top_and_stays_inert(book, lab)
     expect(body.get_by_role("heading", name="The title")).to_be_in_viewport()
     expect(body.get_by_role("heading")).to_have_count(21)
     expect(body).to_contain_text("<script>window.ran = 1</script>")
-    press(region(book, "Selected node"), "Copy")
+    book.press("Copy", region(book, "Selected node"))
     expect(book.button("Copied")).to_be_visible()
     assert book.page.evaluate("navigator.clipboard.readText()") == answer
-    book.button("Fill the window").click()
+    book.press("Fill the window")
     assert body.bounding_box()["height"] > 1200
     book.page.keyboard.press("Escape")
 
@@ -246,7 +242,7 @@ def test_output_that_the_page_lacks_is_fetched_as_one_scrolls(book):
     following = int(hole.evaluate("hole => hole.nextSibling.textContent.split('\\n')[1]"))
     hole.evaluate("hole => hole.scrollIntoView({block: 'nearest'})")
     expect(body).to_contain_text(" ".join(map(str, range(following - 1000, following + 1))))
-    book.button("To the start").click()
+    book.press("To the start")
     expect(body.locator(".dage-stdout").first).to_have_text(re.compile(r"^1\n2\n3\n"))
 
 
@@ -272,7 +268,7 @@ def test_an_interactive_plot_shows_as_in_a_cell_unless_a_model_could_have_writte
     expect(body.locator(".plot")).to_have_text("still and drawn")
     book.node("after").click()
     expect(body.frame_locator("iframe").locator(".plot")).to_have_text("still")
-    book.button("Run its scripts").click()
+    book.press("Run its scripts")
     expect(body.frame_locator("iframe").locator(".plot")).to_have_text("still and drawn")
 
 

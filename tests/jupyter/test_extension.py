@@ -75,12 +75,12 @@ def test_a_gate_that_is_pasted_or_restored_still_fails_and_its_error_leads_to_it
 
         act(notebook, 3)
         notebook.node("gate").click()
-        notebook.button("Go to cell").click()
+        notebook.press("Go to cell")
         expect(active(notebook)).to_contain_text("%%dage gate")
         write(notebook, 2, GATE.replace("exit 1", "true"))
         expect(margin(notebook, 2)).to_contain_text("its cmd changed")
-        notebook.button("Re-run from here").click()
-        notebook.button("Run 1 node").click()
+        notebook.press("Re-run from here")
+        notebook.press("Run 1 node")
         expect(margin(notebook, 2)).to_have_attribute("data-state", "success")
         expect(notebook.dashboard).to_contain_text("Read again: gate.")
 

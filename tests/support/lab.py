@@ -35,6 +35,9 @@ _SETTINGS = {
 }
 _EXTENSION = Path(__file__).parents[2] / "dage_nb/labextension"
 _CURRENT = "jupyterapp.shell.currentWidget"
+_NOTE_NEXT_CLICK = """addEventListener("click", (event) => {
+    window.clickWasIgnored = event.target.closest("[aria-disabled=true]") !== null;
+}, {capture: true, once: true})"""
 _EXECUTED = re.compile(r"\[\d+\]")
 
 
@@ -204,8 +207,14 @@ class Notebook:
         return self.run_cell(index)
 
     def run_cell(self, index):
-        self.page.evaluate(f"index => {{ {_CURRENT}.content.activeCellIndex = index }}", index)
-        self.command("notebook:run-cell")
+        # In one step, since a dashboard that keeps its focus makes its own cell the active one.
+        self.page.evaluate(
+            f"""index => {{
+                {_CURRENT}.content.activeCellIndex = index;
+                jupyterapp.commands.execute("notebook:run-cell");
+            }}""",
+            index,
+        )
         return self.cell(index)
 
     def execute(self, source):
@@ -230,6 +239,16 @@ class Notebook:
 
     def button(self, name):
         return self.dashboard.get_by_role("button", name=name, exact=True)
+
+    def press(self, name, within=None):
+        """Clicks a button of the dashboard, and again if it had just moved and ignored that."""
+        button = (within or self.dashboard).get_by_role("button", name=name, exact=True)
+        for _ in range(5):
+            self.page.evaluate(_NOTE_NEXT_CLICK)
+            button.click()
+            if not self.page.evaluate("window.clickWasIgnored"):
+                return
+        raise AssertionError(f"{name} takes no click")
 
     def save(self):
         self.page.evaluate(f"{_CURRENT}.context.save()")
