@@ -94,7 +94,7 @@ class Reader:
             events = self._files.events_of(name)
             texts = [event.text for event in events if isinstance(event, ev.NodeResolved)]
             resolved = texts[-1] if texts else resolved
-        language = "bash" if info.kind.is_command else "python" if info.kind.runs_code else ""
+        language = info.kind.language
         return {
             "source": code_html(info.source, language),
             "resolved": code_html(resolved, language),

@@ -8,6 +8,7 @@ class Kind(NamedTuple):
 
     body_keys: tuple[str, ...]  # the keys that can say what it does; the first is the usual one
     body_noun: str  # what a repair's prompt calls that, when the node is a gate
+    language: str  # of a body that is code, as Pygments names it
     takes_slot: bool  # it counts toward `concurrency`
     writes_files: bool  # it may change the workspace
     runs_code: bool  # its body is a program, which a generated flow may not bring
@@ -19,8 +20,13 @@ class Kind(NamedTuple):
 
     @property
     def is_command(self) -> bool:
-        """Whether it is a process of its own, judged by its exit status."""
-        return self.runs_code and not self.in_process
+        """Whether it is a bash script, judged by its exit status."""
+        return self.language == "bash"
+
+    @property
+    def can_be_remote(self) -> bool:
+        """Whether a cluster's worker knows how to run it."""
+        return self.language in ("bash", "python")
 
     @property
     def is_agent(self) -> bool:
@@ -33,6 +39,7 @@ KINDS = {
     "agent": Kind(
         body_keys=("prompt",),
         body_noun="review",
+        language="",
         takes_slot=True,
         writes_files=True,
         runs_code=False,
@@ -45,6 +52,7 @@ KINDS = {
     "llm": Kind(
         body_keys=("prompt",),
         body_noun="review",
+        language="",
         takes_slot=True,
         writes_files=False,
         runs_code=False,
@@ -57,6 +65,7 @@ KINDS = {
     "shell": Kind(
         body_keys=("cmd",),
         body_noun="command",
+        language="bash",
         takes_slot=True,
         writes_files=True,
         runs_code=True,
@@ -69,6 +78,7 @@ KINDS = {
     "python": Kind(
         body_keys=("code",),
         body_noun="Python code",
+        language="python",
         takes_slot=True,
         writes_files=True,
         runs_code=True,
@@ -81,6 +91,7 @@ KINDS = {
     "flow": Kind(
         body_keys=("use", "def"),
         body_noun="review",
+        language="",
         takes_slot=True,
         writes_files=True,
         runs_code=False,
@@ -93,6 +104,7 @@ KINDS = {
     "approval": Kind(
         body_keys=("prompt",),
         body_noun="review",
+        language="",
         takes_slot=False,
         writes_files=False,
         runs_code=False,

@@ -130,7 +130,7 @@ class Node(Struct, kw_only=True):
     @property
     def is_remote(self) -> bool:
         """Whether its code runs on a cluster."""
-        return self.executor != "local" and self.kind.runs_code
+        return self.executor != "local" and self.kind.can_be_remote
 
     @property
     def is_barrier(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from dage_nb.flow.document import Document, FollowUp, Keys
 from dage_nb.flow.keys import NODE_KEYS
-from dage_nb.flow.kinds import BODY_KEYS, KINDS
+from dage_nb.flow.kinds import BODY_KEYS, KINDS, TYPE_OF_BODY
 from dage_nb.flow.problems import FlowError, Place, Problem, did_you_mean
 from dage_nb.flow.values import scalar
 from dage_nb.formats.yaml_reader import read_yaml, read_yaml_value
@@ -216,13 +216,13 @@ def _add_body(keys: Keys, cell: Cell, source: str, warnings: list[Problem]) -> N
     body = _trimmed(cell.body)
     if "use" in keys or "def" in keys:
         keys.setdefault("type", "flow")
-    elif not keys.keys() & {"prompt", "cmd", "code"}:
+    elif not keys.keys() & TYPE_OF_BODY.keys():
         is_command = str(keys.get("role")).lower() == "gate" and "agent" not in keys
         keys.setdefault("type", "shell" if is_command else "agent")
     if not body:
         return
     kind = NODE_KEYS["type"].parse(keys["type"], ()) if "type" in keys else None
-    if kind is None or keys.keys() & {"use", "def", "prompt", "cmd", "code"}:
+    if kind is None or keys.keys() & TYPE_OF_BODY.keys():
         raise ValueError("the cell has a body, and a flag that gives one too. Keep one.")
     if KINDS[kind].runs_subflow:
         keys["def"] = read_yaml_value(cell.body, source, cell.first_line + 1, warnings)

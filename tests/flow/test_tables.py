@@ -28,6 +28,13 @@ def test_a_generated_flow_may_hold_no_kind_that_runs_code(monkeypatch):
         check({"type": "approval"})
 
 
+def test_code_in_another_language_is_neither_read_as_bash_nor_sent_to_a_cluster(monkeypatch):
+    monkeypatch.setitem(KINDS, "shell", KINDS["shell"]._replace(language="sql"))
+    node = {"cmd": "select 1 << ${vars.n}", "executor": "dask"}
+    graph = validate(Document.from_mapping({"vars": {"n": 2}, "nodes": {"a": node}}, "flow"), None)
+    assert not graph.nodes["a"].is_remote
+
+
 def test_a_generated_flow_may_set_no_key_that_says_nothing(monkeypatch):
     check({"prompt": "Go.", "max_runs": 2}, max_output=5)
     monkeypatch.setitem(NODE_KEYS, "max_runs", Key(*NODE_KEYS["max_runs"][:3]))
