@@ -17,31 +17,30 @@ class FlowSource:
         self._here = flows.follow()
         self.name = flows.name
         self.listener = MarginListener(flows.margins)
-        self._told: Document | None = None  # the flow as the last notice left it
-        self._read: Document | None = None
+        self._first: Document | None = None
         self._aligned: Alignment | None = None
 
     def read(self) -> Document:
         """Raises FlowError."""
         flows = self._flows
-        if self._told is None:
+        if self._first is None:
             self._aligned = flows.bring_into_line(quiet_stdout=self._quiet_stdout)
-            self._told = flows.written(self.name)
-            return self._told
+            self._first = flows.written(self.name)
+            return self._first
         notebook = self._here and flows.follower.reports.later(self._here.notebook)
         if not self._here or not notebook:
             self._aligned = None
             return flows.written(self.name)
         self._aligned = flows.follower.align_strictly(notebook, self._here.position)
-        document = self._read = flows.checked(self._aligned.flows.current.document())
-        if notice := str(between(self._told, document)):  # no cell is running to print it in
+        document = flows.checked(self._aligned.flows.current.document())
+        if notice := str(between(self._first, document)):  # no cell is running to print it in
             document.warnings.append(Problem(NOWHERE, notice))
         return document
 
     def will_run(self, plan: Plan) -> None:
         """`plan` was made from the last `read`."""
         flows, self.listener.upcoming = self._flows, None
-        flows.last_run, self._told = plan.graph.document, self._read or self._told
+        flows.last_run = plan.graph.document
         if self._here and self._aligned:
             at, variables = self._here.position, flows.margins.variables
             self.listener.upcoming = RunResults(plan.graph, self._aligned, at, variables)
