@@ -14,7 +14,8 @@ LOCAL = "local"
 
 def uses_cluster(graph: Graph) -> bool:
     nodes = (node for inner in graph.with_subflows() for node in inner.nodes.values())
-    return any(one.is_remote for node in nodes for one in node.branches or (node,))
+    named = (node for node in nodes if node.executor != "local" or node.branches)
+    return any(one.is_remote for node in named for one in node.branches or (node,))
 
 
 def chosen_cluster(options: Options) -> Any:

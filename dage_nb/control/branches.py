@@ -49,7 +49,7 @@ async def run_branches(job: Job) -> Result:
 def claim_win(job: Job) -> None:
     """Cancels the other branches of a race, once this one has succeeded."""
     parent = job.parent
-    if parent and parent.node.expands == "branches" and parent.node.pick == "first":
+    if parent and parent.node.pick == "first" and parent.node.expands == "branches":
         job.run.runner.cancel(parent.name, spare=job.name)
 
 

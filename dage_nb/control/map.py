@@ -61,7 +61,9 @@ def item_jobs(job: Job) -> list[Job]:
     expansion, children = expand(job), list[Job]()
     for index, case in enumerate(expansion.cases):
         children.append(child := job.child(f"{job.name}[{index}]", each))
-        cases[child], child.variant = case, _variant(job, case)
+        cases[child] = case
+        if node.grid or node.samples:
+            child.variant = _variant(job, case)
         if node.over is not None:
             child.item, child.item_name = expansion.items[case.position], node.item_name
     _EXPANDED.of(job.run)[job] = expansion, children

@@ -15,11 +15,11 @@ _PROGRAMS = (
     r"pytest|python[0-9.]*|ruff|mypy|tox|nox|uv|poetry|pre-commit|npm|npx|pnpm|yarn|node|tsc|eslint"
     r"|jest|cargo|mvn|gradle|dotnet|ctest|cmake|bash|sh|git|docker|grep|curl|Rscript|dbt|make|go"
 )
-_COMMAND = re.compile(
+_COMMAND = (
     rf"(?:[A-Z_]+=\S* +)*(?:(?:{_PROGRAMS})(?: |$)|\.\.?/\S|\[\[? |[a-z][\w./-]* +--?[a-zA-Z])"
     r"|[a-z][\w./-]* .*(?:&&|\|\|)"
 )
-_PROSE = re.compile(r"\b(?:the|that|sure|is|are|should|must|whether|through|and)\b|\w[.?:]$")
+_PROSE = r"\b(?:the|that|sure|is|are|should|must|whether|through|and)\b|\w[.?:]$"
 
 # The node that has the guard, the value that it tests, whether that must be equal, and to what.
 _Demand = tuple[str, str, bool, str | None]
@@ -49,7 +49,7 @@ def _find_command_as_prompt(gate: Node, findings: Findings) -> None:
     lines = (line.strip() for line in gate.body.source[:2000].splitlines())
     first = next((line for line in lines if line and not line.startswith("#")), "")[:200]
     unquoted = re.sub(r"(['\"]).*?\1", "", first)
-    if _COMMAND.match(first) and not _PROSE.search(unquoted):
+    if re.match(_COMMAND, first) and not re.search(_PROSE, unquoted):
         findings.warn(
             gate.keys.place_of("prompt"),
             f'the gate "{gate.name}" asks a model about {quoted(first)}, and does not run it. '

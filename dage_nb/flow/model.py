@@ -29,6 +29,7 @@ class Node(Struct, kw_only=True):
     name: str
     keys: Keys  # as written, over the flow's defaults
     type: str = "agent"
+    kind: Kind = KINDS["agent"]  # that of `type`, kept since it is read so often
     role: str = "produce"
     body: Template = literal("")  # `prompt`, `cmd` or `code`
     program: Program | None = None  # `code`, compiled
@@ -123,9 +124,8 @@ class Node(Struct, kw_only=True):
         str, ...
     ] = ()  # those of `after` that are ancestors already, for `join: checked`
 
-    @property
-    def kind(self) -> Kind:
-        return KINDS[self.type]
+    def set_type(self, name: str) -> None:
+        self.type, self.kind = name, KINDS[name]
 
     @property
     def is_remote(self) -> bool:
@@ -165,11 +165,10 @@ class Node(Struct, kw_only=True):
         problem = None if self.expect is None else schema_problem(self.expect, value)
         return problem or (self.expect_class and class_problem(self.expect_class, value))
 
-    def variants(self) -> Iterator["Node"]:
+    def variants(self) -> tuple["Node", ...]:
         """The definitions that really run: its own, or those of its branches and judge."""
-        yield from self.branches or (self,)
-        if self.judge:
-            yield self.judge
+        own = self.branches or (self,)
+        return (*own, self.judge) if self.judge else own
 
 
 class Replan(Struct, frozen=True):
@@ -226,7 +225,7 @@ class Graph(Struct):
             graph = stack.pop()
             yield graph
             for node in graph.nodes.values():
-                for variant in node.variants():
+                for variant in node.variants() if node.subflow or node.branches else ():
                     if variant.subflow and id(variant.subflow) not in seen:
                         seen.add(id(variant.subflow))
                         stack.append(variant.subflow)

@@ -6,7 +6,6 @@ from typing import Any
 
 from dage_nb.flow import limits
 from dage_nb.flow import parsers as p
-from dage_nb.flow.commands import command_of
 from dage_nb.flow.document import Keys, overlay
 from dage_nb.flow.keys import FLOW_KEYS, NODE_KEYS, Trait, keys_with, late_template, references_in
 from dage_nb.flow.kinds import BODY_KEYS, KINDS, TYPE_OF_BODY
@@ -40,6 +39,7 @@ _NEEDS = {
 _MAKE_A_MAP = ("over", "grid", "samples")
 _OF_THE_WHOLE = frozenset(keys_with(Trait.OF_THE_WHOLE))
 _OF_A_GATE = frozenset(keys_with(Trait.OF_A_GATE))
+_NEVER_CLASH = frozenset(("type", "deps", *TYPE_OF_BODY))
 _UNREADABLE = object()  # replaces a value whose problem has been reported
 
 
@@ -89,10 +89,28 @@ class _Builder:
 
     def build(self) -> Node:
         node = self.node
-        node.type = self.find_type()
+        node.set_type(self.find_type())
         local_names = (*self.item_names, "loop") if self.has("until") else self.item_names
         for key, value in self.keys.items():
             self.read(key, value, local_names)
+        if not self.keys.keys() <= _NEVER_CLASH:
+            self.check_combinations()
+        node.optional = bool(node.optional_as)
+        if self.has("expect"):
+            node.output = "json"
+        if self.has("branches"):
+            self.build_branches()
+        else:
+            self.check_body()
+        if self.references:
+            self.references += self.implied_references()
+        node.references = tuple(self.references)
+        if node.grid or "tolerate" in self.written:
+            self.check_map()
+        return node
+
+    def check_combinations(self) -> None:
+        node = self.node
         for key in _OF_A_GATE.intersection(self.written):
             is_a_persons_rework = key == "rework" and node.kind.asks_person
             if self.written[key] and node.role != "gate" and not is_a_persons_rework:
@@ -110,18 +128,6 @@ class _Builder:
             self.error("follow_ups", " has an empty follow-up. Write its message, or remove it.")
         if node.cwd and node.scratch in ("temp", "dedicated"):
             self.error("cwd", f" has both `cwd` and `scratch: {node.scratch}`. Keep one.")
-        node.optional = bool(node.optional_as)
-        if self.has("expect"):
-            node.output = "json"
-        if self.has("branches"):
-            self.build_branches()
-        else:
-            self.check_body()
-        if self.references:
-            self.references += self.implied_references()
-        node.references = tuple(self.references)
-        self.check_map()
-        return node
 
     def check_map(self) -> None:
         node = self.node
@@ -150,7 +156,8 @@ class _Builder:
         return [(key, output_of(dep)) for key in keys for dep in self.node.deps]
 
     def find_type(self) -> str:
-        bodies = [key for key in TYPE_OF_BODY if self.written.get(key) is not None]
+        written = self.written
+        bodies = [key for key in TYPE_OF_BODY if key in written and written[key] is not None]
         if len(bodies) == 1 and "type" not in self.keys:
             return TYPE_OF_BODY[bodies[0]]
         implied = [TYPE_OF_BODY[key] for key in bodies]
@@ -182,10 +189,10 @@ class _Builder:
             if key in self.written and not self.has("branches"):
                 self.warn(key, f": `{key}` does nothing on a node of type {self.node.type}.")
             return
-        if key in BODY_KEYS.values() and isinstance(value, str):
+        if isinstance(value, str) and key in BODY_KEYS.values():
             value = self.keys[key] = value.rstrip("\n")  # so that YAML's | and a cell agree
         try:
-            if late := late_template(key, value, local_names):
+            if isinstance(value, str) and (late := late_template(key, value, local_names)):
                 return self.defer(key, late)
             parsed = spec.parse(value, local_names)
             if key == "expect" and is_model_class(value):
@@ -232,15 +239,17 @@ class _Builder:
         elif not node.body.source.strip():
             what = f"`{key}`" if self.has("type") or self.has(key) else "`prompt`, `cmd` or `code`"
             self.error(key, f" has nothing to run. Give it a {what}.")
-        elif node.kind.is_command and node.body.references:
+        elif node.body.references and node.kind.is_command:
+            from dage_nb.flow.commands import command_of  # other flows need no reader of bash
+
             try:
                 command_of(node.body)
             except ValueError as error:
                 self.error(key, f": {error}")
         elif node.program:
-            given = (*GIVEN_NAMES, *(name.rstrip(".") for name in self.item_names))
             for name in node.program.parameters:
-                if name not in (*given, *node.deps):
+                items = (one.rstrip(".") for one in self.item_names)
+                if name not in (*GIVEN_NAMES, *items, *node.deps):
                     node.deps += (name,)
             if "${nodes." in node.body.source and "prompt" not in node.body.source:
                 self.warn(key, ": ${...} is plain text in Python. Each dependency is a variable.")
@@ -266,7 +275,7 @@ class _Builder:
             self.build_variant(f"{node.name}[{i}]", "branches", branch, shared)
             for i, branch in enumerate(branches)
         )
-        node.type = node.branches[0].type
+        node.set_type(node.branches[0].type)
         if self.has("judge") and not self.has("pick"):
             node.pick = "judge"
         if node.pick in ("judge", "combine"):

@@ -8,9 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dage_nb.flow import limits
-from dage_nb.flow.answers import fences, without_reasoning
 from dage_nb.flow.document import Document
-from dage_nb.flow.json_answers import find_json
 from dage_nb.flow.problems import FlowError, Place, Problem, did_you_mean
 from dage_nb.formats.json_reader import read_json_value
 from dage_nb.formats.yaml_reader import read_yaml, read_yaml_value
@@ -80,6 +78,10 @@ def read_generated(value: object, source: str) -> Document:
 
 
 def _value_in(answer: str, source: str, warnings: list[Problem]) -> object:
+    # A flow from a file is read sooner without these.
+    from dage_nb.flow.answers import fences, without_reasoning
+    from dage_nb.flow.json_answers import find_json
+
     answer = without_reasoning(answer)
     blocks = [fence.content for fence in fences(answer)]
     for text in (*reversed(blocks), answer):

@@ -83,7 +83,7 @@ async def _live(job: Job) -> Result:
         if any(ref.name == "default_branch" and ref.root == "run" for _, ref in node.references):
             run.default_branch = await run.workspace.default_branch()
         await host.fetch_referenced(job)
-    if skipped := guard_result(job):
+    if (node.when or node.condition) and (skipped := guard_result(job)):
         if is_fresh(run):
             from dage_nb.control.fresh import clear_skipped
 
@@ -92,12 +92,18 @@ async def _live(job: Job) -> Result:
     if node.late:
         fill_late_keys(job)
     await host.fetch_read(job)
-    if result := await _stored_result(job):
+    if is_fresh(run):
+        from dage_nb.control import fresh  # other runs start sooner without it
+
+        result = await fresh.stored_result(job)
+    elif not (result := decision.stored_result(job)) and node.kind.calls_model:
+        warn_of_earlier_work(job)
+    if result:
         recall_changes(job)
         repeat_warnings(job, result)
     else:
         result = left_alone(job) or await _work(job)
-    if node.expands and result.ok and is_fresh(run):
+    if is_fresh(run) and node.expands and result.ok:
         from dage_nb.control.fresh import clear_dropped_parts
 
         await clear_dropped_parts(job)
@@ -114,16 +120,6 @@ async def _live(job: Job) -> Result:
     return result
 
 
-async def _stored_result(job: Job) -> Result | None:
-    if is_fresh(job.run):
-        from dage_nb.control import fresh  # other runs start sooner without it
-
-        return await fresh.stored_result(job)
-    if not (result := decision.stored_result(job)):
-        warn_of_earlier_work(job)
-    return result
-
-
 def guard_result(job: Job) -> Result | None:
     for key, guard in (("when", job.node.when), ("condition", job.node.condition)):
         if guard and not Resolver(job).holds(guard):
@@ -134,10 +130,10 @@ def guard_result(job: Job) -> Result | None:
 
 def _work(job: Job) -> Awaitable[Result]:
     node = job.node
-    if node.expands in ("map", "branches"):
-        parts = run_map if node.expands == "map" else run_branches
+    if (expands := node.expands) in ("map", "branches"):
+        parts = run_map if expands == "map" else run_branches
         return run_gate_in_parts(job, parts) if node.role == "gate" else parts(job)
-    if node.expands == "turns":
+    if expands == "turns":
         return run_turns(job)
     work: Callable[[Job], Awaitable[Result]] = run_with_retries
     if node.until:

@@ -57,6 +57,8 @@ def key_parts(job: Job) -> dict[str, str]:
         parts.update(_resolved(job))
     if job.item is not NO_VALUE and node.kind.in_process:
         parts[f"var:{job.item_name}"] = _of_variable(job.item_name, job.item)
+    if not parent:  # only a child is a case, a sample or a turn
+        return parts
     if node.kind.in_process and (case := case_of(job)) and case.combination:
         parts["var:grid"] = _of_variable("grid", Resolver(job).combination())
     if sample := sample_of(job):  # so the first is the result that it has without `samples`
@@ -158,9 +160,11 @@ def _shared(job: Job) -> Iterator[tuple[str, str]]:
             documents = [graph.document.to_mapping() for graph in variant.subflow.with_subflows()]
             yield "files:use", _of_variable("use", documents)
         if variant.program:
-            yield from _variables_read(job, variant)
+            if names_read(variant.program):
+                yield from _variables_read(job, variant)
             yield from _modules_imported(job, variant.program)
-    yield from _dependencies(job)
+    if job.parent or job.scope.jobs[job.home].node.upstream:
+        yield from _dependencies(job)
 
 
 def _names_agent_late(node: Node) -> bool:
@@ -169,8 +173,6 @@ def _names_agent_late(node: Node) -> bool:
 
 def _dependencies(job: Job) -> Iterator[tuple[str, str]]:
     home = job.scope.jobs[job.home].node
-    if not home.upstream and not job.parent:
-        return
     # An item is compared by itself, so that a longer list doesn't spoil the items it had.
     lists = {ref.name for key, ref in home.references if key in _LISTS and not job.in_graph}
     for other in upstream_of(job):
@@ -198,8 +200,6 @@ def _is_never_read(job: Job, name: str) -> bool:
 def _variables_read(job: Job, node: Node) -> Iterator[tuple[str, str]]:
     assert node.program
     names, namespace = names_read(node.program), job.run.options.namespace
-    if not names:
-        return
     home = job.scope.jobs[job.home].node
     if "vars" in names:
         yield "var:vars", _of_variable("vars", dict(job.scope.vars))

@@ -62,7 +62,7 @@ def is_unit(job: Job) -> bool:
 def stored_result(job: Job) -> Result | None:
     """The result of an earlier run, if one holds. Opens the receipt, which `seal` completes."""
     open_receipt(job)
-    if is_unit(job) and (job.run.options.resume or is_cached(job)):
+    if (job.run.options.resume or is_cached(job)) and is_unit(job):
         if record := assess(job).record:
             return take_over(job, record)
     return None
@@ -227,12 +227,14 @@ def seal(job: Job, result: Result) -> None:
     """Completes the receipt of a job that succeeded."""
     receipts = RECEIPTS.of(job.run)
     receipt = receipts[job]
-    if result.reused and is_unit(job):
+    is_whole = is_unit(job)
+    if result.reused and is_whole:
         return
     upstream, children = upstream_of(job), job.children
     if children:  # whether a gate needed its repair this time makes no difference to what follows
         children = [child for child in children if not child.origin and child.outcome.ok]
-    inherited = {receipts[other].lineage for other in upstream + children if other in receipts}
+    before = upstream + children
+    inherited = {receipts[one].lineage for one in before if one in receipts} if before else ()
     if receipt.lineage or any(inherited):
         receipt.lineage = digest(receipt.lineage + "".join(sorted(inherited)))
     if job.node.role == "gate" and job.node.kind.is_command:
@@ -241,7 +243,7 @@ def seal(job: Job, result: Result) -> None:
     else:
         seen = file_digest(result.output_file) if result.output_file else result.output
     receipt.digest = digest(receipt.lineage + seen)
-    if is_unit(job):
+    if is_whole:
         _note_value(job, receipt, result)
         _note_figures(job, receipt)
         _note_partial(job, receipt)
@@ -278,8 +280,10 @@ def _note_value(job: Job, receipt: Receipt, result: Result) -> None:
 
 
 def _note_figures(job: Job, receipt: Receipt) -> None:
-    started = job.run.state.nodes[job.name].started
-    tokens, cost_usd, _ = job_figures(job)
+    state = job.run.state.nodes[job.name]
+    started, tokens, cost_usd = state.started, state.tokens, state.cost_usd
+    if job.children:
+        tokens, cost_usd, _ = job_figures(job)
     receipt.figures = tokens, cost_usd, round(time.time() - started, 4) if started else None
 
 

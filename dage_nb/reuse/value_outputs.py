@@ -12,7 +12,7 @@ def output_of(value: object) -> str:
 
     Such data mostly goes from one Python node to the next. A reference still gets all of it.
     """
-    if not is_large(value):
+    if value is None or type(value) in (str, int, float) or not is_large(value):
         return as_text(value)
     try:
         mark = fingerprint(value)

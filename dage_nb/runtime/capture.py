@@ -57,9 +57,9 @@ class Capture:
                 self._flush_soon()
 
     def close(self) -> None:
+        if self._closed:  # only this thread sets it
+            return
         with self._lock:
-            if self._closed:
-                return
             self._closed = self._flush_is_due = True
         if self._streams or self._notices:
             for stream in self._streams.values():
@@ -69,6 +69,9 @@ class Capture:
     def into(self, result: Result) -> Result:
         """Closes, and gives the result whichever of its output and error it still lacks."""
         self.close()
+        if not self._streams and not result.error:
+            result.last_words = ""
+            return result
         error = Screen(LAST_WORDS).write(result.error).text() if result.error else ""
         result.last_words = (self.last_words + error)[-LAST_WORDS:].strip()
         if not result.error and (stderr := self._streams.get("stderr")):

@@ -21,6 +21,8 @@ CUT_SHORT = RunLocal(lambda _: list[Job]())  # the maps of which --limit has lef
 def case_of(job: Job) -> Case | None:
     """That of the job, or of the map's child that it is a branch or a helper of."""
     cases = CASES.of(job.run)
+    if job in cases:
+        return cases[job]
     levels = (level for level in job.lineage() if level.scope is job.scope) if cases else ()
     return next((cases[level] for level in levels if level in cases), None)
 
@@ -28,8 +30,9 @@ def case_of(job: Job) -> Case | None:
 def sample_of(job: Job) -> int:
     """Which repeat it belongs to, from 0. The nodes of a repeated sub-flow have one too."""
     cases, number, stride = CASES.of(job.run), 0, 1
-    for level in job.lineage() if cases else ():
-        if level in cases and level.parent:
-            number += stride * cases[level].sample
-            stride *= level.parent.node.samples or 1
+    while parent := job.parent:
+        if parent.node.samples and job in cases:
+            number += stride * cases[job].sample
+            stride *= parent.node.samples
+        job = parent
     return number

@@ -14,6 +14,8 @@ def item_preview(value: object, secrets: Secrets) -> str:
     """Costs little however large the value is, and never fails."""
     text = ""
     try:
+        if type(value) in (int, str) and len(short := str(value)) <= _CHARACTERS:
+            return short
         for piece in _pieces(value):
             text += piece[: _CHARACTERS + 1]
             if len(text) > _CHARACTERS:

@@ -24,8 +24,11 @@ class MapResults(list[Any]):
 def frames_read(job: Job, program: Program) -> dict[str, Callable[[], Any]]:
     """For each map whose table the program may ask for, what builds that table."""
     jobs = job.scope.jobs
-    results = {name: jobs[name].result for name in jobs[job.home].node.upstream}
-    frames = {name: one.frame for name, one in results.items() if one and one.ok and one.frame}
+    frames = {
+        name: one.frame
+        for name in jobs[job.home].node.upstream
+        if (one := jobs[name].result) and one.frame and one.ok
+    }
     if not frames or not _asks_for_frame(program, job.run.options.namespace or {}):
         return {}
     return {name: frames[name] for name in dependencies_read(program, frames)}

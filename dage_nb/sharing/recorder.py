@@ -93,7 +93,7 @@ def _may_call_agents(outermost: Graph) -> bool:
         settings = graph.settings
         helps_gates = settings.autofix or settings.design_docs
         for node in graph.nodes.values():
-            if node.kind.is_agent or node.adaptive:
+            if node.adaptive:
                 return True
             if node.role == "gate" and (helps_gates or node.autofix):
                 return True

@@ -80,6 +80,8 @@ class Secrets:
 
     def hide(self, text: str, hidden: set[str] | None = None) -> str:
         """Puts a mark in the place of each secret, and adds those that it found to `hidden`."""
+        if not text:
+            return text
         if self._environment is not None and self._environment != _ENVIRONMENT:
             self._follow_environment()
         for secret, mark in self._marks.items():

@@ -2,17 +2,27 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import Self
 
 from dage_nb.flow.programs import Program
 from dage_nb.nodes.python.owner import ipython
 
 
 class Stay:
-    """One attempt's time in the folder."""
+    """One attempt's time in the folder, as a context manager."""
 
     moved_to: str | None = None  # where it found itself, through no doing of its own
     had_company = False
+
+    def __init__(self, leave: "Callable[[Stay], None]", program: Program) -> None:
+        self._leave, self.program = leave, program
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._leave(self)
 
 
 class SharedFolder:
@@ -23,21 +33,20 @@ class SharedFolder:
         self._stays: set[Stay] = set()
         self._newest: Stay | None = None
 
-    @contextlib.contextmanager
-    def kept(self, program: Program) -> Iterator[Stay]:
-        stay = Stay()
+    def kept(self, program: Program) -> Stay:
+        stay = Stay(self._leave, program)
         if (folder := _current()) != self._home:
             stay.moved_to = folder
         self._stays.add(stay)
         self._newest, stay.had_company = stay, len(self._stays) > 1
-        try:
-            yield stay
-        finally:
-            self._stays.remove(stay)
-            stay.had_company |= self._newest is not stay
-            if (folder := _current()) != self._home:
-                code = program.code or getattr(program.function, "__code__", None)
-                self._come_back(stay, folder, bool(code and "chdir" in code.co_names))
+        return stay
+
+    def _leave(self, stay: Stay) -> None:
+        self._stays.remove(stay)
+        stay.had_company |= self._newest is not stay
+        if (folder := _current()) != self._home:
+            code = stay.program.code or getattr(stay.program.function, "__code__", None)
+            self._come_back(stay, folder, bool(code and "chdir" in code.co_names))
 
     def _come_back(self, stay: Stay, folder: str, names_chdir: bool) -> None:
         shell = ipython()

@@ -44,10 +44,12 @@ class Imports:
 
     def forget_outdated(self, root: Path) -> None:
         """Drops the workspace's modules if one has changed: any may hold what another defined."""
-        here = f"{root}{os.sep}"
+        here = str(root) + os.sep
         with self._lock:
             self._roots.add(here)
             self._note_new()
+            if not self._loaded:
+                return
             roots = tuple(self._roots)
             ours = {name: one for name, one in self._loaded.items() if one.path.startswith(roots)}
             if not ours:

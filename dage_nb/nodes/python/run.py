@@ -80,10 +80,13 @@ async def evaluate(
 def variables_for(job: Job) -> dict[str, Any]:
     jobs = job.scope.jobs
     node = jobs[job.home].node
-    inputs = {name: value_of(jobs[name]) for name in node.upstream + node.soft_deps if name in jobs}
-    # What is still on a remote host, the code doesn't read.
-    inputs = {name: value for name, value in inputs.items() if value is not NO_VALUE}
-    for name, frame in frames_read(job, job.node.program).items() if job.node.program else ():
+    program = job.node.program
+    inputs: dict[str, Any] = {}
+    for name in node.upstream + node.soft_deps:
+        # What is still on a remote host, the code doesn't read.
+        if name in jobs and (value := value_of(jobs[name])) is not NO_VALUE:
+            inputs[name] = value
+    for name, frame in frames_read(job, program).items() if inputs and program else ():
         if isinstance(values := inputs.get(name), list):
             inputs[name] = MapResults(values, frame)
     variables = {**inputs, "inputs": inputs}

@@ -79,7 +79,8 @@ class Subprocesses:
     def close(self) -> None:
         """Closes the pipes. What they write from now on is dropped."""
         with self._lock:
-            self.drain()
+            if self._readers:
+                self.drain()
             self._closed = True
             while self._writers:
                 os.close(self._writers.popitem()[1])
