@@ -23,6 +23,8 @@ _ID = re.compile("[0-9a-f]{40}")
 _LOOSE_BYTES = 1 << 20  # more goes into a pack, which git reads and writes in flat memory
 _COMPRESSED_BYTES = 16 << 20  # compressing more at once would hold the run up
 STREAMING = ("-c", "core.bigFileThreshold=1m")
+# Or glibc gives zlib's buffers back to the system after each file, and asks for them again.
+_KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": "16777216", "MALLOC_MMAP_THRESHOLD_": "4194304"}
 _LAYOUT = {
     "HEAD": "ref: refs/heads/none\n",
     "config": (
@@ -112,8 +114,9 @@ class Store:
         with self.scratch() as scratch:
             flags = ("--quiet", "--depth=0", f"--export-marks={scratch}/marks")
             command = ["git", *STREAMING, *settings, "fast-import", *flags]
+            env = environment(self._env | _KEEP_FREED_MEMORY)
             unread, complaint = bulk.run(
-                len(files), bulk.import_files, str(root), {**files}, command, environment(self._env)
+                len(files), bulk.import_files, str(root), {**files}, command, env
             )
             if complaint:
                 said = os.fsdecode(complaint).splitlines()[0]

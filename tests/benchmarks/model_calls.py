@@ -7,7 +7,6 @@ import asyncio
 import contextlib
 import json
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -138,12 +137,17 @@ def growth():
     }
 
 
+def peak_kilobytes():
+    """Unlike `ru_maxrss`, this doesn't start at the size of the parent process."""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+
+
 if __name__ == "__main__":
     url, count = sys.argv[1], int(sys.argv[2])
     with tempfile.TemporaryDirectory() as warm, tempfile.TemporaryDirectory() as folder:
         ours(url, warm, 2 * AT_ONCE)
-        memory, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
+        memory, start = peak_kilobytes(), time.process_time()
         ours(url, folder, count)
         seconds = time.process_time() - start
-        memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - memory
+        memory = peak_kilobytes() - memory
     print(json.dumps([seconds / count, memory / count]))
