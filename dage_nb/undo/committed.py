@@ -16,14 +16,16 @@ def uncommitted(
     if not repository or not repository.head():
         return change
     names = {repository.from_top(path): path for path in change.files}
-    log = ("log", f"--since=@{int(since)}", "--format=", "--name-only", "--no-renames", "-z")
-    committed = _listed_by(repository, log, [*names])
+    log = ("log", "--format=", "--name-only", "--no-renames", "-z")
+    committed = _listed_by(repository, (*log, f"--since=@{int(since)}"), [*names])
+    # Git's times are whole seconds, so a commit of the change's own second may be the earlier.
+    surely_later = _listed_by(repository, (*log, f"--since=@{int(since) + 1}"), [*committed])
     status = ("status", "--porcelain", "--no-renames", "--untracked-files=all", "--ignored", "-z")
     edited = {row[3:] for row in _listed_by(repository, status, [*committed])}
 
     def is_settled(name: str) -> bool:
         file, edit = repository.top / name, change.edits[names[name]]
-        if name not in edited or not is_there(store, file, edit):
+        if name not in edited or (name in surely_later and not is_there(store, file, edit)):
             return True
         is_small = edit.after and edit.after.size <= LARGEST_TEXT_BYTES
         at_head = repository.attempt("cat-file", "--filters", f"HEAD:{name}") if is_small else None

@@ -75,6 +75,16 @@ def test_the_users_edits_stay_or_stop_the_run_before_it_spends(site):
     assert flow("pink").run().ok and added(site)[-2:] == ["navy", "pink"]
 
 
+def test_a_commit_just_before_the_work_does_not_settle_it(project, monkeypatch):
+    obeying(project, in_git=True)
+    landed = flow_of(FRESH, a=adding("red")).run()._state.nodes["a"].change.time
+    monkeypatch.setenv("GIT_COMMITTER_DATE", f"@{int(landed)} +0000")
+    project.git("commit", "-q", "--amend", "--no-edit")  # the same files, in the work's second
+    project.write("a.txt", project.read("a.txt").replace("red", "pink"))
+    run = flow_of(FRESH, a=adding("blue")).run()
+    assert run.status == "failed" and "the same lines of a.txt" in run._state.end.reason
+
+
 def test_what_has_been_committed_stays(project):
     obeying(project, in_git=True)
     flow_of(FRESH, a=adding("red")).run()
