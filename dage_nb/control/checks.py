@@ -22,8 +22,6 @@ _QUOTED_AT_EACH_END = 1500  # characters of a bad answer, in the prompt of the n
 def check(job: Job, resolver: Resolver, result: Result) -> Result:
     """Fails the result if it is not what the node must give, and notes why for a retry."""
     node = job.node
-    if not (node.outputs or node.output == "json" or node.kind.calls_model):
-        return result
     if problem := missing_outputs(job, resolver) or _json_problem(job, result):
         result.fail(problem, repairable=True)
     elif node.role == "gate" and node.kind.calls_model:

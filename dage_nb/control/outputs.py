@@ -37,6 +37,8 @@ def outputs_before(job: Job, resolver: Resolver) -> dict[str, _Stamps]:
 
 def warn_if_untouched(job: Job, root: Path, before: dict[str, _Stamps], result: Result) -> None:
     """Files that an earlier run left would otherwise pass for this one's work."""
+    if not before:
+        return
     written, home = _WRITTEN.of(job.run), job.scope.jobs[job.home]
     written.update((home, one) for one, then in before.items() if _stamps(root, one) != then)
     untouched = [one for one, then in before.items() if then and (home, one) not in written]

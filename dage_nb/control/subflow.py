@@ -37,8 +37,8 @@ async def run_subflow(job: Job, resolver: Resolver, capture: Capture) -> Result:
         inherit=inheritance(job, resolver, graph),
     )
     children = scope.populate(job.run)
-    states_a_cap = graph.document.settings.keys() & {"concurrency", "max_concurrent"}
-    own_cap = graph.settings.concurrency if states_a_cap or scope.generated_levels else None
+    has_own_cap = graph.states_concurrency or scope.generated_levels
+    own_cap = graph.settings.concurrency if has_own_cap else None
     await job.run_children(children, min(filter(None, (node.concurrency, own_cap)), default=None))
     required = [child for child in scope.jobs.values() if not child.is_optional]
     result = failure_of(required, "nodes") or handed_up(final_of(scope), children)

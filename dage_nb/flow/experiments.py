@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Collection, Iterator, Mapping
-from decimal import Decimal
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -34,7 +34,7 @@ class Grid(Struct, frozen=True):
 
 class Tolerance(Struct, frozen=True):
     count: int = 0
-    share: Decimal = Decimal(0)
+    share: Fraction = Fraction(0)
 
     def of(self, items: int) -> int:
         """How many of them may fail."""
@@ -46,7 +46,7 @@ def parse_tolerance(value: object) -> Tolerance:
     if re.fullmatch(r"[0-9]{1,9}", word):
         return Tolerance(count=int(word))
     if percent := re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]{1,9})?) ?%", word):
-        if (share := Decimal(percent[1]) / 100) <= 1:
+        if (share := Fraction(percent[1]) / 100) <= 1:
             return Tolerance(share=share)
     raise ValueError(
         f"a count such as 3, or a share such as 5%, was expected, not {quoted(value)}."

@@ -218,6 +218,11 @@ class Graph(Struct):
         marked = (node.name for node in self.nodes.values() if node.final)
         return next(marked, next(reversed(self.nodes)))
 
+    @property
+    def states_concurrency(self) -> bool:
+        """Whether the flow chose its cap, and didn't just get the default."""
+        return bool(self.document.settings.keys() & {"concurrency", "max_concurrent"})
+
     def with_subflows(self) -> Iterator["Graph"]:
         """This graph and, once each, the sub-flows that are known before the run."""
         stack, seen = [self], {id(self)}

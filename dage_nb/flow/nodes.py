@@ -105,8 +105,7 @@ class _Builder:
         if self.references:
             self.references += self.implied_references()
         node.references = tuple(self.references)
-        if node.grid or "tolerate" in self.written:
-            self.check_map()
+        self.check_map()
         return node
 
     def check_combinations(self) -> None:
@@ -192,7 +191,7 @@ class _Builder:
         if isinstance(value, str) and key in BODY_KEYS.values():
             value = self.keys[key] = value.rstrip("\n")  # so that YAML's | and a cell agree
         try:
-            if isinstance(value, str) and (late := late_template(key, value, local_names)):
+            if late := late_template(key, value, local_names):
                 return self.defer(key, late)
             parsed = spec.parse(value, local_names)
             if key == "expect" and is_model_class(value):

@@ -57,7 +57,7 @@ async def _attempt(job: Job) -> Result:
 async def _work(job: Job, root: Path) -> Result:
     node, resolver, capture = job.node, Resolver(job, root), Capture(job)
     try:
-        before = outputs_before(job, resolver) if node.outputs else None
+        before = outputs_before(job, resolver)
         if node.is_remote:
             work = await REMOTE_HOST.of(job.run).start(resolver, capture)
         else:
@@ -66,8 +66,7 @@ async def _work(job: Job, root: Path) -> Result:
             await (_within(node.timeout, work, capture) if node.timeout else work)
         )
         result = check(job, resolver, result) if result.ok else result
-        if before:
-            warn_if_untouched(job, resolver.root, before, result)
+        warn_if_untouched(job, resolver.root, before, result)
         return result
     except NodeFailure as failure:
         return capture.into(failure.result())

@@ -83,7 +83,7 @@ async def _live(job: Job) -> Result:
         if any(ref.name == "default_branch" and ref.root == "run" for _, ref in node.references):
             run.default_branch = await run.workspace.default_branch()
         await host.fetch_referenced(job)
-    if (node.when or node.condition) and (skipped := guard_result(job)):
+    if skipped := guard_result(job):
         if is_fresh(run):
             from dage_nb.control.fresh import clear_skipped
 
@@ -96,7 +96,7 @@ async def _live(job: Job) -> Result:
         from dage_nb.control import fresh  # other runs start sooner without it
 
         result = await fresh.stored_result(job)
-    elif not (result := decision.stored_result(job)) and node.kind.calls_model:
+    elif not (result := decision.stored_result(job)):
         warn_of_earlier_work(job)
     if result:
         recall_changes(job)

@@ -150,7 +150,7 @@ def _check_options(graph: Graph, options: Options, findings: Findings) -> None:
 
 def _warn_of_default_cap(graph: Graph, options: Options, findings: Findings) -> None:
     """Names a node that asks for more at once than a run allows whose cap nobody chose."""
-    if options.concurrency or graph.document.settings.keys() & {"concurrency", "max_concurrent"}:
+    if options.concurrency or graph.states_concurrency:
         return
     cap = graph.settings.concurrency
     for node in graph.nodes.values():

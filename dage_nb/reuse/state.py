@@ -26,7 +26,7 @@ def receipt_of(job: Job) -> Receipt | None:
 
 def stored_receipt(job: Job) -> dict[str, Any] | None:
     """The job's receipt as the journal holds it."""
-    receipt = RECEIPTS.of(job.run).get(job)
+    receipt = receipt_of(job)
     return receipt.stored() if receipt else None
 
 

@@ -203,9 +203,7 @@ class Job(Struct, eq=False):
 
     def task(self) -> Task:
         node = self.node
-        needs, any_of, after = edges = node.needs, node.any_of, node.after
-        if self.scope.prefix:
-            needs, any_of, after = map(self._full_names, edges)
+        needs, any_of, after = map(self._full_names, (node.needs, node.any_of, node.after))
         takes_slot = node.kind.takes_slot and not node.is_remote
         return Task(self.name, needs, any_of, after, takes_slot)
 

@@ -44,7 +44,7 @@ class Imports:
 
     def forget_outdated(self, root: Path) -> None:
         """Drops the workspace's modules if one has changed: any may hold what another defined."""
-        here = str(root) + os.sep
+        here = f"{root}{os.sep}"
         with self._lock:
             self._roots.add(here)
             self._note_new()
