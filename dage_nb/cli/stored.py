@@ -82,8 +82,8 @@ def logs(arguments: Namespace) -> int:
 
 
 def clean(arguments: Namespace) -> int:
+    from dage_nb.changes.workspace import Workspace
     from dage_nb.workspace.git import GitError
-    from dage_nb.workspace.workspace import Workspace
 
     root = workspace_from(arguments)
     workspace = Workspace(root, warn=_warn)
@@ -105,8 +105,8 @@ def clean(arguments: Namespace) -> int:
 def recover_landing(root: Path) -> None:
     """Finishes or takes back a merge that a kill interrupted."""
     if has_unfinished_landing(root):
+        from dage_nb.changes.workspace import Workspace
         from dage_nb.workspace.git import GitError
-        from dage_nb.workspace.workspace import Workspace
 
         try:
             Workspace(root, warn=_warn).recover_now()

@@ -17,7 +17,7 @@ from dage_nb.runtime.job import Job, detached
 from dage_nb.runtime.result import Result
 
 if TYPE_CHECKING:
-    from dage_nb.workspace.worktrees import Worktree
+    from dage_nb.changes.copies import Worktree
 
 _SHOWN_CHARACTERS = 20_000
 

@@ -15,7 +15,7 @@ from dage_nb.store.history import Work
 from dage_nb.undo.standing import standing_work
 
 if TYPE_CHECKING:
-    from dage_nb.workspace.changes import ChangeSet
+    from dage_nb.changes.change_set import ChangeSet
     from dage_nb.workspace.repository import Repository
 
 
@@ -102,9 +102,9 @@ def warn_of_orphaned_work(gate: Job) -> None:
 
 
 def _still_there(job: Job, work: Work) -> list[str]:
-    from dage_nb.workspace.changes import load_change
+    from dage_nb.changes.change_set import load_change
+    from dage_nb.changes.presence import is_there
     from dage_nb.workspace.git import GitError
-    from dage_nb.workspace.presence import is_there
     from dage_nb.workspace.states import printable
 
     store = job.workspace.store

@@ -8,6 +8,8 @@ import asyncio
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from dage_nb.changes.change_set import ChangeSet, load_change
+from dage_nb.changes.presence import is_there
 from dage_nb.control.earlier_work import EARLIER, is_own_work
 from dage_nb.control.follow_ups import turn_jobs
 from dage_nb.engine import events as ev
@@ -25,8 +27,6 @@ from dage_nb.store.history import Record, Work
 from dage_nb.store.index import key_of
 from dage_nb.store.runs import keep_stored
 from dage_nb.undo.landing import EditsInTheWay, FilesUnchanged, put_in_place, take_back
-from dage_nb.workspace.changes import ChangeSet, load_change
-from dage_nb.workspace.presence import is_there
 from dage_nb.workspace.states import printable
 
 _TURN = RunLocal(lambda _: asyncio.Lock())

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 
+from dage_nb.changes.change_set import ChangeSet, load_change
+from dage_nb.changes.presence import is_reverted
 from dage_nb.control.gates.commit import commit_reviewed
 from dage_nb.control.gates.rework import redo, revise
 from dage_nb.control.reviewed import nearest_agents, rests_on, reviewed_jobs
@@ -21,8 +23,6 @@ from dage_nb.undo.landing import FilesUnchanged, take_back
 from dage_nb.undo.layers import layers_of
 from dage_nb.undo.patch import patch_of_changes
 from dage_nb.undo.standing import standing_work
-from dage_nb.workspace.changes import ChangeSet, load_change
-from dage_nb.workspace.presence import is_reverted
 from dage_nb.workspace.repository import Repository
 from dage_nb.workspace.states import printable
 

@@ -43,7 +43,7 @@ def own_edits(
 def _untouched_by_others(
     job: Job, receipt: Receipt, at_start: dict[str, str], edited: set[str]
 ) -> set[str]:
-    from dage_nb.workspace.changes import ChangeSet, load_change
+    from dage_nb.changes.change_set import ChangeSet, load_change
 
     store = job.workspace.store
     landed = reduce(

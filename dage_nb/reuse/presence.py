@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from functools import reduce
 from typing import NamedTuple
 
+from dage_nb.changes import presence
+from dage_nb.changes.change_set import ChangeSet, Edit, load_change
 from dage_nb.flow.child_names import any_item
 from dage_nb.reuse.receipts import Receipt, read_receipt
 from dage_nb.reuse.relatives import builds_on
@@ -18,8 +20,6 @@ from dage_nb.runtime.globs import matches
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver
 from dage_nb.store.history import Record
-from dage_nb.workspace import presence
-from dage_nb.workspace.changes import ChangeSet, Edit, load_change
 from dage_nb.workspace.git import GitError
 from dage_nb.workspace.repository import Repository
 from dage_nb.workspace.states import holds, printable, same_bytes

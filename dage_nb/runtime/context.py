@@ -19,7 +19,7 @@ from dage_nb.runtime.options import Options
 from dage_nb.store.secrets import Secrets
 
 if TYPE_CHECKING:
-    from dage_nb.workspace.workspace import Workspace
+    from dage_nb.changes.workspace import Workspace
 
 
 _T = TypeVar("_T")
@@ -67,7 +67,7 @@ class RunContext:
 
     @cached_property
     def workspace(self) -> "Workspace":
-        from dage_nb.workspace.workspace import Workspace
+        from dage_nb.changes.workspace import Workspace
 
         return Workspace(self.root, links=self.settings.worktree_links, warn=self.warn)
 

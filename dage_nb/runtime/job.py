@@ -20,7 +20,7 @@ from dage_nb.runtime.options import agent_spec
 from dage_nb.runtime.result import NO_VALUE, Result
 
 if TYPE_CHECKING:
-    from dage_nb.workspace.workspace import Workspace
+    from dage_nb.changes.workspace import Workspace
 
 
 class Scope(Struct, eq=False):

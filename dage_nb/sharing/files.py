@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
+from dage_nb.changes.workspace import Workspace
 from dage_nb.flow.phrases import listed
 from dage_nb.flow.problems import FlowError
 from dage_nb.sharing.censor import Censor, empty_repository, looks_binary
@@ -19,7 +20,6 @@ from dage_nb.store.portable_paths import WORKSPACE
 from dage_nb.store.recording import INDEX, NOTEBOOK, RECORDING
 from dage_nb.store.secret_sources import is_env_file
 from dage_nb.store.secrets import Secrets
-from dage_nb.workspace.workspace import Workspace
 
 _MOST_LOOKED_AT = 2000  # files of one folder that the notebook mentions
 _LARGEST_BYTES = 100 << 20  # GitHub takes no larger file

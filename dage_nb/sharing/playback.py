@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from dage_nb.changes.patches import apply_patch
 from dage_nb.engine import events as ev
 from dage_nb.flow.child_names import any_item
 from dage_nb.flow.phrases import one_line
@@ -22,7 +23,6 @@ from dage_nb.store.patches import applies, by_file
 from dage_nb.store.portable_paths import PortablePaths, in_bytes
 from dage_nb.store.recording import Attempt, Recording
 from dage_nb.workspace.git import GitError
-from dage_nb.workspace.patches import apply_patch
 
 _POLL_SECONDS = 0.02
 _IDLE_POLLS = 5

@@ -12,16 +12,16 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Literal
 
+from dage_nb.changes.change_set import load_change
+from dage_nb.changes.patches import patch_of
+from dage_nb.changes.workspace import Workspace
 from dage_nb.engine import events as ev
 from dage_nb.flow.phrases import listed
 from dage_nb.flow.problems import FlowError
 from dage_nb.sharing.censor import Censor
 from dage_nb.sharing.provenance import StoredRun, Work
 from dage_nb.store.patches import applies, by_file
-from dage_nb.workspace.changes import load_change
 from dage_nb.workspace.git import GitError, run_git
-from dage_nb.workspace.patches import patch_of
-from dage_nb.workspace.workspace import Workspace
 
 _FROM_BEFORE = "That work is taken out of the starting files; what else those runs left stays."
 _Content = tuple[bytes | Path, bool] | None  # a file's bytes or a link's target; executable

@@ -1,8 +1,8 @@
 """Tells which edits of a stored change the user's repository has committed since."""
 
-from dage_nb.workspace.changes import ChangeSet
+from dage_nb.changes.change_set import ChangeSet
+from dage_nb.changes.presence import LARGEST_TEXT_BYTES, is_in, is_there
 from dage_nb.workspace.git import names_in
-from dage_nb.workspace.presence import LARGEST_TEXT_BYTES, is_in, is_there
 from dage_nb.workspace.repository import Repository
 from dage_nb.workspace.store import Store
 

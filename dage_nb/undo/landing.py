@@ -6,17 +6,17 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
+from dage_nb.changes.change_set import ChangeSet, Edit, load_change
+from dage_nb.changes.presence import is_reverted, is_there
+from dage_nb.changes.workspace import Workspace
 from dage_nb.flow.phrases import listed
 from dage_nb.flow.problems import FlowError
 from dage_nb.store.history import Work
 from dage_nb.store.undo_log import Action, log_action
 from dage_nb.undo.layers import layers_to_land
-from dage_nb.workspace.changes import ChangeSet, Edit, load_change
 from dage_nb.workspace.git import GitError, MergeConflict
-from dage_nb.workspace.presence import is_reverted, is_there
 from dage_nb.workspace.repository import Repository
 from dage_nb.workspace.states import printable
-from dage_nb.workspace.workspace import Workspace
 
 Narrowing = Callable[[Work, ChangeSet], ChangeSet]  # gives the part of a change that is to go
 

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from dage_nb.workspace.changes import ChangeSet, Edit
-from dage_nb.workspace.presence import has_mode, is_exactly_there
+from dage_nb.changes.change_set import ChangeSet, Edit
+from dage_nb.changes.presence import has_mode, is_exactly_there
 from dage_nb.workspace.states import same_bytes
 
 IsDone = Callable[[Path, Edit], bool]

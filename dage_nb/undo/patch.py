@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
+from dage_nb.changes.change_set import ChangeSet, load_change
+from dage_nb.changes.patches import patch_of
 from dage_nb.store.patches import without_secrets
 from dage_nb.store.secrets import Secrets
 from dage_nb.undo.layers import layers_of
-from dage_nb.workspace.changes import ChangeSet, load_change
-from dage_nb.workspace.patches import patch_of
 from dage_nb.workspace.states import printable
 from dage_nb.workspace.store import Store
 

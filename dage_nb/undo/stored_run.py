@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from dage_nb.changes.change_set import ChangeSet, load_change
+from dage_nb.changes.workspace import Workspace
 from dage_nb.engine import events as ev
 from dage_nb.engine.state import RunState
 from dage_nb.flow.child_names import is_part_of
@@ -20,11 +22,9 @@ from dage_nb.store.undo_log import read_undo_log
 from dage_nb.undo.landing import put_in_place, take_back
 from dage_nb.undo.patch import patch_of_changes
 from dage_nb.undo.standing import standing_work
-from dage_nb.workspace.changes import ChangeSet, load_change
 from dage_nb.workspace.git import GitError
 from dage_nb.workspace.repository import Repository
 from dage_nb.workspace.states import printable
-from dage_nb.workspace.workspace import Workspace
 
 _T = TypeVar("_T")
 

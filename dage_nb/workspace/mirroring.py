@@ -6,10 +6,9 @@ from pathlib import Path
 
 from dage_nb.workspace import bulk
 from dage_nb.workspace.listing import NEVER
-from dage_nb.workspace.merging import is_folder
 from dage_nb.workspace.repository import Repository
 from dage_nb.workspace.snapshots import Snapshot, copy_unstored
-from dage_nb.workspace.states import FileState
+from dage_nb.workspace.states import FileState, is_folder
 from dage_nb.workspace.store import Store
 
 

@@ -12,11 +12,10 @@ from pathlib import Path
 import msgspec
 
 from dage_nb.workspace import bulk
-from dage_nb.workspace.changes import decode_list
 from dage_nb.workspace.git import listing_of, names_in
 from dage_nb.workspace.listing import nested_files
 from dage_nb.workspace.states import LARGEST_STORED_BYTES, FileState, holds
-from dage_nb.workspace.store import Store
+from dage_nb.workspace.store import Store, decode_list
 
 FORMAT, VERSION = "dage-snapshot", 1
 STORE_BYTES = 500 << 20  # past this, large files are tracked by size and time

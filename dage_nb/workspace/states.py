@@ -70,6 +70,10 @@ def holds(path: Path, state: FileState | None) -> bool:
     return state.content == f"{_BY_TIME}{status.st_mtime_ns}"
 
 
+def is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
 def printable(name: str) -> str:
     """A file's name as text that JSON can hold: a byte that isn't UTF-8 becomes `\\xNN`."""
     return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")

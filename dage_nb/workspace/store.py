@@ -6,6 +6,7 @@ come out as they went in. Beside git's objects, `lists/` has the change sets and
 
 import contextlib
 import hashlib
+import json
 import os
 import re
 import subprocess
@@ -166,3 +167,12 @@ class Store:
 
 def list_id(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:40]
+
+
+def decode_list(data: bytes, kind: str, version: int) -> dict[str, Any]:
+    """Reads one of the store's JSON files, and refuses another format or a later version."""
+    found: dict[str, Any] = json.loads(data)
+    if found["format"] != kind or found["version"] > version:
+        message = f".dage/ holds {found['format']} version {found['version']}, and this dage-nb"
+        raise GitError(f"{message} reads {kind} up to version {version}. Upgrade it.")
+    return found

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.timing import ratio
 
-from dage_nb.workspace.workspace import Workspace
+from dage_nb.changes.workspace import Workspace
 
 
 def measure():

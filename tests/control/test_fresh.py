@@ -229,7 +229,7 @@ def test_a_map_within_an_item_leaves_the_other_items_work_alone(project):
 
 @pytest.mark.parametrize("worktree", [False, True])
 def test_the_first_agent_starts_from_the_files_that_fresh_left(project, monkeypatch, worktree):
-    monkeypatch.setattr("dage_nb.workspace.checkout._FRESH_SECONDS", 600)  # as on a fast machine
+    monkeypatch.setattr("dage_nb.changes.checkout._FRESH_SECONDS", 600)  # as on a fast machine
     obeying(project, in_git=True)
     flow_of(FRESH, a=adding("red", worktree=worktree)).run()
     run = flow_of(FRESH, a=adding("blue", worktree=worktree)).run()

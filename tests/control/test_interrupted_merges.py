@@ -79,7 +79,7 @@ def test_work_that_was_reverted_since_lands_again_and_a_second_kill_costs_nothin
 
 
 @pytest.mark.parametrize(
-    "writer", ["workspace.landing._take_place_of", "control.placement.changes._store_patch"]
+    "writer", ["changes.landing._take_place_of", "control.placement.changes._store_patch"]
 )
 def test_resume_after_a_full_disk_costs_nothing_either(repo, writer):
     def fail(*_):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dage_nb.workspace import worktrees
+from dage_nb.changes import copies as worktrees
 
 AGENT = "nodes: {a: {prompt: go, worktree: true}}"
 

@@ -45,7 +45,7 @@ def run(project, monkeypatch):
     async def in_no_repository(_):
         return False  # asking git would take a while, and blur who starts together
 
-    monkeypatch.setattr("dage_nb.workspace.workspace.Workspace.in_repository", in_no_repository)
+    monkeypatch.setattr("dage_nb.changes.workspace.Workspace.in_repository", in_no_repository)
     monkeypatch.setitem(registry._BUILT_IN, "priced", f"{__name__}:Priced")
     monkeypatch.setattr(Priced, "crowds", [])
 

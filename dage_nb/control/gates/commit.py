@@ -20,8 +20,8 @@ from dage_nb.store.history import Work as StoredWork
 from dage_nb.store.runs import keep_stored
 
 if TYPE_CHECKING:
-    from dage_nb.workspace.changes import ChangeSet
-    from dage_nb.workspace.commits import Work
+    from dage_nb.changes.change_set import ChangeSet
+    from dage_nb.changes.commits import Work
 
 
 _WAITING = RunLocal(lambda _: list[Job]())  # the gates that have passed, and wait for a review
@@ -83,7 +83,7 @@ def recall_changes(job: Job) -> None:
 
 def _recall(job: Job, changes: Sequence[str], patches: Sequence[Path]) -> None:
     """Queues stored changes, or their patches where that is all there is."""
-    from dage_nb.workspace.changes import load_change
+    from dage_nb.changes.change_set import load_change
     from dage_nb.workspace.store import NotStored
 
     works: list[Work] = []
@@ -95,7 +95,7 @@ def _recall(job: Job, changes: Sequence[str], patches: Sequence[Path]) -> None:
 
 
 def _recall_landings(job: Job, proofs: Sequence[Path]) -> None:
-    from dage_nb.workspace.landing import landed_change
+    from dage_nb.changes.landing import landed_change
     from dage_nb.workspace.store import NotStored
 
     with contextlib.suppress(NotStored):

@@ -10,8 +10,8 @@ from dage_nb.runtime.job import Job
 from dage_nb.store.runs import file_stem, keep_stored, run_file
 
 if TYPE_CHECKING:
-    from dage_nb.workspace.changes import ChangeSet
-    from dage_nb.workspace.patches import Patch
+    from dage_nb.changes.change_set import ChangeSet
+    from dage_nb.changes.patches import Patch
 
 _SHOWN_BYTES = 64_000
 
@@ -25,8 +25,8 @@ class Written(NamedTuple):
 
 def describe(job: Job, change: "ChangeSet") -> Written:
     """Stores the change, for as long as the run is kept, and makes its patch. Blocks."""
-    from dage_nb.workspace.changes import save_change  # a flow of commands starts sooner
-    from dage_nb.workspace.patches import patch_of
+    from dage_nb.changes.change_set import save_change  # a flow of commands starts sooner
+    from dage_nb.changes.patches import patch_of
     from dage_nb.workspace.snapshots import LARGE_BYTES
 
     store = job.workspace.store
@@ -78,7 +78,7 @@ def record_aside(job: Job, written: Written, branch: str | None) -> None:
 
 
 def _keep(job: Job, change: "ChangeSet") -> str | None:
-    from dage_nb.workspace.changes import save_change
+    from dage_nb.changes.change_set import save_change
 
     if not change:
         return None

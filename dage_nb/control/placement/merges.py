@@ -13,8 +13,8 @@ from dage_nb.runtime.job import Job
 from dage_nb.runtime.result import Result
 
 if TYPE_CHECKING:
-    from dage_nb.workspace.changes import ChangeSet
-    from dage_nb.workspace.worktrees import Worktree
+    from dage_nb.changes.change_set import ChangeSet
+    from dage_nb.changes.copies import Worktree
 
 # What the run itself has written to each workspace, in order.
 MERGED = RunLocal(lambda _: list[tuple[Path, "ChangeSet"]]())
@@ -67,9 +67,9 @@ async def resume_landing(job: Job) -> Result | None:
     """The result of an attempt that was cut off as its work landed, with that work in place."""
     if not (earlier := take_earlier(job)):
         return None
-    from dage_nb.workspace.changes import load_change
+    from dage_nb.changes.change_set import load_change
+    from dage_nb.changes.landing import landed_change
     from dage_nb.workspace.git import MergeConflict
-    from dage_nb.workspace.landing import landed_change
     from dage_nb.workspace.store import NotStored
 
     workspace = job.workspace

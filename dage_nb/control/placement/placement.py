@@ -22,7 +22,7 @@ from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.result import NodeFailure, Result
 
 if TYPE_CHECKING:
-    from dage_nb.workspace.changes import ChangeSet
+    from dage_nb.changes.change_set import ChangeSet
 
 CONFINED = RunLocal(lambda _: dict[Job, tuple[str, ...]]())  # globs: it may change nothing else
 

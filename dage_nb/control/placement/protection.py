@@ -13,8 +13,8 @@ from dage_nb.runtime.result import Result
 from dage_nb.store.runs import file_stem
 
 if TYPE_CHECKING:
-    from dage_nb.workspace.changes import ChangeSet
-    from dage_nb.workspace.in_place import InPlace
+    from dage_nb.changes.change_set import ChangeSet
+    from dage_nb.changes.in_place import InPlace
 
 
 async def protecting(work: Work, job: Job, root: Path) -> Result:
@@ -67,7 +67,7 @@ async def _restore(
 
 def _unexplained(seen: "ChangeSet", merged: Sequence["ChangeSet"]) -> "ChangeSet":
     """What the run's own merges don't account for, from where those would have left each file."""
-    from dage_nb.workspace.changes import ChangeSet, Edit
+    from dage_nb.changes.change_set import ChangeSet, Edit
 
     expected = {name: edit.before for name, edit in seen.edits.items()}
     for change in merged:

@@ -13,7 +13,7 @@ from dage_nb.runtime.responder import RESPONDER
 from dage_nb.runtime.result import NodeFailure
 
 if TYPE_CHECKING:
-    from dage_nb.workspace.worktrees import Worktree
+    from dage_nb.changes.copies import Worktree
 
 _SHOWN_BYTES = 3000
 

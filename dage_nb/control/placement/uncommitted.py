@@ -6,7 +6,7 @@ from dage_nb.runtime.context import RunLocal
 from dage_nb.runtime.job import Job
 
 if TYPE_CHECKING:
-    from dage_nb.workspace.commits import Work
+    from dage_nb.changes.commits import Work
 
 UNCOMMITTED = RunLocal(lambda _: list[tuple[Job, "Work"]]())  # in the order that they landed
 

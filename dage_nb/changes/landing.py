@@ -14,14 +14,14 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from dage_nb.changes.change_set import ChangeSet, load_change, save_change
+from dage_nb.changes.merging import Others, merge
 from dage_nb.flow.phrases import listed
-from dage_nb.workspace.changes import ChangeSet, decode_list, load_change, save_change
 from dage_nb.workspace.git import GitError, MergeConflict
 from dage_nb.workspace.listing import LANDING_PREFIX
 from dage_nb.workspace.locks import state_folder
-from dage_nb.workspace.merging import Others, is_folder, merge
-from dage_nb.workspace.states import FileState, holds, printable, same_bytes
-from dage_nb.workspace.store import Store
+from dage_nb.workspace.states import FileState, holds, is_folder, printable, same_bytes
+from dage_nb.workspace.store import Store, decode_list
 
 FORMAT, VERSION = "dage-landing", 1
 _PHASES = _STAGING, _SWAPPING, _UNDOING, _LANDED = "staging", "swapping", "undoing", "landed"

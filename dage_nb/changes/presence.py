@@ -10,8 +10,8 @@ from collections import Counter
 from functools import lru_cache
 from pathlib import Path
 
-from dage_nb.workspace.changes import Edit
-from dage_nb.workspace.merging import merge_files
+from dage_nb.changes.change_set import Edit
+from dage_nb.changes.merging import merge_files
 from dage_nb.workspace.repository import Repository
 from dage_nb.workspace.states import FileState, holds
 from dage_nb.workspace.store import Store

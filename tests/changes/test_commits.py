@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
+from dage_nb.changes.workspace import Workspace
 from dage_nb.workspace.git import GitError
-from dage_nb.workspace.workspace import Workspace
 
 LINES = "".join(f"{number}\n" for number in range(20))
 

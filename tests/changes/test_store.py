@@ -5,11 +5,11 @@ import stat
 import pytest
 from support.programs import OLDEST_GIT, require
 
+from dage_nb.changes.change_set import load_change
 from dage_nb.engine import events as ev
 from dage_nb.store.journal import read_events
 from dage_nb.store.runs import find_run
 from dage_nb.workspace import bulk, snapshots
-from dage_nb.workspace.changes import load_change
 from dage_nb.workspace.states import holds
 from dage_nb.workspace.store import Store
 
@@ -78,7 +78,7 @@ def test_work_that_a_full_disk_keeps_out_of_the_store_is_saved_by_the_next_run(p
 
 
 def test_a_limit_on_runs_bounds_the_store_too(project, monkeypatch):
-    monkeypatch.setattr("dage_nb.workspace.collecting._SLACK_BYTES", 0)
+    monkeypatch.setattr("dage_nb.changes.collecting._SLACK_BYTES", 0)
     project.agent("head -c 100000 /dev/urandom > data")
     for _ in range(8):
         project.run("max_runs_history: 1\nnodes: {a: {prompt: go}}")

@@ -21,15 +21,15 @@ from typing import Any, TextIO
 
 import msgspec
 
+from dage_nb.changes.change_set import ChangeSet
+from dage_nb.changes.checkout import Checkout
+from dage_nb.changes.commits import commit_aside, new_branch
+from dage_nb.changes.first_release import commit_left_work
+from dage_nb.changes.landing import land
 from dage_nb.flow.child_names import any_item_or_try
 from dage_nb.flow.phrases import listed
 from dage_nb.workspace import registration
-from dage_nb.workspace.changes import ChangeSet
-from dage_nb.workspace.checkout import Checkout
-from dage_nb.workspace.commits import commit_aside, new_branch
-from dage_nb.workspace.first_release import commit_left_work
 from dage_nb.workspace.git import GitError
-from dage_nb.workspace.landing import land
 from dage_nb.workspace.listing import counted_files, ignored_paths, included, tracked_files
 from dage_nb.workspace.locks import state_folder, try_lock
 from dage_nb.workspace.mirroring import is_within, link, matching_paths, mirror

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
+from dage_nb.changes.workspace import Workspace
 from dage_nb.workspace.git import GitError, MergeConflict
-from dage_nb.workspace.workspace import Workspace
 
 
 def bash(script, folder):

@@ -9,10 +9,10 @@ import subprocess
 import pytest
 from support.trees import read_tree
 
-from dage_nb.workspace.changes import load_change, save_change
+from dage_nb.changes.change_set import load_change, save_change
+from dage_nb.changes.patches import patch_of
+from dage_nb.changes.workspace import Workspace
 from dage_nb.workspace.git import GitError, MergeConflict
-from dage_nb.workspace.patches import patch_of
-from dage_nb.workspace.workspace import Workspace
 
 LINES = "".join(f"line {number}\n" for number in range(12))
 

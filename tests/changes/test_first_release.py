@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from dage_nb.workspace.workspace import Workspace
+from dage_nb.changes.workspace import Workspace
 
 AGENT = "nodes: {a: {prompt: go, worktree: true}}"
 

@@ -9,21 +9,21 @@ from functools import partial
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
-from dage_nb.workspace.changes import ChangeSet
-from dage_nb.workspace.checkout import Checkout
-from dage_nb.workspace.collecting import collect, is_worth_collecting
-from dage_nb.workspace.commits import Commit, Work, commit_changes
-from dage_nb.workspace.first_release import export_tree
+from dage_nb.changes.change_set import ChangeSet
+from dage_nb.changes.checkout import Checkout
+from dage_nb.changes.collecting import collect, is_worth_collecting
+from dage_nb.changes.commits import Commit, Work, commit_changes
+from dage_nb.changes.copies import Worktree
+from dage_nb.changes.first_release import export_tree
+from dage_nb.changes.in_place import InPlace, Start, look_before
+from dage_nb.changes.landing import land
+from dage_nb.changes.merging import merge
 from dage_nb.workspace.git import GitError
-from dage_nb.workspace.in_place import InPlace, Start, look_before
-from dage_nb.workspace.landing import land
 from dage_nb.workspace.locks import gate_lock, to_its_end
-from dage_nb.workspace.merging import merge
 from dage_nb.workspace.repository import Repository
 from dage_nb.workspace.snapshots import copy_unstored, load_snapshot, save_snapshot
 from dage_nb.workspace.states import LARGEST_STORED_BYTES
 from dage_nb.workspace.store import Store
-from dage_nb.workspace.worktrees import Worktree
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")

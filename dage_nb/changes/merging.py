@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from dage_nb.workspace.changes import ChangeSet, Edit
+from dage_nb.changes.change_set import ChangeSet, Edit
+from dage_nb.changes.patches import renames_in
 from dage_nb.workspace.git import MergeConflict
-from dage_nb.workspace.patches import renames_in
 from dage_nb.workspace.snapshots import ANY_SIZE, Snapshot, take_snapshot
-from dage_nb.workspace.states import LARGEST_STORED_BYTES, FileState, holds, same_bytes
+from dage_nb.workspace.states import LARGEST_STORED_BYTES, FileState, holds, is_folder, same_bytes
 from dage_nb.workspace.store import NotStored, Store
 
 Others = Callable[[], ChangeSet]  # what else has changed since the change's own start
@@ -147,7 +147,3 @@ def _in_the_way(root: Path, merged: ChangeSet) -> Iterator[str]:
             is_blocked = first not in going and os.path.lexists(root / first)
         if is_blocked or any(one in merged.edits and one not in going for one in above):
             yield path
-
-
-def is_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()

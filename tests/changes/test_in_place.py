@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
+from dage_nb.changes.workspace import Workspace
 from dage_nb.workspace import snapshots
-from dage_nb.workspace.workspace import Workspace
 
 
 @pytest.mark.parametrize(

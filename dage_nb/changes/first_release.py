@@ -6,8 +6,8 @@ from typing import Any
 
 from dage_nb.workspace.git import GitError, listing_of, names_in
 from dage_nb.workspace.listing import counted_files, included
-from dage_nb.workspace.merging import is_folder
 from dage_nb.workspace.repository import Repository
+from dage_nb.workspace.states import is_folder
 
 
 def export_tree(root: Path, user: Repository | None, snapshot: str, into: Path) -> list[str]:

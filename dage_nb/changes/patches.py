@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from dage_nb.workspace.changes import ChangeSet
+from dage_nb.changes.change_set import ChangeSet
 from dage_nb.workspace.git import GitError, names_in, output_of, run_git
 from dage_nb.workspace.locks import to_its_end
 from dage_nb.workspace.states import LARGEST_STORED_BYTES, printable

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from dage_nb.workspace.changes import ChangeSet, Edit
-from dage_nb.workspace.checkout import Checkout
+from dage_nb.changes.change_set import ChangeSet, Edit
+from dage_nb.changes.checkout import Checkout
 from dage_nb.workspace.git import GitError
 from dage_nb.workspace.listing import ignored_paths, included
 from dage_nb.workspace.repository import Repository

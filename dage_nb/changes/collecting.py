@@ -5,8 +5,8 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from dage_nb.workspace.changes import FORMAT as CHANGE
-from dage_nb.workspace.changes import load_change
+from dage_nb.changes.change_set import FORMAT as CHANGE
+from dage_nb.changes.change_set import load_change
 from dage_nb.workspace.snapshots import load_part, parts_of, read_stamped
 from dage_nb.workspace.states import FileState
 from dage_nb.workspace.store import STREAMING, NotStored, Store

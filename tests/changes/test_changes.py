@@ -2,10 +2,10 @@ import asyncio
 
 import pytest
 
-from dage_nb.workspace import checkout
+from dage_nb.changes import checkout
+from dage_nb.changes.patches import apply_patch, patch_of
+from dage_nb.changes.workspace import Workspace
 from dage_nb.workspace.git import GitError
-from dage_nb.workspace.patches import apply_patch, patch_of
-from dage_nb.workspace.workspace import Workspace
 
 
 def creating(path):

@@ -13,9 +13,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from dage_nb.workspace.changes import Edit
+from dage_nb.changes.change_set import Edit
+from dage_nb.changes.merging import merge_files
 from dage_nb.workspace.git import listing_of, names_in
-from dage_nb.workspace.merging import merge_files
 from dage_nb.workspace.repository import Repository
 from dage_nb.workspace.snapshots import copy_unstored
 from dage_nb.workspace.states import FileState

@@ -10,10 +10,10 @@ import random
 import pytest
 from support.trees import read_tree, write_tree
 
-from dage_nb.workspace.checkout import Checkout
+from dage_nb.changes.checkout import Checkout
+from dage_nb.changes.landing import land
+from dage_nb.changes.workspace import Workspace
 from dage_nb.workspace.git import GitError
-from dage_nb.workspace.landing import land
-from dage_nb.workspace.workspace import Workspace
 
 SEEDS = range(int(os.environ.get("LANDING_SEEDS", 4)))
 NAMES = ["a.txt", "b.ipynb", "src/c.py", "src/deep/d.txt", "é *.md", os.fsdecode(b"caf\xe9"), "e"]

@@ -4,13 +4,12 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
-from dage_nb.workspace.git import GitError
 from dage_nb.workspace.states import FileState
-from dage_nb.workspace.store import Store, list_id
+from dage_nb.workspace.store import Store, decode_list, list_id
 
 FORMAT, VERSION = "dage-change", 1
 
@@ -79,15 +78,6 @@ def load_change(store: Store, change_id: str) -> ChangeSet:
     """Raises NotStored."""
     edits = decode_list(store.read_list(change_id), FORMAT, VERSION)["edits"]
     return ChangeSet({path: msgspec.convert(edit, Edit) for path, edit in edits.items()})
-
-
-def decode_list(data: bytes, kind: str, version: int) -> dict[str, Any]:
-    """Reads one of the store's JSON files, and refuses another format or a later version."""
-    found: dict[str, Any] = json.loads(data)
-    if found["format"] != kind or found["version"] > version:
-        message = f".dage/ holds {found['format']} version {found['version']}, and this dage-nb"
-        raise GitError(f"{message} reads {kind} up to version {version}. Upgrade it.")
-    return found
 
 
 def _encoded(change: ChangeSet) -> bytes:

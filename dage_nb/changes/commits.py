@@ -5,10 +5,10 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from dage_nb.workspace.changes import ChangeSet, Edit
-from dage_nb.workspace.drafts import Draft, drafting
+from dage_nb.changes.change_set import ChangeSet, Edit
+from dage_nb.changes.drafts import Draft, drafting
+from dage_nb.changes.patches import paths_in
 from dage_nb.workspace.git import GitError, output_of
-from dage_nb.workspace.patches import paths_in
 from dage_nb.workspace.repository import Repository
 from dage_nb.workspace.snapshots import Snapshot, take_snapshot
 from dage_nb.workspace.states import LARGEST_STORED_BYTES, printable

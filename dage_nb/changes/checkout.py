@@ -6,10 +6,10 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from dage_nb.changes.landing import recover
 from dage_nb.flow.phrases import listed
 from dage_nb.workspace import snapshots
 from dage_nb.workspace.git import GitError
-from dage_nb.workspace.landing import recover
 from dage_nb.workspace.listing import counted_files, included
 from dage_nb.workspace.locks import git_lock
 from dage_nb.workspace.repository import Repository
