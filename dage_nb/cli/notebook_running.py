@@ -26,6 +26,7 @@ from dage_nb.headless.messages import Orders, Status
 from dage_nb.launch.flags import flags_of, named_nodes
 from dage_nb.runtime.options import Options
 from dage_nb.sharing.outputs import change_outputs
+from dage_nb.store.known_secrets import secrets_of
 from dage_nb.store.notebook_log import (
     KeptOutputs,
     mark_latest_notebook,
@@ -145,7 +146,7 @@ def _check_before_running(notebook: Any, flags: dict[str, Any], output: str | No
 
 
 def _secrets(notebook: Path, status: Status | None) -> Secrets:
-    secrets = Secrets.around(notebook.absolute().parent)
+    secrets = secrets_of(notebook.absolute().parent)
     secrets.add(status.secrets if status else ())
     return secrets
 

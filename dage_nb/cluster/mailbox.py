@@ -6,7 +6,6 @@ neither its output nor a secret in it is kept in the scheduler's event log.
 
 import asyncio
 import codecs
-import json
 import os
 import pickle
 import threading
@@ -110,11 +109,8 @@ class Mailbox:
 
     def take(self) -> Delivery:
         with self._changed:
-            secrets = {
-                name: value
-                for name, value in (os.environ.items() if self._seen else ())
-                if any(seen in value or seen in json.dumps(value) for seen in self._seen)
-            }
+            names = self._secrets.names_behind(self._seen)
+            secrets = {name: os.environ[name] for name in names if name in os.environ}
             delivery = Delivery(self._pieces, secrets, self._report)
             self._pieces, self._size, self._report = [], 0, None
             self._changed.notify_all()

@@ -1,6 +1,5 @@
 """The handle to a run that goes on in another process's kernel."""
 
-import os
 import pickle
 import threading
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from dage_nb.engine.state import RunState
 from dage_nb.flow.problems import DageError, did_you_mean
 from dage_nb.headless.messages import Answered, Values
 from dage_nb.launch.run import NodeResult, Run
+from dage_nb.store.known_secrets import secrets_of
 from dage_nb.store.secrets import Secrets
 
 
@@ -53,7 +53,7 @@ class KernelRun(Run):
 
     @property
     def _secrets(self) -> Secrets:
-        return Secrets(os.environ)
+        return secrets_of(self._folder.parents[2])
 
     def hear(self, event: ev.AnyEvent) -> None:
         self._state.apply(event)

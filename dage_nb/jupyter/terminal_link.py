@@ -22,7 +22,7 @@ from dage_nb.launch.execution import forecast_events
 from dage_nb.launch.flags import named_nodes, with_flags
 from dage_nb.launch.plan import REVISERS, Plan, Proposal
 from dage_nb.launch.run import OBSERVERS, NodeResult, Observer, Run
-from dage_nb.store.secrets import Secrets
+from dage_nb.store.known_secrets import secrets_of
 
 _links: "list[_Link]" = []
 
@@ -47,7 +47,7 @@ class _Link:
         self._orders: Orders = pipe.recv()
         self._going: dict[str, Run] = {}
         self._unused = named_nodes(self._orders.flags)
-        self._secrets = Secrets.around(Path.cwd())
+        self._secrets = secrets_of(Path.cwd())
         shell.user_ns["__session__"] = self._orders.notebook
         load(shell)
         run_log(shell).begin_execution(self._orders.execution, self._orders.flags)

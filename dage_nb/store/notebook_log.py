@@ -9,8 +9,8 @@ import msgspec
 from msgspec import Struct
 
 from dage_nb.flow.problems import FlowError, Place
+from dage_nb.store.known_secrets import secrets_of
 from dage_nb.store.runs import file_stem, make_state_folder
-from dage_nb.store.secrets import Secrets
 
 VERSION = 1
 _FOLDER = ".dage/notebooks"
@@ -65,7 +65,7 @@ def read_log(notebook: Path) -> NotebookLog:
 
 
 def write_log(notebook: Path, log: NotebookLog) -> None:
-    log.flags = Secrets.around(notebook.parent, log.flags).scrub(log.flags) if log.flags else {}
+    log.flags = secrets_of(notebook.parent, log.flags).scrub(log.flags) if log.flags else {}
     _write(notebook.parent, f"{notebook.name}.json", log)
 
 

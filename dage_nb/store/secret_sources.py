@@ -1,4 +1,4 @@
-"""Finds secrets outside the environment: in `.env` files, in Python values and in code."""
+"""Finds secrets: in the environment, in `.env` files, in Python values and in code."""
 
 import contextlib
 import io
@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path, PurePath
+from urllib.parse import unquote
 
 Named = tuple[str, str]  # a secret's name and its value
 
@@ -15,6 +16,34 @@ _TEMPLATE = re.compile(r"(?:^|[._-])(?:example|sample|template|tmpl|tpl|dist)(?:
 _LARGEST_ENV_BYTES = 1 << 20
 _MOST_ITEMS, _MOST_LEVELS = 200, 4  # settings are small, and data must not slow a run down
 
+_VARIABLE_NAME = re.compile(
+    r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL)S?(?:_|$)"
+    r"|(?:^|_)(?:PASS|AUTH|AUTHORIZATION|PAT|COOKIE|DSN|WEBHOOK)(?:_|$)|._PWD$",
+    re.IGNORECASE,
+)
+_PASSWORD_NAME = re.compile(r"(?:password|passwd|passphrase|_pass|._pwd)$", re.IGNORECASE)
+# As in TOKEN_URL or AUTH_METHOD, whose value is about a secret, and is none.
+_SETTING_NAME = re.compile(
+    r"_(?:UR[LI]|ENDPOINT|HOST|DOMAIN|FILE|PATH|DIR|NAME|USER(?:NAME)?|TYPE|METHOD|MODE|BACKEND"
+    r"|PROVIDER|ALGORITHM|HEADER|PREFIX|MODEL)$|^GIT_CONFIG_KEY_",
+    re.IGNORECASE,
+)
+_DATA_NAME = re.compile(
+    r"(?:^|[_ .-]|next)(?:(?:page|paging|pagination|next|prev|continuation|cursor|sync)[_ -]?token"
+    r"|(?:sort|partition|primary|foreign|cache|row|object|idempotency|public)[_ -]?key)$",
+    re.IGNORECASE,
+)
+_ACCOUNT_NAME = re.compile(r"(?:USER|USERNAME|_DB|DATABASE|DB_NAME)$", re.IGNORECASE)
+_SWITCH_OR_COUNT = re.compile(r"[0-9]{0,7}|true|false|yes|no|on|off", re.IGNORECASE)
+# What images and tutorials come with. To hide these would garble every text that has the word.
+_DEFAULTS = re.compile(
+    r"postgres(?:ql)?|postgis|mysql|mariadb|mongo(?:db)?|redis|neo4j|rabbitmq|elastic|clickhouse"
+    r"|airflow|superset|grafana|keycloak|minio(?:admin)?|wordpress|docker|jupyter|root|admin|user"
+    r"|guest|default|example|dummy|demo|test(?:ing)?|local(?:host)?|development|pass(?:w(?:or)?d)?"
+    r"|secret|change_?(?:me|it|this)|redacted|none|null|true|false|empty|ollama",
+    re.IGNORECASE,
+)
+
 # In Python, `key` and `token` are everyday words. With those, the value has to look the part.
 _SURE_NAME = re.compile(
     r"(?:api|access|private|secret|auth|bearer|licen[cs]e)[_ -]?(?:key|token)$"
@@ -22,6 +51,11 @@ _SURE_NAME = re.compile(
     re.IGNORECASE,
 )
 _LIKELY_NAME = re.compile(r"[_ .-]key$|token$|credentials?$|^(?:auth|pwd|cookie)$", re.IGNORECASE)
+# In a node's result, which is mostly data, those words have to say what the value is for.
+_LIKELY_IN_RESULT = re.compile(
+    r"(?:^|(?:refresh|session|id|oauth|bot|user)[_ -]?)token$|credentials?$|^(?:auth|pwd|cookie)$",
+    re.IGNORECASE,
+)
 _RANDOM_RUN = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*+[0-9])(?=[0-9]*+[A-Za-z])[A-Za-z0-9]{16}")
 _SCHEME = re.compile(r"^(?:bearer|basic|token) +", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
@@ -70,7 +104,54 @@ def looks_random(value: str) -> bool:
 
 
 def url_passwords(text: str) -> list[str]:
-    return _URL_PASSWORD.findall(text) if "://" in text else []
+    """Each as it is written there, and as it is typed."""
+    written = _URL_PASSWORD.findall(text) if "://" in text else []
+    return list(dict.fromkeys(form for one in written for form in (one, unquote(one))))
+
+
+def without_url_passwords(text: str) -> str:
+    return _URL_PASSWORD.sub(lambda url: url[0].replace(f":{url[1]}@", "@"), text)
+
+
+def names_a_password(name: str) -> bool:
+    return bool(_PASSWORD_NAME.search(name))
+
+
+def is_no_secret(value: str) -> bool:
+    """Whether it is a well-known default, such as "postgres"."""
+    return bool(_DEFAULTS.fullmatch(value.strip()))
+
+
+def is_secret_variable(name: str, value: str) -> bool:
+    """Whether the whole value of this environment variable is a secret."""
+    if not _VARIABLE_NAME.search(name) or _DATA_NAME.search(name):
+        return False
+    if names_a_password(name):
+        return True
+    if _SWITCH_OR_COUNT.fullmatch(value) or (value[:1] == "/" and os.path.exists(value)):
+        return False
+    return not _SETTING_NAME.search(name) or looks_random(value)
+
+
+def in_environment(env: Mapping[str, str]) -> Iterator[Named]:
+    """A password that is just the name of the user or of the database is no secret."""
+    shown = {value for name, value in env.items() if _ACCOUNT_NAME.search(name)}
+    for name, value in env.items():
+        found = [value] if is_secret_variable(name, value) else []
+        for one in (*found, *url_passwords(value)):
+            if not (one in shown and one.isalpha()):
+                yield name, one
+
+
+def in_env_file(path: Path) -> Iterator[Named]:
+    """Here a value that looks like a key counts under any name."""
+    settings = read_env_file(path)
+    for layer in (dict(settings), dict(reversed(settings))):  # a name may be set twice
+        yield from in_environment(layer)
+    for name, value in settings:
+        is_key = looks_random(value) and not os.path.exists(value)
+        if is_key and not url_passwords(value):
+            yield name, value
 
 
 def is_placeholder(value: str) -> bool:
@@ -82,36 +163,41 @@ def in_variables(variables: Mapping[str, object]) -> Iterator[Named]:
     """The secrets among a notebook's variables, and within its dicts and lists."""
     for name, value in list(variables.items()):
         if name[:1] != "_" and name not in ("In", "Out"):  # IPython's history
-            yield from _within(name, value, _MOST_LEVELS)
+            yield from _within(name, value, _MOST_LEVELS, _LIKELY_NAME)
+
+
+def in_result(value: object) -> Iterator[Named]:
+    """The secrets in what a Python node gave."""
+    return _within("value", value, _MOST_LEVELS, _LIKELY_IN_RESULT)
 
 
 def in_code(source: str) -> Iterator[Named]:
     """The secrets that are typed into a cell, as in `{"api_key": "…"}` or `%env API_KEY=…`."""
     for match in _ASSIGNED.finditer(source):
         name, value = match["name"] or match["variable"], match["value"] or match["setting"]
-        yield from _in_text(name, value)
+        yield from _in_text(name, value, _LIKELY_NAME)
 
 
-def _within(name: object, value: object, levels: int) -> Iterator[Named]:
+def _within(name: object, value: object, levels: int, likely: re.Pattern[str]) -> Iterator[Named]:
     # By its exact type, since a proxy's `__class__` or a subclass's `items` may do any work.
     kind = type(value)
     items: Iterable[tuple[object, object]] = ()
     if kind is str and isinstance(name, str):
-        yield from _in_text(name, str(value))
+        yield from _in_text(name, str(value), likely)
     elif issubclass(kind, dict) and isinstance(value, dict):
         items = list(islice(dict.items(value), _MOST_ITEMS))
     elif kind in (list, tuple) and isinstance(value, list | tuple):
         items = [(name, item) for item in value[:10]]
     for key, item in items if levels else ():
-        yield from _within(key, item, levels - 1)
+        yield from _within(key, item, levels - 1, likely)
 
 
-def _in_text(name: str, text: str) -> Iterator[Named]:
+def _in_text(name: str, text: str, likely: re.Pattern[str]) -> Iterator[Named]:
     if len(text) > 10_000:
         return
     found = url_passwords(text)
     is_sure = _SURE_NAME.search(name)
-    if is_sure or _LIKELY_NAME.search(name):
+    if is_sure or (likely.search(name) and not _DATA_NAME.search(name)):
         value = _SCHEME.sub("", text.strip())
         is_one_word = len(value.split()) == 1 or value.startswith("-----BEGIN")
         if looks_random(value) or (is_sure and is_one_word and not os.path.isfile(value)):

@@ -1,11 +1,11 @@
 """Keeps secrets out of all that is stored or shown."""
 
-import json
 import os
-import re
 import threading
-from collections.abc import Collection, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache
+from hashlib import blake2b
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, get_origin, get_type_hints
 
@@ -13,144 +13,191 @@ from msgspec import Struct, structs
 
 from dage_nb.engine.events import VERBATIM
 from dage_nb.store import secret_sources as sources
+from dage_nb.store.secret_forms import forms_of
+from dage_nb.store.secret_search import HEAD, Match, Search, is_plain_word
 
 _T = TypeVar("_T")
 
-_SHORTEST = 8  # a shorter value would also match ordinary words
-_SHORTEST_CUT = 12  # fewer are little more than the prefix that all of a provider's keys have
-_SECRET_NAME = re.compile(
-    r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL)S?(?:_|$)"
-    r"|(?:^|_)(?:PASS|AUTH|AUTHORIZATION|PAT|COOKIE|DSN)(?:_|$)|._PWD$",
-    re.IGNORECASE,
-)
 _MARK = "[redacted:"
+_SHORTEST_PASSWORD = 4
+_MOST_FOR_ENDS = 500  # forms whose end is looked for; past that many, they are data
 # The dict behind os.environ. Comparing it takes a hundredth of the time that reading that does.
 _ENVIRONMENT: dict[bytes, bytes] = vars(os.environ)["_data"]
 
 
 class Secrets:
+    """Get a workspace's from `known_secrets.secrets_of`."""
+
     def __init__(self, env: Mapping[str, str]) -> None:
-        self._marks: dict[str, str] = {}  # a secret, and what stands in its place
-        self._cut_marks: dict[str, str] = {}  # the same for the starts of secrets, as they are met
+        self.on_found_in_file: Callable[[str, str], None] | None = None  # its name and its value
+        self._known: dict[sources.Named, None] = {}
+        self._twins = Counter[str]()  # how many secrets have each name
+        self._origins: dict[str, sources.Named] = {}  # by each form of a secret
+        self._marks: dict[str, str] = {}  # what stands in the place of a form, or of its start
+        self._forms: dict[str, str] = {}  # by mark
+        self._search = Search()
         self._environment: dict[bytes, bytes] | None = None  # as last seen, if it is followed
         self._lock = threading.Lock()
         self.learn(env)
 
     @classmethod
-    def around(cls, folder: Path, variables: Mapping[str, object] | None = None) -> Self:
-        """Knows the secrets of the environment as it changes, of `.env` files and of variables."""
+    def of_environment(cls) -> Self:
+        """Knows the secrets of this process's environment, as it changes."""
         secrets = cls({})
-        secrets._environment = {}
         secrets._follow_environment()
+        return secrets
+
+    @classmethod
+    def around(cls, folder: Path, variables: Mapping[str, object] | None = None) -> Self:
+        secrets = cls.of_environment()
         for path in sources.env_files_near(folder):
             secrets.learn_file(path)
         secrets.learn_variables(variables or {})
         return secrets
 
     def learn(self, env: Mapping[str, str]) -> None:
-        self.add((name, one) for name, value in env.items() for one in _secrets_of(name, value))
+        self.add(sources.in_environment(env))
 
     def learn_file(self, path: Path) -> None:
-        """Reads a `.env` file, where a value that looks like a key counts under any name."""
-        for name, value in sources.read_env_file(path):
-            is_key = sources.looks_random(value) and not os.path.exists(value)
-            self.add((name, one) for one in _secrets_of(name, value) or [value] * is_key)
+        self.add(sources.in_env_file(path))
 
     def learn_variables(self, variables: Mapping[str, object]) -> None:
         self.add(sources.in_variables(variables))
 
+    def learn_result(self, value: object) -> None:
+        self.add(sources.in_result(value))
+
     def add(self, secrets: Iterable[sources.Named]) -> None:
-        # In a patch, the lines of a key don't follow each other.
-        parts = [
-            (name, part.strip())
-            for name, secret in secrets
-            if not secret.startswith(_MARK)  # which stands in for the secret in a replay
-            for part in (secret, *secret.splitlines())
-        ]
-        if not parts:
+        for name, secret in secrets:
+            # A mark stands in for the secret in a replay.
+            if secret.startswith(_MARK) or sources.is_no_secret(secret):
+                continue
+            shortest = _SHORTEST_PASSWORD if sources.names_a_password(name) else HEAD
+            # In a patch, the lines of a key don't follow each other.
+            lines = [line.strip() for line in secret.splitlines() if len(line.strip()) >= HEAD]
+            with self._lock:
+                for part in (secret.strip(), *lines):
+                    if len(part) >= shortest:
+                        self._add(name, part)
+
+    def _add(self, name: str, secret: str) -> None:
+        self._known[name, secret] = None
+        if secret in self._origins:
             return
-        with self._lock:
-            marks = dict(self._marks)  # replaced whole, since other threads read it
-            for name, part in parts:
-                for form in (part, json.dumps(part)[1:-1]):
-                    if len(form) >= _SHORTEST and form not in marks:
-                        twins = sum(m.startswith(f"{_MARK}{name}") for m in marks.values())
-                        marks[form] = f"{_MARK}{name}{'+' * twins}]"
-            self._marks = dict(sorted(marks.items(), key=lambda item: -len(item[0])))
+        twins = self._twins[name]
+        self._twins[name] += 1
+        title = f"{name}+{twins}" if twins else name
+        for form, label in forms_of(secret).items():
+            if form not in self._origins:
+                self._origins[form] = name, secret
+                self._remember(form, f"{_MARK}{title}, {label}]" if label else stand_in(title))
+                self._search.add(form)
+
+    def _remember(self, text: str, mark: str) -> None:
+        self._marks[text], self._forms[mark] = mark, text
 
     def hide(self, text: str, hidden: set[str] | None = None) -> str:
-        """Puts a mark in the place of each secret, and adds those that it found to `hidden`."""
+        """Puts a mark in the place of each secret, and adds the texts it replaced to `hidden`."""
+        return self._replace(text, self._matches(text), hidden)
+
+    def _matches(self, text: str) -> list[Match]:
         if not text:
-            return text
+            return []
         if self._environment is not None and self._environment != _ENVIRONMENT:
             self._follow_environment()
-        for secret, mark in self._marks.items():
-            if secret[:_SHORTEST_CUT] in text:
-                if hidden is not None and secret in text:
-                    hidden.add(secret)
-                text = self._hide_cut(text.replace(secret, mark), secret, hidden)
-        return text
+        return self._search.matches(text) if self._marks else []
+
+    def _replace(self, text: str, matches: list[Match], hidden: set[str] | None = None) -> str:
+        if not matches:
+            return text
+        pieces, position = [], 0
+        for start, end, form in matches:
+            found = text[start:end]
+            if found not in self._marks:
+                self._remember(found, f"{self._marks[form][:-1]}, {len(found)} characters]")
+            pieces += [text[position:start], self._marks[found]]
+            position = end
+            if hidden is not None:
+                hidden.add(found)
+        return "".join(pieces) + text[position:]
 
     def _follow_environment(self) -> None:
         seen = _ENVIRONMENT.copy()
         self.learn({os.fsdecode(name): os.fsdecode(value) for name, value in seen.items()})
         self._environment = seen
 
-    def _hide_cut(self, text: str, secret: str, hidden: set[str] | None) -> str:
-        """Hides the secret's start where an ellipsis ends it, as in a narrow column of a table."""
-        if secret[:_SHORTEST_CUT] not in text:
-            return text
-        for size in range(len(secret) - 1, _SHORTEST_CUT - 1, -1):
-            for piece in (f"{secret[:size]}...", f"{secret[:size]}…"):
-                if piece in text:
-                    mark = f"{self._marks[secret][:-1]}, {size} characters]{piece[size:]}"
-                    text = text.replace(piece, self._cut_marks.setdefault(piece, mark))
-                    if hidden is not None:
-                        hidden.add(piece)
-        return text
-
     def hide_pieces(self, text: str) -> str:
         """Hides secrets, and also either end of one, which cutting a message short can leave."""
-        text = self.hide(text)
-        for secret, mark in self._marks.items():
-            for size in range(len(secret) - 1, _SHORTEST - 1, -1):
-                text = text.replace(f"{secret[:size]}...", f"{mark}...")
-                if text.startswith(secret[-size:]):
-                    text = mark + text[size:]
+        *before_dots, last = self.hide(text).split("...")
+        pieces = []
+        for piece in before_dots:
+            size = self._search.unfinished(piece)
+            if size >= HEAD and (form := self._search.starting_with(piece[-size:])):
+                piece = piece[:-size] + self._marks[form]
+            pieces.append(piece)
+        text = "...".join([*pieces, last])
+        for form in list(self._origins)[:_MOST_FOR_ENDS] if len(text) >= HEAD else ():
+            start = form.find(text[:HEAD])
+            while start != -1 and not text.startswith(form[start:]):
+                start = form.find(text[:HEAD], start + 1)
+            if start != -1:
+                return self._marks[form] + text[len(form) - start :]
         return text
 
     def names_in(self, env: Iterable[str]) -> tuple[str, ...]:
         """Those of these variables that hold a secret."""
-        marks = {mark.rstrip("+]") for mark in self._marks.values()}
-        return tuple(name for name in env if f"{_MARK}{name}" in marks)
+        names = {name for name, _ in self.known()}
+        return tuple(name for name in env if name in names)
+
+    def names_behind(self, hidden: Iterable[str]) -> set[str]:
+        """The names of the secrets of which `hide` replaced these texts."""
+        forms = (
+            found if found in self._origins else self._search.starting_with(found)
+            for found in hidden
+        )
+        return {self._origins[form][0] for form in forms if form}
 
     def known(self) -> list[sources.Named]:
         """What another `Secrets` has to `add` in order to know the same."""
-        return [(mark[len(_MARK) :].rstrip("+]"), secret) for secret, mark in self._marks.items()]
+        return list(self._known)
 
     def hide_bytes(self, data: bytes) -> bytes:
-        return self.hide(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        """Hides the secrets in a file or a patch."""
+        text = data.decode(errors="surrogateescape")
+        matches = self._matches(text)
+        if self.on_found_in_file:
+            for form in {match.string for match in matches}:
+                self.on_found_in_file(*self._origins[form])
+        return self._replace(text, matches).encode(errors="surrogateescape")
+
+    def found_in(self, data: bytes) -> set[sources.Named]:
+        """The secrets in any bytes, but for short plain words, which may be there by chance."""
+        versions = {data, data.replace(b"\0", b"")}  # the latter for UTF-16
+        texts = [version.decode(errors="surrogateescape") for version in versions]
+        forms = {match.string for text in texts for match in self._matches(text)}
+        return {self._origins[form] for form in forms if not is_plain_word(form)}
 
     def are_in(self, data: bytes) -> bool:
-        forms = (data, data.replace(b"\0", b""))  # the latter for UTF-16
-        return any(self.hide_bytes(form) != form for form in forms)
+        return bool(self.found_in(data))
 
     def reveal(self, text: str, hidden: Collection[str]) -> str:
-        """Undoes `hide`, for just those secrets: writing a mark must not fetch another."""
-        for secret in hidden:
-            text = text.replace(self._marks.get(secret) or self._cut_marks[secret], secret)
+        """Undoes `hide`, for just those texts: writing a mark must not fetch another."""
+        for found in hidden:
+            text = text.replace(self._marks[found], found)
         return text
+
+    def claim_for(self, hidden: Iterable[str]) -> dict[str, str]:
+        """What `redeem` needs in order to give these texts again, in a run that knows them too."""
+        return {self._marks[found]: fingerprint(found) for found in hidden}
+
+    def redeem(self, claim: Mapping[str, str]) -> frozenset[str] | None:
+        """The texts behind the marks. None, if one of them is unknown or another now."""
+        found = [self._forms.get(mark, "") for mark in claim]
+        return frozenset(found) if [*map(fingerprint, found)] == [*claim.values()] else None
 
     def unfinished(self, text: str) -> int:
         """How much of the text's end could be the start of a secret."""
-        longest = 0
-        for secret in self._marks:
-            start = text.find(secret[0], max(0, len(text) - len(secret) + 1))
-            while start != -1 and not secret.startswith(text[start:]):
-                start = text.find(secret[0], start + 1)
-            if start != -1:
-                longest = max(longest, len(text) - start)
-        return longest
+        return self._search.unfinished(text)
 
     def scrub(self, value: _T) -> _T:
         """An event, or any part of one, as it may be stored."""
@@ -176,11 +223,9 @@ def stand_in(name: str) -> str:
     return f"{_MARK}{name}]"
 
 
-def _secrets_of(name: str, value: str) -> list[str]:
-    """The secrets in an environment variable."""
-    if _SECRET_NAME.search(name) and not (value[:1] == "/" and os.path.exists(value)):
-        return [value]
-    return sources.url_passwords(value)
+def fingerprint(secret: str) -> str:
+    """Tells whether a secret is still the same, and is too short to give a key away."""
+    return blake2b(secret.encode(errors="replace"), digest_size=4).hexdigest()
 
 
 @cache

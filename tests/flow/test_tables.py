@@ -51,6 +51,6 @@ def test_a_new_field_of_an_event_is_redacted():
         prompt: str
         remarks: tuple[str, ...] = ()
 
-    event = Secrets({"API_KEY": "password"}).scrub(Novel("password", "password", ("password",)))
-    assert (event.node, event.prompt) == ("password", "[redacted:API_KEY]")
+    event = Secrets({"API_KEY": "made-up-1"}).scrub(Novel("made-up-1", "made-up-1", ("made-up-1",)))
+    assert (event.node, event.prompt) == ("made-up-1", "[redacted:API_KEY]")
     assert event.remarks == ("[redacted:API_KEY]",)

@@ -1,5 +1,11 @@
+import base64
+import html
+import json
+from urllib.parse import quote, quote_plus
+
 import pytest
 
+from dage_nb.store.known_secrets import secrets_of
 from dage_nb.store.secrets import Secrets
 
 KEY = "sk-test-0123456789abcdef"
@@ -60,6 +66,18 @@ def test_writing_a_mark_does_not_fetch_the_secret(keyed):
         ("MAX_TOKENS", "4096", "4096", False),
         ("TOKENIZERS_PARALLELISM", "disabled", "disabled", False),
         ("SSH_KEY_PATH", "/usr/bin/env", "/usr/bin/env", False),
+        ("DATABASE_URL", "postgres://me:Summer%26Winter@db/x", "Summer&Winter", True),
+        ("DB_PASSWORD", "hunter2", "login=mehunter2", True),
+        ("DB_PASSWORD", "tiger", "scott/tiger", True),
+        ("DB_PASSWORD", "tiger", "\x1b[31mtiger", True),
+        ("DB_PASSWORD", "tiger", "tigers and a paper_tiger", False),
+        ("DB_PASSWORD", "2468", "0.124689", False),
+        ("API_KEY", "short", "short", False),
+        ("POSTGRES_PASSWORD", "postgres", "image: postgres:16", False),
+        ("DATABASE_URL", "mysql://root:password@db", "a password", False),
+        ("AUTH_METHOD", "kerberos", "kerberos", False),
+        ("TOKEN_URL", "https://shop.example/token", "https://shop.example/token", False),
+        ("SORT_KEY", "created_at", "created_at", False),
     ],
 )
 def test_what_counts_as_a_secret(name, value, text, hidden):
@@ -115,13 +133,13 @@ def test_a_secret_that_a_node_puts_into_the_environment_is_hidden(project, monke
     ],
 )
 def test_secrets_are_learnt_from_inside_dicts(tmp_path, value, hidden):
-    assert (KEY not in Secrets.around(tmp_path, {"config": value}).hide(KEY)) == hidden
+    assert (KEY not in secrets_of(tmp_path, {"config": value}).hide(KEY)) == hidden
 
 
 def test_everyday_variables_are_no_secrets(tmp_path):
     words = {"sort_key": "customer_name", "token": "unbelievable", "api_key": "YOUR_KEY_HERE"}
     text = " ".join(words.values())
-    assert Secrets.around(tmp_path, words).hide(text) == text
+    assert secrets_of(tmp_path, words).hide(text) == text
 
 
 def test_a_secret_that_a_table_has_cut_short_is_hidden_and_still_handed_on(keyed, monkeypatch):
@@ -136,3 +154,55 @@ def test_a_secret_that_a_table_has_cut_short_is_hidden_and_still_handed_on(keyed
     """)
     assert "[redacted:SERVICE_API_KEY, 46 characters]..." in run["table"].output
     assert "0123456789" not in run["table"].output and run["next"].output == "1"
+
+
+def in_base64(text):
+    return base64.b64encode(text.encode()).decode()
+
+
+@pytest.mark.parametrize(
+    "encode",
+    [
+        html.escape,
+        lambda text: html.escape(text, quote=False),
+        quote,
+        quote_plus,
+        json.dumps,
+        repr,
+        in_base64,
+        lambda text: in_base64(f"me:{text}"),
+        lambda text: in_base64(f"you:{text}\n"),
+        lambda text: base64.urlsafe_b64encode(f"them:{text}!".encode()).decode(),
+    ],
+)
+def test_an_encoded_secret_is_hidden_and_given_back_as_it_was(encode):
+    secret = 'Summer & <Winter>\'s "é"/2026???'
+    secrets, hidden, text = Secrets({"DB_PASSWORD": secret}), set(), encode(secret)
+    shown = secrets.hide(text, hidden)
+    before, mark, after = shown.partition(shown[shown.index("[redacted:") : shown.rindex("]") + 1])
+    assert mark.startswith("[redacted:DB_PASSWORD")
+    assert len(before + after) <= 12
+    assert secrets.reveal(shown, hidden) == text
+
+
+def test_a_password_that_is_the_name_of_its_database_is_no_secret():
+    secrets = Secrets({"POSTGRES_DB": "shop", "POSTGRES_PASSWORD": "shop"})
+    assert secrets.hide("import shop") == "import shop"
+
+
+def test_columns_of_a_result_are_data_and_its_credentials_are_not():
+    row = {"page_token": "a1" * 10, "order_key": "b2" * 10, "refresh_token": "c3" * 10}
+    secrets = Secrets({})
+    secrets.learn_result([row])
+    assert secrets.scrub(row) == {**row, "refresh_token": "[redacted:refresh_token]"}
+
+
+def test_thousands_of_secrets_with_one_prefix_are_each_found_and_given_back():
+    values = [f"made-up-token-{number:08}" for number in range(3000)]
+    secrets, hidden = Secrets({}), set()
+    secrets.add(("token", value) for value in values)
+    text = " ".join(values)
+    shown = secrets.hide(text, hidden)
+    assert "made-up" not in shown
+    assert secrets.reveal(shown, hidden) == text
+    assert secrets.unfinished("so made-up-token-000029") == len("made-up-token-000029")

@@ -49,7 +49,7 @@ async def run_python(job: Job, resolver: Resolver, capture: Capture) -> Result:
     with _FOLDER.of(run).kept(program) as stay:
         result = await evaluate(program, variables, capture, workers, run.options.loop)
     if type(result.value) is dict:  # such as settings that it read from a file
-        run.secrets.learn_variables({"value": result.value})
+        run.secrets.learn_result(result.value)
     result = judged(job, set_output(job, result, result.output))
     if stay.moved_to:
         moved = f"ran while another node or a cell had moved the process to {stay.moved_to}"
