@@ -12,6 +12,8 @@ from dage_nb.flow.phrases import one_line
 from dage_nb.flow.values import as_text
 from dage_nb.flow.verdicts import read_verdict
 from dage_nb.reuse.doubts import repeat_doubts, warn_of_result
+from dage_nb.reuse.fingerprints import is_json
+from dage_nb.runtime.capture import set_output
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver, whole_output
 from dage_nb.runtime.result import NO_VALUE, NodeFailure, Result
@@ -64,8 +66,25 @@ def _json_problem(job: Job, result: Result) -> str | None:
             plain = json.loads(as_text(result.value))
     except ValueError as error:
         return f"its output is not JSON: {error}"
-    problem = job.node.expect_problem(plain)
-    return problem and f"its output fails `expect`: {problem}"
+    try:
+        value = job.node.expected(plain)
+    except ValueError as error:
+        return f"its output fails `expect`: {error}"
+    # A Python node's own object, such as a table, stays what it is.
+    if job.node.expect_adapter and is_json(result.value):
+        if value != plain or isinstance(value, str):
+            adopt(job, result, value)
+        result.value = value  # an equal one may be of another type, as 1.0 is
+    return None
+
+
+def adopt(job: Job, result: Result, value: object) -> None:
+    """Makes what the type of `expect` gave the result's value, and its output too.
+
+    Text loses its quotes there, so that a Literal's `.output == urgent` holds.
+    """
+    result.value = value
+    set_output(job, result, "null" if value is None else as_text(value))
 
 
 def _answered_json(job: Job, result: Result) -> object:

@@ -13,8 +13,9 @@ from dage_nb.flow.experiments import Grid, parse_grid, parse_tolerance
 from dage_nb.flow.kinds import KINDS, TYPES
 from dage_nb.flow.model import AutoCommit, Budget, Replan, Retry
 from dage_nb.flow.problems import quoted
-from dage_nb.flow.pydantic_classes import is_model_class, schema_of
+from dage_nb.flow.python_types import is_python_type, schema_of
 from dage_nb.flow.references import ROOTS, Reference, Template, parse_template
+from dage_nb.flow.request_fields import parse_request
 from dage_nb.flow.schemas import check_schema
 from dage_nb.flow.score import Score, parse_score, persona_name
 from dage_nb.flow.tools import parse_tools
@@ -136,6 +137,10 @@ def _environment(value: object, local_names: LocalNames) -> dict[str, Template]:
     return {name: _template("" if item is None else item, local_names) for name, item in items}
 
 
+def _request(value: object, local_names: LocalNames) -> object:
+    return parse_request(value, lambda text: parse_template(text, local_names))
+
+
 def _retry(value: object) -> Retry:
     if not isinstance(value, Mapping):
         return Retry(p.count(0)(value))
@@ -143,7 +148,7 @@ def _retry(value: object) -> Retry:
 
 
 def _schema(value: object) -> object:
-    schema = schema_of(value) if is_model_class(value) else dict(p.mapping(value))
+    schema = schema_of(value) if is_python_type(value) else dict(p.mapping(value))
     p.text(schema.get("$schema", ""))
     check_schema(schema)
     return schema
@@ -245,7 +250,7 @@ NODE_KEYS: dict[str, Key] = {
     "expect": Key(
         _plain(_schema),
         "data",
-        "a JSON Schema or a pydantic class that the output must meet",
+        "a JSON Schema or a Python type that the output must meet",
         _SAFE | _LATE,
     ),
     "over": Key(
@@ -289,7 +294,14 @@ NODE_KEYS: dict[str, Key] = {
     "system": Key(_template, "value", "an llm's system prompt", _SAFE, types=_LLM),
     "temperature": _value(p.number(0), "how freely an llm samples", _SAFE | _LATE, _LLM),
     "seed": _value(p.count(0), "makes an llm's sampling repeatable", _SAFE | _LATE, _LLM),
-    "max_tokens": _value(p.count(1), "the longest answer of an llm", _SAFE | _LATE, _LLM),
+    "max_tokens": _value(p.count(1), "the longest answer of an llm", _SCHEDULING | _LATE, _LLM),
+    "request": Key(
+        _request,
+        "pairs",
+        "more fields for the model's server, such as reasoning_effort=low",
+        _UNSAFE | Trait.NO_PROMPT,
+        types=_MODEL,
+    ),
     "reask": _value(
         p.count(0, 20), "times that an llm is asked to mend a wrong answer", _SCHEDULING, _LLM
     ),
@@ -428,5 +440,5 @@ def references_in(parsed: object) -> Iterator[Reference]:
         yield from parsed.references()
     elif isinstance(parsed, (tuple, dict)):
         for item in parsed.values() if isinstance(parsed, dict) else parsed:
-            if isinstance(item, Template | Condition):
+            if isinstance(item, Template | Condition | tuple | dict):
                 yield from references_in(item)

@@ -11,7 +11,7 @@ from dage_nb.flow.experiments import Grid, Tolerance
 from dage_nb.flow.kinds import KINDS, Kind
 from dage_nb.flow.problems import Problem
 from dage_nb.flow.programs import Program
-from dage_nb.flow.pydantic_classes import class_problem
+from dage_nb.flow.python_types import validated
 from dage_nb.flow.references import Reference, Template, literal
 from dage_nb.flow.schemas import schema_problem
 from dage_nb.flow.score import Score
@@ -48,7 +48,7 @@ class Node(Struct, kw_only=True):
     retry: Retry = Retry()
     output: str = "text"
     expect: Any = None  # a JSON Schema
-    expect_class: Any = None  # the pydantic class that gave it, if any
+    expect_adapter: Any = None  # the TypeAdapter of the Python type that gave it, if any
 
     over: Any = None  # a Template, a list, or from Python a table, a series or an array
     item_name: str = "item"  # `as`
@@ -80,6 +80,7 @@ class Node(Struct, kw_only=True):
     temperature: float | None = None
     seed: int | None = None
     max_tokens: int | None = None
+    request: Template | dict[str, Any] | None = None  # text in it is a Template
     reask: int = 2
     persona: str | None = None
     persona_limits: bool = False
@@ -162,8 +163,22 @@ class Node(Struct, kw_only=True):
 
     def expect_problem(self, value: object) -> str | None:
         """Where and how the value fails `expect`, in one line."""
-        problem = None if self.expect is None else schema_problem(self.expect, value)
-        return problem or (self.expect_class and class_problem(self.expect_class, value))
+        try:
+            self.expected(value)
+        except ValueError as error:
+            return str(error)
+        return None
+
+    def expected(self, value: object) -> object:
+        """The JSON data as `expect` gives it back. Raises ValueError.
+
+        A Python type alone judges it, since its validators may mend what its schema refuses.
+        """
+        if self.expect_adapter:
+            return validated(self.expect_adapter, value)
+        if self.expect is not None and (problem := schema_problem(self.expect, value)):
+            raise ValueError(problem)
+        return value
 
     def variants(self) -> tuple["Node", ...]:
         """The definitions that really run: its own, or those of its branches and judge."""

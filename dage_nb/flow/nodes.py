@@ -13,7 +13,7 @@ from dage_nb.flow.model import Node
 from dage_nb.flow.previous import OF_DEPS, output_of
 from dage_nb.flow.problems import Findings, Place, did_you_mean, quoted
 from dage_nb.flow.programs import GIVEN_NAMES, compile_program
-from dage_nb.flow.pydantic_classes import is_model_class
+from dage_nb.flow.python_types import adapter_of, is_python_type
 from dage_nb.flow.references import GRID, Reference, Template, literal
 
 # ${a.output}, ${node.a.output}, {nodes.a.output}, {{ nodes.a.output }} and $nodes.a.output
@@ -194,8 +194,8 @@ class _Builder:
             if late := late_template(key, value, local_names):
                 return self.defer(key, late)
             parsed = spec.parse(value, local_names)
-            if key == "expect" and is_model_class(value):
-                self.node.expect_class = value
+            if key == "expect" and is_python_type(value):
+                self.node.expect_adapter = adapter_of(value)
             if key == "code":
                 parsed = compile_program(parsed if callable(parsed) else p.text(parsed))
                 self.node.body = literal(parsed.source)

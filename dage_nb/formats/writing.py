@@ -14,7 +14,7 @@ from dage_nb.flow.document import Document
 from dage_nb.flow.keys import NODE_KEYS
 from dage_nb.flow.kinds import BODY_KEYS
 from dage_nb.flow.problems import FlowError, Place
-from dage_nb.flow.pydantic_classes import is_model_class, schema_of, validators_of
+from dage_nb.flow.python_types import is_python_type, schema_of, validators_of
 from dage_nb.flow.schemas import import_jsonschema
 from dage_nb.flow.values import as_text, scalar
 from dage_nb.formats.cell import FOLLOW_UP_FLAG, SHORTHANDS, read_cell, split_cell
@@ -116,10 +116,10 @@ def _plain(value: object, owner: str, place: Place, depth: int = 0) -> Any:
         return str(value)
     if value is None or type(value) in (str, bool, int, float):
         return value
-    if is_model_class(value):
+    if is_python_type(value):
         if not validators_of(value):
             return schema_of(value)
-        message = "expects a class with validators, which has no text form. Write ${py.NAME}."
+        message = "expects a type with validators, which has no text form. Write ${py.NAME}."
     elif callable(value):
         message = "is a Python function, which has no text form. Give its code as text."
     else:

@@ -10,6 +10,7 @@ from functools import partial
 from dage_nb.control.branches import claim_win, run_branches
 from dage_nb.control.checks import repeat_warnings
 from dage_nb.control.earlier_work import is_fresh, warn_of_earlier_work
+from dage_nb.control.first_answers import bring_up_to_date
 from dage_nb.control.follow_ups import run_turns
 from dage_nb.control.gates.commit import forget_committed, forget_reviewed, recall_changes
 from dage_nb.control.gates.gate import run_gate, run_gate_in_parts
@@ -100,6 +101,7 @@ async def _live(job: Job) -> Result:
         warn_of_earlier_work(job)
     if result:
         recall_changes(job)
+        bring_up_to_date(job, result)
         repeat_warnings(job, result)
     else:
         result = left_alone(job) or await _work(job)

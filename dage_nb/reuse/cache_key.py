@@ -10,12 +10,13 @@ from dage_nb.flow.model import Node
 from dage_nb.flow.names_read import names_mentioned, names_read
 from dage_nb.flow.problems import DageError
 from dage_nb.flow.programs import Program
-from dage_nb.flow.pydantic_classes import is_model_class, schema_of, validators_of
+from dage_nb.flow.python_types import is_python_type, schema_of, validators_of
 from dage_nb.reuse.agent_flag import flag_difference
 from dage_nb.reuse.fingerprints import Opaque, digest, file_digest, fingerprint
 from dage_nb.reuse.inputs import input_digests, of_inputs
 from dage_nb.reuse.modules import module_digests
 from dage_nb.reuse.state import RECEIPTS, receipt_of
+from dage_nb.reuse.token_limit import limit_labels
 from dage_nb.runtime.cases import case_of, sample_of
 from dage_nb.runtime.context import RunLocal
 from dage_nb.runtime.conversation import turns_before
@@ -74,7 +75,10 @@ def difference(then: dict[str, str], now: dict[str, str], job: Job, resuming: bo
     """The first thing that differs, in words."""
     either = job.scope.jobs[job.home].node.any_of
     had_a_common_one = any(f"dep:{name}" in then and f"dep:{name}" in now for name in either)
+    idle = limit_labels(job)
     for label in {**now, **then}:
+        if label in idle:
+            continue
         kind, _, name = label.partition(":")
         if resuming:  # these two vary with timing, and are made of results that were kept
             ignored = name in ("${run.summary}", "${run.discoveries}")
@@ -101,7 +105,8 @@ def is_edited(job: Job, then: dict[str, str]) -> bool:
 
     Unlike its dependencies' results, these are known before the run.
     """
-    own = ("key:", "agent:")
+    own, idle = ("key:", "agent:"), limit_labels(job)
+    then = {label: part for label, part in then.items() if label not in idle}
     try:
         now = {label: part for label, part in _shared(job) if label.startswith(own)}
         for key, reference in job.node.references:
@@ -229,8 +234,8 @@ def _modules_imported(job: Job, program: Program) -> Iterator[tuple[str, str]]:
 
 def _of_variable(name: str, value: object) -> str:
     try:
-        if name == "expect" and is_model_class(value):
-            return _of_model_class(value)
+        if name == "expect" and is_python_type(value):
+            return fingerprint([schema_of(value), *map(fingerprint, validators_of(value))])
         return fingerprint(value)
     except Opaque as error:
         raise Opaque(
@@ -238,15 +243,13 @@ def _of_variable(name: str, value: object) -> str:
         ) from None
 
 
-def _of_model_class(model: object) -> str:
-    return fingerprint([schema_of(model), *map(fingerprint, validators_of(model))])
-
-
 def _resolved(job: Job) -> Iterator[tuple[str, str]]:
     node, resolver = job.node, Resolver(job)
     for key, reference in node.references:
         is_own = reference.root == "loop" or (reference.root, reference.name) == ("nodes", job.home)
         if key in ("when", "condition", *_LISTS) or is_own:
+            continue
+        if key == "max_tokens" and f"ref:{reference.text}" in limit_labels(job):
             continue
         if reference.root == "grid" and not case_of(job):
             continue

@@ -27,6 +27,7 @@ from dage_nb.reuse.stored_values import (
     stored_value,
     unreadable_value,
 )
+from dage_nb.reuse.token_limit import was_cut_off
 from dage_nb.runtime.cases import CUT_SHORT
 from dage_nb.runtime.globs import matching_files
 from dage_nb.runtime.job import Job
@@ -134,6 +135,8 @@ def _defect(job: Job, record: Record, *, resuming: bool) -> str:
     stored = [record.folder / name for name in then.patches] if then else []
     if not end or not then or not all(p.exists() for p in (*stored, output_path(record)) if p):
         return "its stored result has been deleted"
+    if was_cut_off(then):
+        return "its stored answer was cut off"
     if samples.is_taken(job, end):
         return "an equal node has taken its result"
     writes = job.node.role != "context" and any(
@@ -260,11 +263,12 @@ def seal(job: Job, result: Result) -> None:
 def _note_value(job: Job, receipt: Receipt, result: Result) -> None:
     value, hide = result.value, job.run.secrets.hide
     shows_secret = result.hidden or hide(result.output) != result.output
+    is_its_output = type(value) is str and value == result.output and job.node.output != "json"
     if result.remote:
         receipt.opaque, receipt.flaw = True, "its value was left on the cluster"
     elif value is None:
         receipt.value = "null"
-    elif value is not NO_VALUE and (type(value) is not str or value != result.output):
+    elif value is not NO_VALUE and not is_its_output:
         receipt.opaque = not is_json(value)
         text = "" if receipt.opaque else json.dumps(value)
         if receipt.opaque and not shows_secret:

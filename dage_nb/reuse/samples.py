@@ -7,7 +7,9 @@ from itertools import chain
 from dage_nb.engine.events import NodeEnded
 from dage_nb.flow.child_names import any_item_or_try
 from dage_nb.flow.model import Graph
+from dage_nb.reuse.content_key import content_key
 from dage_nb.reuse.state import HISTORY, RECEIPTS
+from dage_nb.reuse.token_limit import with_limit
 from dage_nb.runtime.context import RunLocal
 from dage_nb.runtime.job import Job
 from dage_nb.store.history import Record, Sample
@@ -53,6 +55,8 @@ def _samples_for(job: Job, family: str) -> list[Sample]:
     receipt, own, others = RECEIPTS.of(job.run)[job], list[Sample](), list[Sample]()
     # What was not cached when it ran, or is from the first release, stands under its plain key.
     keys = dict.fromkeys((receipt.key, key_of(receipt.parts)))
+    if parts := with_limit(job, receipt.parts):
+        keys |= dict.fromkeys((content_key(job, parts), key_of(parts)))
     found = chain.from_iterable(map(HISTORY.of(job.run).samples, keys))
     outermost = [*job.lineage()][-1].scope.graph
     for sample in sorted(found, key=lambda one: one.run, reverse=True):

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import structs
 
 from dage_nb.flow.keys import NODE_KEYS, field_of
-from dage_nb.flow.pydantic_classes import is_model_class
+from dage_nb.flow.python_types import adapter_of, is_python_type
 from dage_nb.flow.references import Reference, Template
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver
@@ -34,8 +34,8 @@ def fill_late_keys(job: Job) -> None:
             fields[field_of(key)] = NODE_KEYS[key].parse(value, ())
         except ValueError as error:
             raise NodeFailure(f"{key}: {template.source}: {error}".rstrip(".")) from None
-        if key == "expect" and is_model_class(value):
-            fields["expect_class"] = value
+        if key == "expect" and is_python_type(value):
+            fields["expect_adapter"] = adapter_of(value)
         if key == "agent":
             _refuse_outside_command(job, template, fields["agent"])
     job.node = structs.replace(node, late=left, **fields)

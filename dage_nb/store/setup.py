@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from dage_nb.flow.problems import FlowError, Place
-from dage_nb.flow.pydantic_classes import is_model_class, schema_of
+from dage_nb.flow.python_types import is_python_type, schema_of
 from dage_nb.store.runs import run_file
 from dage_nb.store.secrets import Secrets
 
@@ -60,7 +60,7 @@ def _plain(value: object) -> object:
         return list(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if is_model_class(value):
+    if is_python_type(value):
         return schema_of(value)
     if callable(value):
         name = getattr(value, "__name__", "")

@@ -120,5 +120,5 @@ def test_a_pydantic_class_is_written_as_its_schema_unless_that_would_lose_a_chec
         return as_yaml(Document.from_mapping({"nodes": {"n": {"expect": model}}}, "flow"))
 
     assert written(Rating) == written(Rating.model_json_schema())
-    with pytest.raises(FlowError, match="a class with validators"):
+    with pytest.raises(FlowError, match="a type with validators"):
         written(Checked)

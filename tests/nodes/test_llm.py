@@ -89,9 +89,20 @@ def test_an_answer_that_was_cut_off_is_no_json_answer(endpoint):
     endpoint.answer = in_turn(Text('[{"label": "good"}, {"la', "length"))
     assert "cut off at `max_tokens: 9`" in run(expect=SCHEMA, max_tokens=9)["n"].reason
     assert "cut off at the endpoint's own limit" in run()["n"].reason
-    text = run(max_tokens=9)
-    assert text.ok and "cut off at `max_tokens: 9`" in warnings_of(text)
-    assert len(endpoint.requests) == 3
+    assert len(endpoint.requests) == 2
+
+
+@pytest.mark.parametrize(("optional", "handed_on"), [(True, ""), ("partial", "Half a")])
+def test_text_that_was_cut_off_fails_and_is_handed_on_only_as_partial(
+    endpoint, optional, handed_on
+):
+    endpoint.answer = in_turn(Text("<think>Hm.</think>Half a", "length"))
+    flow = Flow()
+    flow.add("n", type="llm", prompt="Go.", max_tokens=9, optional=optional)
+    flow.add("next", cmd='echo "${nodes.n.output}"')
+    done = flow.run()
+    assert "cut off at `max_tokens: 9`" in done["n"].reason
+    assert done["next"].output == handed_on
 
 
 def test_a_server_that_refuses_the_schema_is_given_it_in_the_prompt_from_then_on(endpoint):

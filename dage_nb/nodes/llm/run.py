@@ -16,7 +16,7 @@ from dage_nb.nodes.llm.question import VERDICT_FORM, Question, question_of
 from dage_nb.nodes.model_call import answered, request_for, unanswered
 from dage_nb.reuse.doubts import warn_of_result
 from dage_nb.runtime.budget import require_budget
-from dage_nb.runtime.capture import Capture, show_resolved
+from dage_nb.runtime.capture import Capture, set_output, show_resolved
 from dage_nb.runtime.cases import sample_of
 from dage_nb.runtime.context import RunContext, RunLocal
 from dage_nb.runtime.job import Job
@@ -45,12 +45,12 @@ async def _ask_back_end(
     except AgentError as error:
         return unanswered(error)
     if reply.is_cut_off:
-        _accept_cut(job, reply)
+        return _cut_off(job, reply)
     if not reply.text.strip():
         raise NodeFailure("its answer is empty")
-    if not without_reasoning(reply.text).strip():
+    if not (answer := _answer_in(reply)):
         raise NodeFailure("its answer is all reasoning", reply.text)
-    return answered(job, reply.text.strip())
+    return answered(job, answer)
 
 
 async def _converse(job: Job, resolver: Resolver, capture: Capture, question: Question) -> Reply:
@@ -118,16 +118,18 @@ def _complaint(node: Node, answer: str) -> str | None:
     return None
 
 
-def _accept_cut(job: Job, reply: Reply) -> None:
-    """Lets text pass that the node itself cut short. Raises NodeFailure for any other."""
-    node = job.node
-    if node.max_tokens is None:
-        raise NodeFailure(
+def _answer_in(reply: Reply) -> str:
+    """The reply less what the model thought aloud, which the transcript has."""
+    return without_reasoning(reply.text).strip()
+
+
+def _cut_off(job: Job, reply: Reply) -> Result:
+    """A failure whose output is the text so far, for `optional: partial`."""
+    reason = f"its answer was cut off at `max_tokens: {job.node.max_tokens}`. Raise that"
+    if job.node.max_tokens is None:
+        reason = (
             "its answer was cut off at the endpoint's own limit. Set a larger `max_tokens`, or "
-            "shorten the prompt",
-            reply.text,
+            "shorten the prompt"
         )
-    cause = f"cut off at `max_tokens: {node.max_tokens}`"
-    if node.output == "json" or node.role == "gate" or not reply.text.strip():
-        raise NodeFailure(f"its answer was {cause}. Raise that", reply.text)
-    warn_of_result(job, f"an answer was {cause}.")
+    text = _answer_in(reply) if job.node.keeps_partial else ""
+    return set_output(job, Result(error=reply.text), text).fail(reason)
