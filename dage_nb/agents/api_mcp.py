@@ -38,7 +38,8 @@ def _transport(
     server: McpServer, request: Request, log: TextIO
 ) -> StdioTransport | SSETransport | StreamableHttpTransport:
     if server.command:
-        env = {**request.env, **server.env, **request.processes.adoption()}
+        processes = request.processes
+        env = {**processes.environment(request.env), **server.env, **processes.adoption()}
         arguments, folder = list(server.args), str(request.cwd)
         return StdioTransport(
             server.command, arguments, env, folder, keep_alive=False, log_file=log

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from dage_nb.agents.grants import fix_for, granted, unknown_tool
 from dage_nb.agents.protocol import McpServer, Request
@@ -34,11 +35,16 @@ def permission_flags(request: Request) -> list[str]:
     if request.bypass_permissions and not request.read_only:
         flags = ["--permission-mode=bypassPermissions"]
     elif may_write(request):
-        flags = ["--permission-mode=acceptEdits", f"--add-dir={request.notes.parent}"]
+        folders = [request.notes.parent, *filter(Path.is_dir, request.also_writable)]
+        flags = ["--permission-mode=acceptEdits", *(f"--add-dir={one}" for one in folders)]
     else:
         flags = ["--permission-mode=dontAsk"]
     # To allow a file tool by its bare name would let it out of the workspace.
     allowed = [rule for rule in rules if rule not in (*_OF_A_KIND["read"], *WRITING_TOOLS)]
+    if "Read" in rules:
+        allowed += _path_rules("Read", request.also_readable)
+    if may_write(request):
+        allowed += _path_rules("Edit", request.also_writable)
     if allowed := allowed + [f"mcp__{server.name}" for server in request.mcp_servers]:
         flags.append(f"--allowedTools={','.join(allowed)}")
     if is_restricted(request):
@@ -91,6 +97,12 @@ def _rules(request: Request) -> list[str]:
     """A read-only node gets no Write, not even for notes: the user's settings could widen it."""
     rules = [rule for name in granted(request, _USUAL) for rule in _OF_A_KIND.get(name, (name,))]
     return [rule for rule in rules if not request.read_only or _tool_of(rule) not in WRITING_TOOLS]
+
+
+def _path_rules(tool: str, paths: Sequence[Path]) -> list[str]:
+    """A character that has a meaning in a rule, or in the list of rules, becomes "any one"."""
+    patterns = [re.sub(r"[][(),*\\]", "?", str(path)) for path in paths]
+    return [f"{tool}(/{pattern}{below})" for pattern in patterns for below in ("", "/**")]
 
 
 def _tool_of(rule: str) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -21,13 +22,17 @@ _INSTALL = "Install it with `npm install -g @openai/codex`, or choose another ag
 _KEY_FIX = "Check its API key, or run `codex login`."
 _OUTSIDE_THE_SANDBOX = (
     "The command had to leave its sandbox. `tools: [read, write, shell, web]` opens the network, "
-    "and `permissions: bypass` all else."
+    "`writable: [PATH]` a folder, and `sandbox: false` all else."
 )
+# What it refuses without asking anyone is in no event, and only in its log.
+_REFUSED_PATCH = re.compile(r"error=patch rejected: ([^;]*)")
+_REFUSED_COMMAND = re.compile(r"error=approval policy is Never")
 _MOUNT_POINTS = (".agents", ".aws", ".codex", ".git")
 
 
 class Codex:
     honours = frozenset({"tools", "mcp", "session"})
+    confines_itself = True
     uncounted = frozenset({"usd"})
 
     def __init__(self, model: str) -> None:
@@ -56,6 +61,8 @@ class Codex:
         argv = ["codex", "exec", "--json", "--skip-git-repo-check"]
         argv += [] if request.keep_session else ["--ephemeral"]
         servers, variables = codex_tools.mcp_flags(request.mcp_servers)
+        if request.confinement:
+            variables |= request.confinement.variables()
         request = replace(request, env={**request.env, **variables})
         argv += [*codex_tools.permission_flags(request), *servers]
         if model := request.model or self._model:
@@ -65,7 +72,8 @@ class Codex:
         turn = _Turn(request, watch, earlier)
         words = ["fork", "--", earlier.id, "-"] if earlier else ["-"]
         with _without_litter(request.cwd), _schema_flags(shape) as flags:
-            await Program(_WHO, request).follow([*argv, *flags, *words], prompt, watch, turn.take)
+            program = Program(_WHO, request, turn.take_stderr)
+            await program.follow([*argv, *flags, *words], prompt, watch, turn.take)
         answer = turn.answer()
         sessions.keep(request, turn.session)
         return shape.unwrap(answer) if shape else answer
@@ -109,6 +117,16 @@ class _Turn:
         self._message = ""
         self._fault: AgentError | None = None
         self._unwritten: set[str] = set()
+        self._unended_line = ""
+
+    def take_stderr(self, text: str) -> None:
+        self._reporter.log(text)
+        *lines, self._unended_line = (self._unended_line[:1000] + text).split("\n")
+        for line in lines:
+            if refused := _REFUSED_PATCH.search(line):
+                self._unwritten.add(f"({refused[1]})")
+            elif _REFUSED_COMMAND.search(line):
+                warn_of_denial(self._request, _WHO, "shell", _OUTSIDE_THE_SANDBOX)
 
     def take(self, event: object) -> bool:
         match event:

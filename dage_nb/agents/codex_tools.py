@@ -1,11 +1,14 @@
 """Codex's flags for a node's permissions, `tools` and `mcp`."""
 
+import glob
 import json
 from collections.abc import Sequence
 
 from dage_nb.agents.grants import granted, unknown_tool
+from dage_nb.agents.needs import codex_config
 from dage_nb.agents.protocol import McpServer, Request
 from dage_nb.flow.tools import TOOL_KINDS
+from dage_nb.processes.confinement.rules import Confinement, all_but
 
 USUAL = ("read", "write", "shell")
 
@@ -24,20 +27,52 @@ def may_write(request: Request) -> bool:
 
 
 def permission_flags(request: Request) -> list[str]:
-    if not may_write(request):
-        flags = ["--sandbox=read-only"]
+    # Or a reviewer that the user's configuration names could let a command out of the sandbox.
+    flags = _settings(approval_policy="never")
+    if request.confinement:
+        flags += _profile_flags(request, request.confinement)
+    elif not may_write(request):
+        flags.append("--sandbox=read-only")
     elif request.bypass_permissions:
         flags = ["--dangerously-bypass-approvals-and-sandbox"]
     else:
-        flags = ["--sandbox=workspace-write", f"--add-dir={request.notes.parent}"]
+        flags += ["--sandbox=workspace-write", f"--add-dir={request.notes.parent}"]
+        flags += _settings(**{"sandbox_workspace_write.network_access": _has_network(request)})
     if (tools := request.tools) is not None:
-        flags += _settings(
-            web_search="live" if "web" in tools else "disabled",
-            **{"sandbox_workspace_write.network_access": "web" in tools},
-        )
+        flags += _settings(web_search="live" if "web" in tools else "disabled")
         if "read" not in tools and "shell" not in tools:
             flags += ["--disable=shell_tool", "--disable=view_image"]
     return flags
+
+
+def _profile_flags(request: Request, confinement: Confinement) -> list[str]:
+    """Gives the confinement to its own sandbox, which can't start inside another."""
+    writable = confinement.all_writable if may_write(request) else ()
+    # It can't make a path read-only within a folder that it hides.
+    read_only = {*confinement.readable, *confinement.all_writable}.difference(writable)
+    hidden = [one for path in confinement.hidden for one in all_but(path, read_only)]
+    files: dict[str, object] = {":root": "read", **dict.fromkeys(map(glob.escape, hidden), "deny")}
+    files |= {str(path): "write" for path in writable if not path.is_dir()}
+    if writable:
+        files[":workspace_roots"] = {".": "write"}
+    profile = {
+        "filesystem": files,
+        "workspace_roots": {str(path): True for path in writable if path.is_dir()},  # not globs
+        "network": {"enabled": _has_network(request)},
+    }
+    mode = "workspace-write" if writable else "read-only"  # for a version that has no profiles
+    return _settings(sandbox_mode=mode, default_permissions="dage", **{"permissions.dage": profile})
+
+
+def _has_network(request: Request) -> bool:
+    if not may_write(request):
+        return False
+    if request.tools is not None:
+        return "web" in request.tools
+    match codex_config(request.env):
+        case {"sandbox_workspace_write": {"network_access": True}}:
+            return True
+    return False
 
 
 def mcp_flags(servers: Sequence[McpServer]) -> tuple[list[str], dict[str, str]]:

@@ -20,8 +20,12 @@ def confine(request: Request, path: str, *, writing: bool) -> Path:
         raise OutOfBoundsError(f"{path} leads through a loop of links")
     if real.is_relative_to(request.notes.parent.resolve()):
         return real
-    workspace = request.cwd.resolve()
-    if not real.is_relative_to(workspace):
+    if request.confinement and not request.confinement.may_read(real):
+        raise OutOfBoundsError(f"{path} is hidden from this step")
+    folders = (request.cwd.resolve(), *request.also_writable)
+    folders += () if writing else request.also_readable
+    workspace = next((folder for folder in folders if real.is_relative_to(folder)), None)
+    if not workspace:
         raise OutOfBoundsError(f"{path} is outside the workspace")
     # Case is folded because macOS folds it.
     parts = [part.casefold() for part in real.relative_to(workspace).parts]

@@ -50,8 +50,11 @@ def split_command(backend: str, line: str) -> list[str]:
 class Program:
     """One try of an agent program. Its stderr goes to the log, and the end is kept for errors."""
 
-    def __init__(self, who: str, request: Request) -> None:
+    def __init__(
+        self, who: str, request: Request, log: Callable[[str], None] | None = None
+    ) -> None:
         self._who, self._request = who, request
+        self._log = log or request.reporter.log
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._stderr = ""
 
@@ -102,7 +105,7 @@ class Program:
     def _on_stderr(self, data: bytes) -> None:
         text = self._decoder.decode(data)
         self._stderr = (self._stderr + text)[-_STDERR_TAIL_CHARACTERS:]
-        self._request.reporter.log(text)
+        self._log(text)
 
 
 async def exit_or(process: Process, event: asyncio.Event) -> int | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from dage_nb.agents.endpoints import Endpoints
+from dage_nb.processes.confinement.rules import Confinement
 from dage_nb.processes.spawn import Processes
 
 
@@ -88,13 +89,17 @@ class Request:
     cwd: Path
     notes: Path  # the agent may write its output here; nothing else is in that folder
     env: Mapping[str, str]  # all of the environment, with DAGE_NODE and DAGE_NOTES
-    processes: Processes
+    processes: Processes  # what it starts is confined, and lacks the secrets in `env`
     reporter: Reporter
     system: str = ""  # skills and a persona, added to the back end's own instructions
     model: str | None = None  # the node's `model`, which wins over the one in the spec
     schema: Mapping[str, Any] | None = None  # for a back end that can hold its answer to one
     read_only: bool = False
     bypass_permissions: bool = False
+    confinement: Confinement | None = None  # for tools that start no process. None is lifted.
+    # Beyond `cwd`, for file tools: the workspace that a copy's links lead to, and `writable`.
+    also_readable: tuple[Path, ...] = ()
+    also_writable: tuple[Path, ...] = ()
     # These two are set only for a back end that `honours` them.
     tools: tuple[str, ...] | None = None  # all that it may use; None is its usual ones
     mcp_servers: tuple[McpServer, ...] = ()
@@ -127,6 +132,7 @@ class DeclaringBackend(Backend, Protocol):
     honours: frozenset[str]
     uncounted: frozenset[str]  # the units of a budget that it never reports: "usd" and "tokens"
     enforces_read_only: bool  # with its usual tools, a read-only node can't write to the workspace
+    confines_itself: bool  # it holds its program to `confinement`, which `processes` then doesn't
     paces_itself: bool  # it keeps each request to `rate`; otherwise its starts are paced
 
     def grant_problem(self, tools: Sequence[str], servers: Sequence[McpServer]) -> str | None:

@@ -28,6 +28,7 @@ _PASSING = re.compile(
     r"|unavailable|disconnected|connection (?:error|reset|closed|lost)|ECONNRESET",
     re.I,
 )
+_CONFINED = "Writes outside your workspace may be denied. Use $TMPDIR, and not /tmp."
 
 
 def instructions(request: Request, *, can_write_notes: bool = True) -> str:
@@ -36,6 +37,7 @@ def instructions(request: Request, *, can_write_notes: bool = True) -> str:
         request.system,
         "You are one step of an automated workflow. Nobody can answer questions.",
         "This step is read-only: change nothing in the workspace." if request.read_only else "",
+        _CONFINED if request.confinement and not request.read_only else "",
         "Your last message is passed to the later steps as your output, so make it complete.",
     ]
     if can_write_notes:

@@ -6,14 +6,18 @@ background child holds the pipes.
 
 import asyncio
 import contextlib
+import copy
 import os
 import subprocess
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import Self
 
+from dage_nb.processes.confinement.rules import Confinement, Popen
+from dage_nb.processes.confinement.system import start_confined
 from dage_nb.processes.guard import Guard
 
 Sink = Callable[[bytes], None]
@@ -28,6 +32,25 @@ class Processes:
     def __init__(self) -> None:
         self._guard = Guard()
         self._pipes: set[int] = set()
+        self._confinement: Confinement | None = None
+        self._withheld: Mapping[str, str | None] = {}
+
+    def restricted(
+        self, confinement: Confinement | None, withheld: Mapping[str, str | None]
+    ) -> "Processes":
+        """The same processes, of which those started through the result are held to these limits.
+
+        A variable that is `withheld` has the value given there instead, and None unsets it.
+        """
+        view = copy.copy(self)
+        view._confinement, view._withheld = confinement, withheld
+        return view
+
+    def environment(self, env: Mapping[str, str]) -> dict[str, str]:
+        """What a process gets of this environment."""
+        given = {name: self._withheld.get(name, value) for name, value in env.items()}
+        own = self._confinement.variables() if self._confinement else {}
+        return {name: value for name, value in given.items() if value is not None} | own
 
     def start(
         self,
@@ -43,24 +66,28 @@ class Processes:
 
         Use the result with `async with`, which ends its tree if it is left before the exit.
         """
-        serial = self._guard.new_tree()
+        serial, confinement = self._guard.new_tree(), self._confinement
+        if confinement or self._withheld:
+            env = self.environment(env)
         with contextlib.ExitStack() as stack:
             if isinstance(stdin, bytes):
-                stdin = _file_holding(stdin, stack)
+                stdin = _file_holding(stdin, confinement.temporary if confinement else None, stack)
             out, err = self._pipe(stack), self._pipe(stack)
+            launch: Popen = partial(
+                subprocess.Popen,
+                cwd=cwd,
+                env={
+                    **{name: _as_utf8(value) for name, value in env.items()},
+                    self._guard.tag: serial,
+                },
+                stdin=subprocess.DEVNULL if stdin is None else stdin,
+                stdout=out[1],
+                stderr=err[1],
+                start_new_session=True,
+            )
             try:
-                popen = subprocess.Popen(
-                    [_as_utf8(word) for word in argv],
-                    cwd=cwd,
-                    env={
-                        **{name: _as_utf8(value) for name, value in env.items()},
-                        self._guard.tag: serial,
-                    },
-                    stdin=subprocess.DEVNULL if stdin is None else stdin,
-                    stdout=out[1],
-                    stderr=err[1],
-                    start_new_session=True,
-                )
+                words = [_as_utf8(word) for word in argv]
+                popen = start_confined(confinement, words, launch) if confinement else launch(words)
             except BaseException:
                 self._close_pipe(out[0])
                 self._close_pipe(err[0])
@@ -181,11 +208,11 @@ def _as_utf8(text: str) -> str:
     return text if text.isascii() else os.fsdecode(text.encode(errors="surrogateescape"))
 
 
-def _file_holding(data: bytes, stack: contextlib.ExitStack) -> int:
+def _file_holding(data: bytes, folder: Path | None, stack: contextlib.ExitStack) -> int:
     """A file, unlike a pipe, can't block us when the child doesn't read it."""
     import tempfile
 
-    file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    file = stack.enter_context(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
     file.write(data)
     file.seek(0)
     return file.fileno()

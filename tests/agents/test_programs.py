@@ -95,3 +95,14 @@ def test_bypass_allows_a_write_that_is_otherwise_denied(bench, api, spec):
     api.steps = [call, Say("done")]
     assert bench.ask(spec, bypass_permissions=True) == "done"
     assert path.exists()
+
+
+def test_a_reviewer_in_the_users_configuration_cannot_let_a_read_only_codex_write(bench):
+    patch = f"*** Begin Patch\n*** Add File: {bench.cwd}/made\n+x\n*** End Patch\n"
+    with ScriptedApi(Call("apply_patch", patch), Say('{"outcome": "allow"}')) as api:
+        bench.env = codex_env(api, bench.home)
+        config = bench.home / ".codex/config.toml"
+        config.write_text(f'approvals_reviewer = "auto_review"\n{config.read_text()}')
+        bench.ask("codex", read_only=True)
+    assert not (bench.cwd / "made").exists()
+    assert len(api.requests) == 2  # the reviewer was not asked

@@ -2,12 +2,15 @@
 
 import asyncio
 import contextlib
+from pathlib import Path
 
 import psutil
 
 from dage_nb.agents.asking import ask
+from dage_nb.agents.needs import needs_of
 from dage_nb.agents.protocol import Request
 from dage_nb.agents.registry import find_backend
+from dage_nb.processes.confinement.rules import Confinement
 from dage_nb.processes.spawn import Processes
 
 
@@ -48,7 +51,8 @@ class Bench:
     def __init__(self, base):
         self.base, self.cwd, self.home = base, base / "work space", base / "home"
         self.notes = base / "notes [0], (a)" / "notes.md"
-        for folder in (self.cwd, self.home, self.notes.parent):
+        self.temporary = base / "tmp"
+        for folder in (self.cwd, self.home, self.notes.parent, self.temporary):
             folder.mkdir()
         self.env = {"PATH": "/usr/bin:/bin", "HOME": str(self.home)}
         self.heard = Heard()
@@ -66,13 +70,22 @@ class Bench:
             **options,
         )
 
+    def confinement(self, spec):
+        (self.home / ".cache").mkdir(exist_ok=True)
+        state = (self.home / ".cache", *needs_of(spec, self.env).folders)
+        writable = (self.cwd, self.notes.parent, *filter(Path.exists, state))
+        return Confinement(temporary=self.temporary, writable=writable)
+
     def ask(self, spec, *, cancel_when=None, **options):
         """Also checks that nothing is left running, before the run's own clean-up could hide it."""
+        backend = find_backend(spec)
+        confinement = None if options.get("bypass_permissions") else self.confinement(spec)
+        around = None if getattr(backend, "confines_itself", False) else confinement
 
         async def main():
-            processes = Processes()
-            request = self.request(processes, **options)
-            task = asyncio.create_task(ask(find_backend(spec), request))
+            processes = Processes().restricted(around, {})
+            request = self.request(processes, confinement=confinement, **options)
+            task = asyncio.create_task(ask(backend, request))
             try:
                 async with asyncio.timeout(120):
                     while cancel_when and not task.done() and not cancel_when():
