@@ -65,6 +65,10 @@ class ChangeSet:
             edits[path] = Edit(edits.get(path, edit).before, edit.after)
         return ChangeSet({path: edit for path, edit in edits.items() if edit.before != edit.after})
 
+    def without(self, paths: Iterable[str]) -> "ChangeSet":
+        unwanted = set(paths)
+        return self.only(self.edits.keys() - unwanted) if unwanted else self
+
     def only(self, paths: Iterable[str]) -> "ChangeSet":
         return ChangeSet({path: self.edits[path] for path in paths if path in self.edits})
 

@@ -22,10 +22,16 @@ _FRESH_SECONDS = 1
 
 
 class Checkout:
-    """Its methods block. A competing branch's worktree is one too, with the user's store."""
+    """Its methods block. A competing branch's copy is one too, with the user's store."""
 
-    def __init__(self, root: Path, store: Store, known: Snapshot | None = None) -> None:
-        self.root, self.store = root, store
+    def __init__(
+        self,
+        root: Path,
+        store: Store,
+        known: Snapshot | None = None,
+        rules: Repository | None = None,
+    ) -> None:
+        self.root, self.store, self._rules = root, store, rules
         self.notices: list[str] = []  # for the user, once we are back on the run's loop
         self._stamps = None if known else store.path / "stamps"
         self._known, self._generation = known or Snapshot(), store.open() if known else ""
@@ -34,6 +40,8 @@ class Checkout:
         self._is_last_current = False
 
     def find(self) -> Repository | None:
+        if self._rules:  # a copy's own git folder is the agent's, and not to be trusted
+            return None if self._rules.private else self._rules
         return Repository.find(self.root) if shutil.which("git") else None
 
     def rules(self) -> Repository:
@@ -91,7 +99,10 @@ class Checkout:
     def _names(self, rules: Repository, *, whole: bool) -> list[str]:
         names = counted_files(rules, whole=whole)
         if rules.private and len(names) > MOST_PRIVATE_FILES:
-            raise GitError(f"the folder has over {MOST_PRIVATE_FILES:,} files")
+            raise GitError(
+                f"{self.root} is no git repository and has over {MOST_PRIVATE_FILES:,} files, too "
+                "many to copy. Run the flow in a folder of its own, or set `worktree: false`"
+            )
         return names
 
     def _remember(self, taken: Snapshot) -> None:

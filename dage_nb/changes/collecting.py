@@ -7,6 +7,7 @@ from pathlib import Path
 
 from dage_nb.changes.change_set import FORMAT as CHANGE
 from dage_nb.changes.change_set import load_change
+from dage_nb.workspace.copy_folders import existing_homes
 from dage_nb.workspace.snapshots import load_part, parts_of, read_stamped
 from dage_nb.workspace.states import FileState
 from dage_nb.workspace.store import STREAMING, NotStored, Store
@@ -53,11 +54,11 @@ def _needed(store: Store, kept: set[str]) -> tuple[set[str], set[str]]:
                     states += load_part(store, part).values()
                     lists.add(part)
             lists.add(name)
-    for start in map(read_stamped, _starts_of_killed_work(store.path.parent)):
+    for start in map(read_stamped, _starts_of_killed_work(store.path.parents[1])):
         states += start.states.values() if start else ()
     return lists, {state.content for state in states if state and state.is_stored}
 
 
-def _starts_of_killed_work(state: Path) -> list[Path]:
-    claims = state.glob("worktrees/*.claim")
+def _starts_of_killed_work(root: Path) -> list[Path]:
+    claims = (claim for home in existing_homes(root) for claim in home.glob("*.claim"))
     return [claim.with_suffix(".files") for claim in claims if claim.stat().st_size]

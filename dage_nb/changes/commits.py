@@ -1,8 +1,9 @@
 """Commits given changes, and nothing of the user's along with them: on HEAD, or on a new branch."""
 
+import itertools
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from dage_nb.changes.change_set import ChangeSet, Edit
@@ -56,7 +57,14 @@ def commit_changes(user: Repository, store: Store, works: Sequence[Work], subjec
     return Commit(commit, left_out)
 
 
-def commit_aside(
+def keep_on_branch(
+    user: Repository, store: Store, head: str | None, change: ChangeSet, node: str
+) -> str:
+    """Commits work that was not merged to a new branch, and returns its name."""
+    return new_branch(user, _commit_aside(user, store, head, change, node), node)
+
+
+def _commit_aside(
     user: Repository, store: Store, head: str | None, change: ChangeSet, node: str
 ) -> str:
     """A commit of just the change. One below it holds those files as the node found them."""
@@ -80,9 +88,11 @@ def commit_aside(
     return commit
 
 
-def new_branch(user: Repository, commit: str, names: Iterable[str]) -> str:
-    """Points the first of the names that is free at the commit."""
-    for name in names:
+def new_branch(user: Repository, commit: str, node: str) -> str:
+    """Points `dage-NODE` at the commit, with a number added if that name is taken."""
+    words = re.sub(r"[/\[\]#@]+", "-", node).encode()[:150].decode(errors="ignore")
+    stem = f"dage-{words.rstrip('-.')}"
+    for name in itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2))):
         done = user.attempt("update-ref", f"refs/heads/{name}", commit, "")  # only if new
         if not done.returncode or b"exists" not in done.stderr:
             output_of(done)

@@ -1,156 +1,177 @@
-"""Worktrees under `.dage/worktrees/`: claiming one, readying it, and what becomes of its work.
+"""An agent's copy of the workspace: claiming one, readying it, and what becomes of its work.
 
-Beside each lies NAME.claim. It marks the worktree as ours, is locked while a run uses it, and
-until the run lets go says whose work it holds, so that a killed run's work is found. NAME.files
-lists the files that the work started from, or that an idle worktree has.
-
-Outside git a worktree is a plain copy, and its work can't be put on a branch.
+Copies lie in numbered slots (`workspace/copy_folders.py`), and are used again. SLOT.claim is locked
+while a run uses the slot, and until the run lets go says whose work it holds, so that a killed
+run's work is found. SLOT.files lists the files that the work started from, or an idle copy's.
 """
 
+import contextlib
 import fcntl
 import itertools
 import json
 import os
-import re
-import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import msgspec
 
 from dage_nb.changes.change_set import ChangeSet
 from dage_nb.changes.checkout import Checkout
-from dage_nb.changes.commits import commit_aside, new_branch
-from dage_nb.changes.first_release import commit_left_work
+from dage_nb.changes.commits import keep_on_branch
+from dage_nb.changes.copy_work import Layout, Sorted, look_into, sort_out
 from dage_nb.changes.landing import land
-from dage_nb.flow.child_names import any_item_or_try
+from dage_nb.changes.patches import patch_of
 from dage_nb.flow.phrases import listed
-from dage_nb.workspace import registration
-from dage_nb.workspace.git import GitError
-from dage_nb.workspace.listing import counted_files, ignored_paths, included, tracked_files
+from dage_nb.workspace.contents import Wishes, contents_of
+from dage_nb.workspace.copy_folders import home_of_copies
+from dage_nb.workspace.copy_git import give_own_git, has_own_commits
+from dage_nb.workspace.git import GitError, MergeConflict
 from dage_nb.workspace.locks import state_folder, try_lock
-from dage_nb.workspace.mirroring import is_within, link, matching_paths, mirror
+from dage_nb.workspace.mirroring import News, mirror, remove
 from dage_nb.workspace.repository import Repository
-from dage_nb.workspace.snapshots import (
-    ANY_SIZE,
-    Snapshot,
-    read_stamped,
-    take_snapshot,
-    write_stamped,
-)
-from dage_nb.workspace.states import LARGEST_STORED_BYTES, FileState, printable
+from dage_nb.workspace.snapshots import Snapshot, read_stamped, write_stamped
+from dage_nb.workspace.states import printable
 
 
 class _Claim(msgspec.Struct):
     node: str
     head: str | None  # the user's
-    include: Sequence[str]
-    links: Sequence[str]
+    layout: Layout
     proof: str = ""  # from the workspace, the file that exists once the work has landed
     version: int = 1
 
 
-class Worktree:
-    """Its methods block."""
+class Copy:
+    """A private copy of the user's files. Its methods block."""
 
     _note: _Claim
     start: Snapshot
 
     def __init__(self, checkout: Checkout, user: Repository, folder: Path, claim: TextIO) -> None:
         self._checkout, self._store, self._user = checkout, checkout.store, user
-        self._folder, self._claim = folder, claim
-        self._files = folder.with_name(f"{folder.name}.files")
-        self.path = folder / user.prefix
+        self._claim, self._files = claim, folder.with_name(f"{folder.name}.files")
+        self.folder = folder  # all that an agent writes lies below it
+        self.rules = replace(user, top=folder / user.top.name)
+        self.path = self.rules.root
+        self.shared: list[Path] = []  # the user's paths that it links to for writing
         self.landed: ChangeSet | None = None  # what landing did to the user's files
-        self._own: Repository | None = None
-        self._end: Snapshot | None = None
+        self._end: tuple[Snapshot, News] | None = None
+        self._sorted: Sorted | None = None
         self._branch: str | None = None
-        self._handle: int | None = None  # on the folder, once it is ready
+        self._handle: int | None = None  # on the project's folder, once it is ready
         self._is_at_risk = False  # saving its work has failed, as on a full disk
 
     @classmethod
-    def claim(cls, checkout: Checkout, name: str) -> "Worktree":
-        """The first of NAME, NAME-2 and so on that is ours or new, and isn't busy."""
-        stem = branch_name(any_item_or_try(name))  # a map's items take turns
-        user, home = checkout.rules(), state_folder(checkout.root) / "worktrees"
-        home.mkdir(exist_ok=True)
-        candidates = (cls.take(checkout, user, home / candidate) for candidate in _numbered(stem))
-        return next(filter(None, candidates))
+    def claim(cls, checkout: Checkout, slots: Iterable[str]) -> "Copy":
+        """Takes the first of the slots that isn't busy."""
+        user = checkout.rules()
+        home = home_of_copies(checkout.root, user.top)
+        return next(filter(None, (cls.take(checkout, user, home / slot) for slot in slots)))
 
     @classmethod
-    def take(cls, checkout: Checkout, user: Repository, folder: Path) -> "Worktree | None":
-        marker = folder.with_name(f"{folder.name}.claim")
-        if os.path.lexists(folder) and not marker.exists():
-            return None
-        claim = marker.open("a+")
+    def take(cls, checkout: Checkout, user: Repository, folder: Path) -> "Copy | None":
+        claim = folder.with_name(f"{folder.name}.claim").open("a+")
         if try_lock(claim):
             return cls(checkout, user, folder, claim)
         claim.close()
         return None
 
-    def ready(self, node: str, include: Sequence[str], links: Sequence[str]) -> None:
+    def ready(self, node: str, wishes: Wishes) -> None:
         """Makes it look like the user's tree: the same HEAD, and the same bytes in each file."""
-        checkout, user = self._checkout, self._user
-        own = None if user.private else registration.registered(user, self._folder)
+        checkout, user, top = self._checkout, self._user, self.rules.top
         with checkout.locked():
             self._save_left_work()
             head = None if user.private else user.head()
-            states = checkout.snapshot(user, include, whole=True).states
-            if not user.private:
-                base = head or user.commit(user.tree_of(None), None, "dage: no commit yet")
-                is_usable = own and self._folder.is_dir()
-                self._own = own if is_usable else registration.register(user, self._folder, base)
-        self._folder.mkdir(exist_ok=True)
-        huge = self._too_large_to_copy(states)
-        wanted = {name: states[name] for name in states.keys() - huge} if huge else states
+            states = checkout.snapshot(user, wishes.include, whole=True).states
+        contents = contents_of(user, states, top, wishes)
         known = read_stamped(self._files) or Snapshot()
-        self.start = mirror(self._store, user, self._folder, wanted, known)
-        if self._own:
-            registration.reset(self._own, user, base)
-        self._note = _Claim(node, head, include, self._link(links, huge))
-        self._handle = os.open(self._folder, os.O_RDONLY)
+        self.start = mirror(self._store, user, top, contents, known)
+        if not user.private:
+            links = (user.from_top(name) for name in contents.links.keys() - contents.files.keys())
+            give_own_git(user, head, top, links)
+        self.shared = [user.root / path for path in wishes.shared]
+        layout = Layout(wishes.include, contents.withheld, [*contents.shown], contents.links)
+        self._note = _Claim(node, head, layout)
+        self._handle = os.open(top, os.O_RDONLY)
         self._record_start()
 
     def restart(self) -> None:
         """Takes the files as they now are for the start, so that a setup's are not the work."""
-        self.start = self._snapshot()
+        layout, (now, news) = self._note.layout, self._look()
+        ignored = self.rules.ignored([*map(self.rules.from_top, news.files)])
+        layout.shown += map(self.rules.from_root, ignored)
+        layout.set_up = news.left_behind
+        self.start = now
         self._record_start()
 
-    def change(self) -> ChangeSet:
+    def change(self, *, with_ignored: bool = True) -> ChangeSet:
         """Its work, whatever the agent did to git's index or branch. Ask once that has ended."""
-        self._end = self._end or self._snapshot()
-        return ChangeSet.between(self.start.states, self._end.states)
+        work = self._work()
+        return work.change if with_ignored else work.change.without(work.ignored)
+
+    def discard_ignored(self) -> None:
+        """Makes the files that git ignores no part of its work, as for a node that only reads."""
+        self._sorted = Sorted(self.change(with_ignored=False))
 
     def land(self, proof: Path | None = None) -> ChangeSet:
         """Merges the work into the user's files. Raises GitError, such as MergeConflict."""
-        checkout, change = self._checkout, self.change()
-
-        def others() -> ChangeSet:
-            now = checkout.snapshot(self._user, self._note.include, whole=True)
-            return ChangeSet.between(self.start.states, now.states)
-
+        checkout, work = self._checkout, self._work()
         if proof:
             self._note.proof = os.path.relpath(proof, checkout.root)
             self._write_note(self._note)
+
+        def others() -> ChangeSet:
+            now = checkout.snapshot(self._user, self._note.layout.include, whole=True)
+            return ChangeSet.between(self.start.states, now.states)
+
+        def merge(change: ChangeSet) -> ChangeSet:
+            return land(self._store, checkout.root, [change], proof=proof, others=others)
+
         with checkout.locked():
-            self.landed = land(self._store, checkout.root, [change], proof=proof, others=others)
+            try:
+                self.landed = merge(work.change)
+            except MergeConflict as conflict:
+                # A log or a build's output that two agents wrote must not cost either its work.
+                if not work.ignored.issuperset(conflict.files):
+                    raise
+                self.landed = merge(work.change.without(conflict.files))
+                work.refused += conflict.files
         self._write_note(None)
         return self.landed
+
+    def finish(self) -> None:
+        """Makes the work's empty folders, and tells the user of all that stays in the copy."""
+        work, node, tell = self._work(), self._note.node, self._checkout.notices.append
+        for folder in work.empty_folders:
+            with contextlib.suppress(OSError):
+                (self._checkout.root / folder).mkdir(parents=True, exist_ok=True)
+        if work.refused:
+            tell(
+                f'what "{node}" did to {_listed(work.refused)} was not kept, since those are '
+                "files of yours that git doesn't track. `outputs` lets such a change through."
+            )
+        if work.left_behind:
+            tell(
+                f'what "{node}" put into {_listed(work.left_behind)} stays in its copy. Install '
+                "dependencies and make repositories with a shell node."
+            )
+        if not self._user.private and has_own_commits(self.rules.top):
+            tell(f'the commits of "{node}" stay in its copy. Their changes are in your files.')
 
     def keep(self) -> str | None:
         """Puts the work on a new branch, and returns its name. None if there is nothing to keep."""
         if self._branch or self.landed is not None or self._user.private:
             return self._branch
-        if change := self.change():
-            user, node = self._user, self._note.node
-            if any(Path(path).name == ".gitattributes" for path in change.files):
-                user = replace(user, top=self._folder)  # the work's own rules hold for it
+        if change := self.change(with_ignored=False):
+            has_own_rules = any(Path(path).name == ".gitattributes" for path in change.files)
+            user = self.rules if has_own_rules else self._user
             self._is_at_risk = True
-            commit = commit_aside(user, self._store, self._note.head, change, node)
-            self._branch = new_branch(user, commit, _numbered(branch_name(node)))
+            self._branch = keep_on_branch(
+                user, self._store, self._note.head, change, self._note.node
+            )
             self._is_at_risk = False
         return self._branch
 
@@ -163,12 +184,10 @@ class Worktree:
             try:
                 if self._handle is not None:
                     os.close(self._handle)
-                    if self._own:
-                        registration.detach(self._own)
                     if not self._is_at_risk:  # or its next use must try again
                         self._write_note(None)
-                        if self._end and self._folder.is_dir():
-                            write_stamped(self._store, self._files, self._end)
+                        if self._end and self._end[0].has_news:
+                            write_stamped(self._store, self._files, self._end[0])
             except OSError:  # the list only saves time, and a full disk must not fail landed work
                 pass
             finally:
@@ -177,31 +196,9 @@ class Worktree:
     def remove(self) -> None:
         with self._claim, self._checkout.locked():
             self._save_left_work()
-            shutil.rmtree(self._folder, ignore_errors=True)
-            if not self._user.private:
-                registration.unregister(self._user, self._folder)
+            remove(self.folder)
             self._files.unlink(missing_ok=True)
             os.unlink(self._claim.name)
-
-    def _too_large_to_copy(self, states: dict[str, FileState]) -> set[str]:
-        huge = {name for name, state in states.items() if state.size > LARGEST_STORED_BYTES}
-        return huge - tracked_files(self._user) if huge else huge
-
-    def _link(self, patterns: Sequence[str], huge: set[str]) -> list[str]:
-        root, tell = self._checkout.root, self._checkout.notices.append
-        paths = []
-        for pattern in patterns:
-            paths += (found := matching_paths(root, pattern))
-            if not found:
-                tell(f'worktree_links: nothing in {root} matches "{pattern}".')
-        if self._user.private:  # it stands in for the workspace itself, so it lacks nothing
-            ours = (".dage", ".git", "__pycache__", ".ipynb_checkpoints")
-            paths += sorted(p for p in ignored_paths(self._user) | huge if Path(p).name not in ours)
-        links = list(link(root, self.path, paths))
-        if lacking := sorted(printable(name) for name in huge if not is_within(name, set(links))):
-            limit = f"untracked files over {LARGEST_STORED_BYTES >> 20} MB aren't copied"
-            tell(f"worktrees lack {listed(lacking)}: {limit}. `worktree_links` shares them.")
-        return links
 
     def _record_start(self) -> None:
         write_stamped(self._store, self._files, self.start)
@@ -209,64 +206,69 @@ class Worktree:
 
     def _write_note(self, note: _Claim | None) -> None:
         self._claim.truncate(0)
-        self._claim.write(json.dumps(msgspec.structs.asdict(note)) if note else "")
+        # Unlike msgspec, `json` can hold a name that isn't UTF-8.
+        self._claim.write(json.dumps(msgspec.to_builtins(note)) if note else "")
         self._claim.flush()
 
     def _save_left_work(self) -> None:
-        """Puts on a branch the work that an earlier run was killed in, or could not store."""
+        """Saves the work that an earlier run was killed in, or could not store."""
         self._claim.seek(0)
-        if (left := self._claim.read()) and self._folder.is_dir() and not self._user.private:
+        if (left := self._claim.read()) and self.rules.top.is_dir():
             try:
-                where = (branch := self._keep_left(json.loads(left))) and f"on the branch {branch}"
-            except (GitError, OSError, ValueError, TypeError) as error:
-                home = self._folder.parents[1]
-                aside = self._folder.replace(tempfile.mkdtemp(prefix="unsaved-", dir=home))
-                where = f"in {aside}, since it could not be put on a branch ({error})"
+                where = self._keep_left(msgspec.convert(json.loads(left), _Claim))
+            except (GitError, OSError, ValueError) as error:
+                aside = self.folder.replace(
+                    tempfile.mkdtemp(prefix="unsaved-", dir=self.folder.parent)
+                )
+                where = f"in {aside}, since it could not be saved otherwise ({error})"
             if where:
-                message = f"the work that an earlier run left in the worktree {self._folder.name}"
-                self._checkout.notices.append(f"{message} is {where}.")
-        self._branch, self._end, self._is_at_risk = None, None, False
+                self._checkout.notices.append(f"the work that an earlier run left is {where}.")
+        self._branch, self._end, self._sorted, self._is_at_risk = None, None, None, False
         self._write_note(None)
-        self._folder.with_name(f"{self._folder.name}.index").unlink(missing_ok=True)
 
-    def _keep_left(self, note: Any) -> str | None:
-        if isinstance(note, list):
-            commit = commit_left_work(self._user, self._folder, note)
-            return commit and new_branch(self._user, commit, _numbered(branch_name(note[0])))
-        self._note = _Claim(**note)
-        if self._note.proof and (self._checkout.root / self._note.proof).exists():
+    def _keep_left(self, note: _Claim) -> str | None:
+        """Says where the work now is, unless there was none or it has landed."""
+        self._note = note
+        if note.proof and (self._checkout.root / note.proof).exists():
             return None
         if not (start := read_stamped(self._files)):
             raise GitError(f"{self._files} is missing")
         self.start = start
-        return self.keep()
+        if branch := self.keep():
+            return f"on the branch {branch}"
+        if not (patch := patch_of(self._store, self.change()).text):
+            return None
+        handle, name = tempfile.mkstemp(".patch", "unsaved-", state_folder(self._checkout.root))
+        with open(handle, "wb") as file:
+            file.write(patch)
+        return f"in {name}"
 
     def _was_deleted(self) -> bool:
         """Also if it was made anew, which would read as the deletion of all the user's files."""
-        if not self._folder.is_dir():
+        top = self.rules.top
+        if not top.is_dir():
             return True
-        return bool(
-            self._handle and not os.path.samestat(os.fstat(self._handle), self._folder.stat())
-        )
+        return bool(self._handle and not os.path.samestat(os.fstat(self._handle), top.lstat()))
 
-    def _snapshot(self) -> Snapshot:
+    def _look(self) -> tuple[Snapshot, News]:
         if self._was_deleted():
-            raise GitError(f"its worktree, {self._folder}, was deleted while it worked")
-        self.path.mkdir(parents=True, exist_ok=True)
-        found = counted_files(replace(self._user, top=self._folder), whole=True, tracked=False)
-        links = set(self._note.links)
-        names = [
-            name for name in (*found, *included(self.path, self._note.include)) if name not in links
-        ]
-        names = [*self.start.states, *names]
-        return take_snapshot(self._store, self.path, names, self.start, largest=ANY_SIZE)
+            raise GitError(f"its copy, {self.rules.top}, was deleted while it worked")
+        return look_into(self._store, self.rules, self.start, self._note.layout)
+
+    def _work(self) -> Sorted:
+        if not self._sorted:
+            end, news = self._end = self._look()
+            seen = ChangeSet.between(self.start.states, end.states)
+            self._sorted = sort_out(seen, news, self.rules, self._user.root, self._note.layout)
+        return self._sorted
 
 
-def branch_name(node: str) -> str:
-    """Safe as a path too. Children's names hold slashes and brackets."""
-    words = re.sub(r"[/\[\]#@]+", "-", node).encode()[:150].decode(errors="ignore")
-    return f"dage-{words.rstrip('-.')}"
+def slots(name: str | None, preferred: str | None) -> Iterator[str]:
+    """The slots to try. A node's last one comes first, since its conversation names paths there."""
+    if name:
+        return itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    return itertools.chain(filter(None, [preferred]), map(str, itertools.count(1)))
 
 
-def _numbered(stem: str) -> Iterator[str]:
-    return itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+def _listed(paths: Iterable[str]) -> str:
+    return listed([printable(path) for path in sorted(paths)])

@@ -13,11 +13,14 @@ from dage_nb.changes.change_set import ChangeSet
 from dage_nb.changes.checkout import Checkout
 from dage_nb.changes.collecting import collect, is_worth_collecting
 from dage_nb.changes.commits import Commit, Work, commit_changes
-from dage_nb.changes.copies import Worktree
+from dage_nb.changes.copies import Copy, slots
 from dage_nb.changes.first_release import export_tree
 from dage_nb.changes.in_place import InPlace, Start, look_before
 from dage_nb.changes.landing import land
 from dage_nb.changes.merging import merge
+from dage_nb.flow.child_names import without_try
+from dage_nb.workspace.contents import Wishes
+from dage_nb.workspace.copy_folders import existing_homes, remove_if_empty
 from dage_nb.workspace.git import GitError
 from dage_nb.workspace.locks import gate_lock, to_its_end
 from dage_nb.workspace.repository import Repository
@@ -33,26 +36,26 @@ _IN_STORE = "store:"  # the first release's snapshots begin with "git:" or "priv
 
 
 class Workspace:
-    """`links` are globs of ignored paths, such as node_modules, that each worktree links to."""
+    """The user's files, or a competing branch's copy of them."""
 
-    def __init__(
-        self, root: Path, *, links: Sequence[str] = (), warn: Callable[[str], object] | None = None
-    ) -> None:
-        self.root, self._links, self._warn = Path(os.path.realpath(root)), links, warn
+    def __init__(self, root: Path, *, warn: Callable[[str], object] | None = None) -> None:
+        self.root, self._warn = Path(os.path.realpath(root)), warn
         self.store = Store(self.root)
         self._checkout = Checkout(self.root, self.store)
         self._last_start: Start | None = None
+        self._slots: dict[str, str] = {}  # the one that each node had last
         self._looking = asyncio.Lock()
         self._too_large = False  # to track without a repository
 
-    def inside(self, tree: Worktree) -> "Workspace":
-        """The worktree as a workspace of its own, whose changes go to this one's store."""
-        inner = Workspace(tree.path, links=self._links, warn=self._warn)
-        inner.store, inner._checkout = self.store, Checkout(inner.root, self.store, tree.start)
+    def inside(self, copy: Copy) -> "Workspace":
+        """The copy as a workspace of its own, whose changes go to this one's store."""
+        inner = Workspace(copy.path, warn=self._warn)
+        inner.store = self.store
+        inner._checkout = Checkout(inner.root, self.store, copy.start, copy.rules)
         return inner
 
     async def call(self, function: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
-        """Runs blocking work, such as a worktree's method, to its end, and passes on warnings."""
+        """Runs blocking work, such as a copy's method, to its end, and passes on warnings."""
         try:
             return await to_its_end(function, *args, **kwargs)
         finally:
@@ -61,10 +64,6 @@ class Workspace:
     async def in_repository(self) -> bool:
         """Decided anew each time, since a flow may begin with `git init`."""
         return await self.call(self._checkout.find) is not None
-
-    async def can_be_tracked(self) -> bool:
-        """False outside git, if the folder has too many files or git is missing."""
-        return await self.snapshot() is not None
 
     def begin_first_node(self) -> None:
         """Says that nothing has run since the run's first snapshot, which so can serve again."""
@@ -83,25 +82,27 @@ class Workspace:
 
     @contextlib.asynccontextmanager
     async def isolated(
-        self, node: str, *, name: str | None = None, include: Sequence[str] = ()
-    ) -> AsyncIterator[Worktree]:
-        """Work that is neither landed nor kept is discarded. `include` counts though ignored."""
-        claimed: list[Worktree] = []
+        self, node: str, wishes: Wishes | None = None, *, slot: str | None = None
+    ) -> AsyncIterator[Copy]:
+        """Gives the node a copy. Work that is neither landed nor kept is discarded."""
+        claimed: list[Copy] = []
+        conversation = without_try(node)
 
         def prepare() -> None:
-            claimed.append(Worktree.claim(self._checkout, name or node))
-            claimed[0].ready(node, include, self._links)
+            claimed.append(Copy.claim(self._checkout, slots(slot, self._slots.get(conversation))))
+            self._slots[conversation] = claimed[0].folder.name
+            claimed[0].ready(node, wishes or Wishes())
 
         try:
             await self.call(prepare)
             yield claimed[0]
         except (GitError, OSError):
-            for tree in claimed:
-                tree.hold()
+            for copy in claimed:
+                copy.hold()
             raise
         finally:
-            for tree in claimed:
-                await self.call(tree.release)
+            for copy in claimed:
+                await self.call(copy.release)
 
     async def in_place(self, include: Sequence[str] = ()) -> InPlace | None:
         """Begins to follow the files. None if they can't be tracked."""
@@ -177,12 +178,15 @@ class Workspace:
         self._pass_on_notices()
 
     def prune(self) -> list[str]:
-        """Removes our idle worktrees, and returns their names. Branches stay. Blocks."""
+        """Removes the idle copies, and returns their slots. Branches stay. Blocks."""
         removed = []
-        for claim in sorted(self.root.glob(".dage/worktrees/*.claim")):
-            if tree := Worktree.take(self._checkout, self._checkout.rules(), claim.with_suffix("")):
-                tree.remove()
-                removed.append(claim.stem)
+        for home in existing_homes(self.root):
+            for claim in sorted(home.glob("*.claim")):
+                if copy := Copy.take(self._checkout, self._checkout.rules(), claim.with_suffix("")):
+                    copy.remove()
+                    removed.append(claim.stem)
+            remove_if_empty(home)
+        self._pass_on_notices()
         return removed
 
     def free(self, kept: Callable[[], Iterable[str] | None], *, lazily: bool = False) -> None:

@@ -5,8 +5,11 @@ import shutil
 from argparse import Namespace
 
 from dage_nb.agents.registry import spec_problem, survey
+from dage_nb.cli.progress import plain
 from dage_nb.dashboard.drawing import graphviz_problem
+from dage_nb.flow.phrases import counted
 from dage_nb.runtime.options import agent_spec
+from dage_nb.workspace.copy_folders import all_homes, copy_folders
 from dage_nb.workspace.git import git_problem
 
 
@@ -23,4 +26,13 @@ def doctor(arguments: Namespace) -> int:
         print(title)
         for name, problem in checks:
             print(f"  ✗ {name}: {problem}" if problem else f"  ✓ {name}")
+    _report_copies()
     return int(any(tools.values()))
+
+
+def _report_copies() -> None:
+    print(f"Copies for agents are kept in {copy_folders()[0]}")
+    for home, root in all_homes():
+        copies = counted(len(list(home.glob("*.claim"))), "copy", "copies")
+        gone = "" if root.is_dir() else ", which is gone"
+        print(plain(f"  {copies} of {root}{gone}. `dage clean` removes the idle ones."))

@@ -28,7 +28,7 @@ VERBS = {
     "diff": "print the patch of what a run, or just NODE, did to the files",
     "undo": "take those changes back",
     "apply": "put those changes in place",
-    "clean": "remove old runs and idle worktrees",
+    "clean": "remove old runs and idle copies",
     "plan": "have an agent draft a flow; run nothing",
     "export": "convert a flow to YAML or to a notebook",
     "share": "write the notebook, or the last run, as a folder for Binder",

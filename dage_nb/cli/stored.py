@@ -83,20 +83,20 @@ def logs(arguments: Namespace) -> int:
 
 def clean(arguments: Namespace) -> int:
     from dage_nb.changes.workspace import Workspace
+    from dage_nb.workspace.copy_folders import remove_orphaned_copies
     from dage_nb.workspace.git import GitError
 
     root = workspace_from(arguments)
     workspace = Workspace(root, warn=_warn)
-    size, worktrees = workspace.store.size(), []
+    size, copies = workspace.store.size(), remove_orphaned_copies()
     try:
         recover_landing(root)
-        if (root / ".dage").is_dir():
-            worktrees = workspace.prune()  # first, as a run knows whether a worktree's work landed
+        copies += len(workspace.prune())  # first, as a run knows whether a copy's work landed
         removed = prune_runs(root, arguments.keep)
         workspace.free(lambda: still_needed(root))
     except (GitError, OSError) as error:
         raise FlowError(f"{root / '.dage'} can't be cleaned: {error}") from None
-    print(f"Removed {counted(len(removed), 'run')} and {counted(len(worktrees), 'worktree')}.")
+    print(f"Removed {counted(len(removed), 'run')} and {counted(copies, 'copy', 'copies')}.")
     if (freed := size - workspace.store.size()) >= 1e6:
         print(f"Freed {freed / 1e6:,.0f} MB of stored files.")
     return 0

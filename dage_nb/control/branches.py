@@ -9,7 +9,7 @@ from msgspec import structs
 from dage_nb.control.children import failure_of, gathered, handed_up
 from dage_nb.control.placement.merges import land, resume_landing, set_aside, written_in
 from dage_nb.control.placement.placement import watched_globs
-from dage_nb.control.placement.setup import worktree_for
+from dage_nb.control.placement.setup import copy_for
 from dage_nb.flow.model import Node
 from dage_nb.flow.references import Template
 from dage_nb.flow.verdicts import read_winner
@@ -17,7 +17,7 @@ from dage_nb.runtime.job import Job, detached
 from dage_nb.runtime.result import Result
 
 if TYPE_CHECKING:
-    from dage_nb.changes.copies import Worktree
+    from dage_nb.changes.copies import Copy
 
 _SHOWN_CHARACTERS = 20_000
 
@@ -32,18 +32,18 @@ async def run_branches(job: Job) -> Result:
     if resumed := await resume_landing(job):
         return resumed
     async with contextlib.AsyncExitStack() as stack:
-        trees = await _give_worktrees(job, branches, stack)
+        copies = await _give_copies(job, branches, stack)
         try:
             await job.run_children(branches, node.concurrency)
-            winner = await _choose(job, branches, trees)
+            winner = await _choose(job, branches, copies)
         except BaseException:
-            await _keep_all(trees)
+            await _keep_all(copies)
             raise
         if isinstance(winner, Result):
-            await _keep_all(trees)
+            await _keep_all(copies)
             return winner
         result = handed_up(winner, branches)
-        return await land(job, trees[winner], result) if winner in trees else result
+        return await land(job, copies[winner], result) if winner in copies else result
 
 
 def claim_win(job: Job) -> None:
@@ -53,26 +53,20 @@ def claim_win(job: Job) -> None:
         job.run.runner.cancel(parent.name, spare=job.name)
 
 
-async def _give_worktrees(
+async def _give_copies(
     job: Job, branches: Sequence[Job], stack: contextlib.AsyncExitStack
-) -> dict[Job, "Worktree"]:
+) -> dict[Job, "Copy"]:
     """Gives each branch that writes its own copy of the workspace."""
     writers = [b for b in branches if _can_be_isolated(b.node)]
     if not writers or job.node.worktree is False:
         return {}
-    if not await job.workspace.in_repository():
-        job.run.warn(
-            f'{job.root} is not a git repository, so the branches of "{job.name}" share it, and '
-            "what the losers write stays."
-        )
-        return {}
-    trees = {}
+    copies = {}
     for branch in writers:
-        isolated = worktree_for(branch, watched_globs(branch))
-        trees[branch] = await stack.enter_async_context(isolated)
-        branch.sandbox = job.workspace.inside(trees[branch])
+        isolated = copy_for(branch, watched_globs(branch))
+        copies[branch] = await stack.enter_async_context(isolated)
+        branch.sandbox = job.workspace.inside(copies[branch])
         stack.push_async_callback(branch.sandbox.call, branch.sandbox.prune)
-    return trees
+    return copies
 
 
 def _can_be_isolated(node: Node) -> bool:
@@ -80,19 +74,19 @@ def _can_be_isolated(node: Node) -> bool:
     return node.kind.writes_files and not node.kind.in_process and node.role != "context"
 
 
-async def _keep_all(trees: dict[Job, "Worktree"]) -> None:
-    for branch, tree in trees.items():
-        await set_aside(branch, tree)
+async def _keep_all(copies: dict[Job, "Copy"]) -> None:
+    for branch, copy in copies.items():
+        await set_aside(branch, copy)
 
 
-async def _choose(job: Job, branches: Sequence[Job], trees: dict[Job, "Worktree"]) -> Job | Result:
+async def _choose(job: Job, branches: Sequence[Job], copies: dict[Job, "Copy"]) -> Job | Result:
     """The job whose result is the node's, or the failure."""
     finished = [branch for branch in branches if branch.outcome.ok]
     if not finished:
         return failure_of(branches, "branches") or Result().fail("no branch ran")
     if not job.node.judge or (len(finished) == 1 and job.node.pick == "judge"):
         return finished[0]
-    judge = await _judge(job, finished, trees)
+    judge = await _judge(job, finished, copies)
     if failure := failure_of([judge], "judges"):
         return failure
     if job.node.pick == "combine":
@@ -103,12 +97,12 @@ async def _choose(job: Job, branches: Sequence[Job], trees: dict[Job, "Worktree"
     return finished[number - 1]
 
 
-async def _judge(job: Job, finished: Sequence[Job], trees: dict[Job, "Worktree"]) -> Job:
+async def _judge(job: Job, finished: Sequence[Job], copies: dict[Job, "Copy"]) -> Job:
     assert job.node.judge
     entries = []
     for number, branch in enumerate(finished, 1):
         text, patch = branch.outcome.output[:_SHOWN_CHARACTERS], b""
-        if branch in trees and (patch := (await written_in(branch, trees[branch])).patch.text):
+        if branch in copies and (patch := (await written_in(branch, copies[branch])).patch.text):
             text += f"\n\nIts changes:\n{patch[:_SHOWN_CHARACTERS].decode(errors='replace')}"
         if max(len(branch.outcome.output), len(patch)) > _SHOWN_CHARACTERS:
             seen = f"the first {_SHOWN_CHARACTERS:,} characters of a variant's output and changes"

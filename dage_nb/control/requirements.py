@@ -66,7 +66,7 @@ def missing_requirements(
             of_the_key = graph.document.settings.place_of("env_file")
             return [Problem(of_the_key if place == NOWHERE else place, message)]
         env = run_environment({})
-    remote_lack, old_git = cache(remote_problem), cache(_old_git)
+    remote_lack, git_lack = cache(remote_problem), cache(_git_problem)
     for node, inherited in _nodes(graph, agent or env.get("DAGE_AGENT")):
         for key, reference in node.references:
             if reference.root == "py" and reference.name not in (options.namespace or {}):
@@ -76,7 +76,9 @@ def missing_requirements(
         if node.is_remote:
             note(node, "executor", remote_lack())
         if _has_its_changes_tracked(node, graph):
-            note(node, "type", old_git())
+            note(
+                node, "type", git_lack(is_needed=node.kind.is_agent and node.worktree is not False)
+            )
         if not needs_agents:
             continue
         if node.kind.calls_model and (node.body.source or (node.score and node.score.judge)):
@@ -116,13 +118,13 @@ def _has_its_changes_tracked(node: Node, graph: Graph) -> bool:
     )
 
 
-def _old_git() -> str | None:
-    """With no git at all, nodes just share the folder."""
+def _git_problem(*, is_needed: bool) -> str | None:
+    """An agent's copy needs git. Other nodes do without, and their changes aren't tracked."""
     import shutil
 
     from dage_nb.workspace.git import git_problem
 
-    return git_problem() if shutil.which("git") else None
+    return git_problem() if is_needed or shutil.which("git") else None
 
 
 def _nodes(graph: Graph, agent: str | None) -> Iterator[tuple[Node, str | None]]:

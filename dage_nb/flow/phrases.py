@@ -14,8 +14,8 @@ def one_line(text: str, width: int = 300, *, whole_words: bool = False) -> str:
     return line[:width].rpartition(" ")[0] + "…" if whole_words else f"{line[: width - 3]}..."
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def listed(names: Sequence[str], most: int = 8, total: int | None = None) -> str:

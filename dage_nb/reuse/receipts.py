@@ -36,6 +36,7 @@ class Receipt(msgspec.Struct, omit_defaults=True):
     changeset: str = ""
     proposal: str = ""  # the replan that it led to
     session: str = ""  # a digest of the agent's spec, and the handle of its own session
+    redacted: dict[str, str] = {}  # what gives its secrets back
     doubts: tuple[str, ...] = ()  # the warnings to give again whenever it is reused
 
     def add_patch(self, patch: bytes, stored: str, *, by_agent: bool) -> None:

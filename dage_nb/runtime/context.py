@@ -16,7 +16,7 @@ from dage_nb.flow.problems import FlowError
 from dage_nb.processes.spawn import Processes
 from dage_nb.runtime.environment import env_file_path, read_env_files, run_environment
 from dage_nb.runtime.options import Options
-from dage_nb.store.secrets import Secrets
+from dage_nb.store.known_secrets import secrets_of
 
 if TYPE_CHECKING:
     from dage_nb.changes.workspace import Workspace
@@ -39,10 +39,9 @@ class RunContext:
         with contextlib.suppress(FlowError):  # it was checked, but a replay or a forecast goes on
             self.file_env = read_env_files(settings.env_file, root)
         self.env = run_environment(self.file_env)
-        self.secrets = Secrets.around(root, options.namespace)
+        env_files = [env_file_path(name, root) for name in settings.env_file]
+        self.secrets = secrets_of(root, options.namespace, env_files)
         self.secrets.learn(self.file_env)
-        for name in settings.env_file:
-            self.secrets.learn_file(env_file_path(name, root))
         self.secrets.learn_variables({"vars": {**settings.vars, **options.vars}})
         self.state = RunState()
         self.processes = Processes()
@@ -69,7 +68,7 @@ class RunContext:
     def workspace(self) -> "Workspace":
         from dage_nb.changes.workspace import Workspace
 
-        return Workspace(self.root, links=self.settings.worktree_links, warn=self.warn)
+        return Workspace(self.root, warn=self.warn)
 
     def scratch_folder(self) -> Path:
         """A new private folder, for what may hold secrets. It is deleted with the run's end."""

@@ -73,6 +73,7 @@ class Job(Struct, eq=False):
     changed_files: tuple[str, ...] = ()
     tracked: bool = False  # whether `changed_files` is known
     changeset: str = ""
+    writable: tuple[Path, ...] = ()  # its copy, and the user's paths that this shares
     aside: str = ""  # where its unmerged work is
     result: Result | None = None
 
@@ -83,6 +84,17 @@ class Job(Struct, eq=False):
     @property
     def root(self) -> Path:
         return self.sandbox.root if self.sandbox else self.run.root
+
+    @property
+    def is_added_by_agent(self) -> bool:
+        """Whether a replan or a generated flow defined it, or a node that it is a part of."""
+        return any(job.origin == "replan" or job.scope.generated_levels for job in self.lineage())
+
+    @property
+    def is_agents_work(self) -> bool:
+        """Whether it is confined to a copy, as an agent is, and a command that an agent added."""
+        kind = self.node.kind
+        return kind.is_agent or (kind.is_command and self.is_added_by_agent)
 
     @property
     def in_graph(self) -> bool:

@@ -21,13 +21,13 @@ from dage_nb.runtime.globs import matching_files
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.result import NO_VALUE, NodeFailure, Result
 from dage_nb.store.runs import file_stem, run_file
-from dage_nb.workspace.editable_installs import import_variables
+from dage_nb.workspace.editable_installs import copy_variables
 
 
 class Resolver:
     """Gives a job's references their values, each once, so that all its uses agree.
 
-    `root` is where the job sees the workspace, which may be a worktree. Raises NodeFailure.
+    `root` is where the job sees the workspace, which may be a copy. Raises NodeFailure.
     """
 
     def __init__(self, job: Job, root: Path | None = None) -> None:
@@ -135,7 +135,7 @@ class Resolver:
         if own:
             run.secrets.learn(own)
         env = {**run.env, **own, "DAGE_NODE": job.name, "DAGE_RUN_ID": run.id}
-        return env if self.root is run.root else env | import_variables(run.root, self.root, env)
+        return env if self.root is run.root else env | copy_variables(run.root, self.root, env)
 
     def _whole(self, reference: Reference) -> object:
         job, name = self.job, reference.name

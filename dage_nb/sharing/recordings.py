@@ -37,9 +37,6 @@ def recording_of(
         },
         nodes=tuple(n for n, one in nodes.items() if not (one.info.parent or one.info.origin)),
     )
-    if not recording.git and (crowded := _side_by_side(attempts)):
-        message = f"{listed(crowded)} shared a folder outside git, so their patches are mixed"
-        recording.notes.append(f"{message} and may not apply. `git init` keeps them apart.")
     return recording, patches
 
 
@@ -84,17 +81,6 @@ def _attempts(
                 patches[attempt.later] = later
         attempts.append(attempt)
     return attempts, patches
-
-
-def _side_by_side(attempts: Sequence[Attempt]) -> list[str]:
-    last_writer: dict[str, Attempt] = {}
-    found: dict[str, None] = {}
-    for attempt in attempts:
-        for name in attempt.files:
-            if (other := last_writer.get(name)) and other.ended > attempt.began:
-                found |= dict.fromkeys((other.node, attempt.node))
-            last_writer[name] = attempt
-    return list(found)
 
 
 def _ended(one: Try) -> float:

@@ -6,7 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from dage_nb.workspace.copy_folders import SLOT_PATTERN, copy_folders
+
 WORKSPACE, HOME = "/__workspace__", "/__home__"
+_END = r"(?![\w-]|\.\w)"
 
 
 class PortablePaths:
@@ -14,14 +17,13 @@ class PortablePaths:
 
     def __init__(self, root: Path) -> None:
         self._paths = {WORKSPACE: str(root), HOME: os.path.expanduser("~").rstrip("/")}
-        self._patterns = {
-            mark: _whole_path(path, r"(?:/\.dage/worktrees/[\w.~@#+-]*\w)*" * (mark == WORKSPACE))
-            for mark, path in self._paths.items()
-            if path.strip("/")
-        }
+        self._patterns = [(WORKSPACE, _in_any_copy(root))]
+        self._patterns += [
+            (mark, _whole_path(path)) for mark, path in self._paths.items() if path.strip("/")
+        ]
 
     def hide(self, text: str) -> str:
-        for mark, pattern in self._patterns.items():
+        for mark, pattern in self._patterns:
             text = pattern.sub(mark, text)
         return text
 
@@ -31,9 +33,18 @@ class PortablePaths:
         return text
 
 
-def _whole_path(path: str, tail: str) -> re.Pattern[str]:
+def _whole_path(path: str) -> re.Pattern[str]:
     start = r"(?<![\w.])" if path.count("/") < 3 else ""  # /app is not the end of src/app
-    return re.compile(rf"{start}{re.escape(path)}(?![\w-]|\.\w){tail}")
+    return re.compile(rf"{start}{re.escape(path)}{_END}")
+
+
+def _in_any_copy(root: Path) -> re.Pattern[str]:
+    """Matches the workspace's path in a copy, and in the worktrees of a stored run."""
+    copies = "|".join(re.escape(str(folder)) for folder in copy_folders())
+    # The copy is of the workspace's repository, which may begin at any folder above it.
+    tails = "|".join(re.escape("/".join(root.parts[at:])) for at in range(1, len(root.parts)))
+    worktree = rf"{re.escape(str(root))}(?:/\.dage/worktrees/[\w.~@#+-]*\w)+"
+    return re.compile(rf"(?:{copies})/{SLOT_PATTERN}/(?:{tails}){_END}|{worktree}")
 
 
 def in_bytes(change: Callable[[str], str], data: bytes) -> bytes:

@@ -119,12 +119,29 @@ def export_files(
     return None
 
 
-def sweep(root: str, wanted: list[str]) -> int:
+def other_entries(root: str, names: list[str]) -> list[str]:
+    """The files and folders that lie beside the named files, or beside the folders above those."""
+    folders = _folders_above(names)
+    known, others = folders.union(names), list[str]()
+    for folder in ("", *folders):
+        if _is_behind_link(root, folder):
+            continue
+        try:
+            entries = os.listdir(f"{root}/{folder}")
+        except NotADirectoryError:
+            others.append(folder)
+        except OSError:
+            continue
+        else:
+            above = folder and f"{folder}/"
+            others += (name for entry in entries if (name := above + entry) not in known)
+    return others + [folder for folder in folders if os.path.islink(f"{root}/{folder}")]
+
+
+def sweep(root: str, wanted: list[str], *, keep_caches: bool) -> int:
     """Deletes all but the wanted files and the folders that lead to them. Counts those files."""
-    files, folders = set(wanted), set[str]()
-    for name in wanted:
-        while (name := name.rpartition("/")[0]) and name not in folders:
-            folders.add(name)
+    files, folders = set(wanted), _folders_above(wanted)
+    folders.add("")
     pending, left = [""], 0
     for above in pending:
         if not os.access(f"{root}/{above}", os.R_OK | os.W_OK | os.X_OK):
@@ -132,6 +149,9 @@ def sweep(root: str, wanted: list[str]) -> int:
         for entry in list(os.scandir(f"{root}/{above}")):
             name = above + entry.name
             if entry.is_dir(follow_symlinks=False):
+                if keep_caches and above[:-1] in folders and name not in folders:
+                    if _is_tagged_cache(entry.path):
+                        continue
                 pending.append(f"{name}/")
             elif name in files:
                 left += 1
@@ -141,6 +161,19 @@ def sweep(root: str, wanted: list[str]) -> int:
         if folder[:-1] not in folders:
             os.rmdir(f"{root}/{folder}")
     return left
+
+
+def _folders_above(names: list[str]) -> set[str]:
+    folders = set[str]()
+    for name in names:
+        while (name := name.rpartition("/")[0]) and name not in folders:
+            folders.add(name)
+    return folders
+
+
+def _is_tagged_cache(folder: str) -> bool:
+    """Whether it says that it is a cache, as Cargo's `target` does. So does uv's environment."""
+    return os.path.exists(f"{folder}/CACHEDIR.TAG") and not os.path.exists(f"{folder}/pyvenv.cfg")
 
 
 def _status(s: os.stat_result, now: int) -> Status:

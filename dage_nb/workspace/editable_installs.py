@@ -1,21 +1,27 @@
-"""The variables that make Python import a worktree's packages; see `startup/sitecustomize.py`."""
+"""The variables that keep tools in a copy from reaching back into the user's checkout.
+
+For Python's imports, see `startup/sitecustomize.py`.
+"""
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
 
-_WORKTREES = "/.dage/worktrees/"
+from dage_nb.workspace.copy_folders import top_of_copy
 
 
-def import_variables(workspace: Path, root: Path, env: Mapping[str, str]) -> dict[str, str]:
-    """For a process whose workspace is `root`. There are none unless that is in a worktree."""
-    if not str(root).startswith(f"{workspace}{_WORKTREES}"):
+def copy_variables(workspace: Path, root: Path, env: Mapping[str, str]) -> dict[str, str]:
+    """For a process whose workspace is `root`. There are none unless that is in a copy."""
+    if not (top := top_of_copy(root)):
         return {}
-    home, _, rest = str(root).rpartition(_WORKTREES)
-    name, _, prefix = rest.partition("/")  # a workspace may be a subfolder of its repository
+    depth = len(root.relative_to(top).parts)  # a workspace may be a subfolder of its repository
     startup = str(Path(__file__).with_name("startup"))
-    return {
-        "DAGE_CHECKOUT": str(workspace).removesuffix(prefix).rstrip("/"),
-        "DAGE_WORKTREE": f"{home}{_WORKTREES}{name}",
+    variables = {
+        "DAGE_CHECKOUT": str([workspace, *workspace.parents][depth]),
+        "DAGE_WORKTREE": str(top),
         "PYTHONPATH": os.pathsep.join(filter(None, (startup, env.get("PYTHONPATH")))),
+        "GIT_CEILING_DIRECTORIES": str(top.parent),
     }
+    if (root / ".venv").is_symlink() or (top / ".venv").is_symlink():
+        variables["UV_NO_SYNC"] = "1"  # or `uv run` would install the copy into the user's
+    return variables

@@ -14,6 +14,10 @@ _UNTRACKED = ("ls-files", "-z", "--others", "--exclude-standard", *(f"-x{name}" 
 _PRIVATE_SECONDS = 10
 
 
+def is_never_counted(name: str) -> bool:
+    return name in NEVER or name.startswith(LANDING_PREFIX)
+
+
 def counted_files(repository: Repository, *, whole: bool, tracked: bool = True) -> list[str]:
     """Paths from the workspace. Some may be gone, and a nested repository is given as a folder.
 
@@ -62,3 +66,16 @@ def included(root: Path, patterns: Sequence[str]) -> list[str]:
     found = glob.glob(patterns, flags=flags, root_dir=root, exclude=skipped)
     inside = (name for name in found if not name.startswith(("/", "../")))
     return [name for name in inside if not (root / name).is_symlink()]
+
+
+def matching_paths(root: Path, pattern: str) -> list[str]:
+    """The files and folders that a `worktree_links` entry names, as it stands or as a glob."""
+    pattern = os.path.normpath(pattern)
+    if (root / pattern).exists():
+        return [pattern]
+    from wcmatch import glob
+
+    flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB
+    skipped = [f"**/{name}{rest}" for name in (*NEVER, ".git") for rest in ("", "/**")]
+    found = glob.glob(pattern, flags=flags, root_dir=root, exclude=skipped)
+    return sorted(map(os.path.normpath, found))

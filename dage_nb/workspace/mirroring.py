@@ -1,36 +1,106 @@
-"""Makes a worktree's files equal the user's, and links in those that are to be shared."""
+"""Makes a copy's folder hold what it should, and finds what is new there afterwards."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import shutil
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from dage_nb.workspace import bulk
-from dage_nb.workspace.listing import NEVER
+from dage_nb.workspace.contents import Contents, neighbours_of
+from dage_nb.workspace.ignored import is_cache, is_dependency_folder
+from dage_nb.workspace.listing import is_never_counted
 from dage_nb.workspace.repository import Repository
 from dage_nb.workspace.snapshots import Snapshot, copy_unstored
 from dage_nb.workspace.states import FileState, is_folder
 from dage_nb.workspace.store import Store
 
 
+class News(NamedTuple):
+    """What has been added to a copy, without its caches."""
+
+    files: list[str]
+    empty_folders: list[str]
+    left_behind: list[str]  # installed dependencies, and repositories
+
+
 def mirror(
-    store: Store, user: Repository, folder: Path, wanted: Mapping[str, FileState], known: Snapshot
+    store: Store, user: Repository, top: Path, contents: Contents, known: Snapshot
 ) -> Snapshot:
-    """Leaves just the wanted files in the folder, and writes only those that aren't there.
+    """Leaves just the contents in the folder, and writes only the files that aren't there.
 
     `known` is what the folder held when it was last looked at.
     """
-    root = folder / user.prefix
-    spared = [".git"] * (not user.private)
-    kept = [*spared, *map(user.from_top, wanted)]
-    is_empty = bulk.run(len(known.states), bulk.sweep, str(folder), kept) <= len(spared)
+    root, links = top / user.prefix, contents.links
+    wanted = contents.files | contents.shown
+    # The user's own links that have to lead elsewhere here. They count as they are at the user's.
+    redirected = {name: wanted.pop(name) for name in links if name in wanted}
+    _link_neighbours(user.top, top)
+    mirrored = _write_files(store, user, top, wanted, known)
+    for name in filter(lambda name: os.path.lexists(f"{root}/{name}"), links):
+        remove(root / name)  # a cache that is now to be shared
+    for folder in {*contents.folders, *map(os.path.dirname, links)}:
+        os.makedirs(f"{root}/{folder}", exist_ok=True)
+    for name, target in links.items():
+        os.symlink(target, f"{root}/{name}")
+    mirrored.states |= redirected
+    mirrored.stamps |= dict.fromkeys(redirected, 0)
+    return mirrored
+
+
+def news_in(copy: Repository, known: Iterable[str], gone: Iterable[str]) -> News:
+    """Finds all but the known files and links. A folder may stand where one is `gone`."""
+    names, news = [*map(copy.from_top, known)], News([], [], [])
+    pending = bulk.run(len(names), bulk.other_entries, str(copy.top), names)
+    pending += (copy.from_top(name) for name in gone if is_folder(copy.root / name))
+    for entry in pending:
+        path, name = copy.top / entry, copy.from_root(entry)
+        if is_never_counted(path.name) or (entry == ".git" and not copy.private):
+            continue
+        if path.name == ".git" or (is_folder(path) and is_dependency_folder(path, ignored=False)):
+            news.left_behind.append(name)
+        elif not is_folder(path):
+            news.files.append(name)
+        elif not is_cache(path, ignored=False):
+            inside = os.listdir(path)
+            pending += (f"{entry}/{one}" for one in inside)
+            if not inside:
+                news.empty_folders.append(name)
+    return news
+
+
+def remove(path: Path) -> None:
+    """Deletes a file or a folder, also one that was made read-only."""
+    if is_folder(path):
+        bulk.sweep(str(path), [], keep_caches=False)
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _link_neighbours(theirs: Path, top: Path) -> None:
+    top.parent.mkdir(exist_ok=True)
+    for path in top.parent.iterdir():
+        if path != top or not is_folder(path):
+            remove(path)
+    top.mkdir(exist_ok=True)
+    for neighbour in neighbours_of(theirs):
+        (top.parent / neighbour.name).symlink_to(neighbour)
+
+
+def _write_files(
+    store: Store, user: Repository, top: Path, wanted: Mapping[str, FileState], known: Snapshot
+) -> Snapshot:
+    root, names, was = top / user.prefix, list(wanted), known.states.get
+    kept = [*map(user.from_top, names)]
+    is_empty = not bulk.run(len(known.states), bulk.sweep, str(top), kept, keep_caches=True)
     root.mkdir(parents=True, exist_ok=True)
-    names, was = list(wanted), known.states.get
     stamps = [known.stamps[name] if was(name) == wanted[name] else 0 for name in names]
     moved: dict[str, bulk.Status | None] = dict.fromkeys(names)
     if not is_empty:
         moved = bulk.run(len(names), bulk.look, str(root), names, stamps, store.now())
     for name in (name for name, status in moved.items() if status):
-        (root / name).unlink()
+        remove(root / name)
     store.copy_out([(f"{root}/{name}", wanted[name]) for name in moved if wanted[name].is_stored])
     for name in (name for name in moved if not wanted[name].is_stored):
         copy_unstored(user.root / name, root / name, wanted[name])
@@ -44,40 +114,3 @@ def mirror(
         state = FileState(wanted[name].content, mode, size)
         mirrored.states[name] = state if state.is_stored else FileState.by_time(mode, size, mtime)
     return mirrored
-
-
-def matching_paths(root: Path, pattern: str) -> list[str]:
-    """The files and folders that a `worktree_links` entry names, as it stands or as a glob."""
-    pattern = os.path.normpath(pattern)
-    if (root / pattern).exists():
-        return [pattern]
-    from wcmatch import glob
-
-    flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB
-    skipped = [f"**/{name}{rest}" for name in (*NEVER, ".git") for rest in ("", "/**")]
-    found = glob.glob(pattern, flags=flags, root_dir=root, exclude=skipped)
-    return sorted(map(os.path.normpath, found))
-
-
-def link(source: Path, root: Path, paths: Sequence[str]) -> Iterator[str]:
-    """Links the paths into `root`, and yields each link's. Of a folder that is there, its rest."""
-    for path in paths:
-        target = root / path
-        if os.path.isabs(path) or _is_behind_link(root, path):
-            continue
-        if not os.path.lexists(target):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            target.symlink_to(source / path)
-            yield path
-        elif is_folder(target) and (source / path).is_dir():
-            inside = set(os.listdir(source / path)) - {*NEVER, ".git"}
-            yield from link(source, root, [os.path.normpath(f"{path}/{name}") for name in inside])
-
-
-def _is_behind_link(root: Path, path: str) -> bool:
-    return any((root / folder).is_symlink() for folder in Path(path).parents)
-
-
-def is_within(path: str, others: Collection[str]) -> bool:
-    """Whether it is one of the others, or lies in one."""
-    return path in others or any(str(folder) in others for folder in Path(path).parents)

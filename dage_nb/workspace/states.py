@@ -3,6 +3,7 @@
 import hashlib
 import os
 import stat
+from collections.abc import Collection
 from pathlib import Path
 
 from msgspec import Struct
@@ -72,6 +73,13 @@ def holds(path: Path, state: FileState | None) -> bool:
 
 def is_folder(path: Path) -> bool:
     return path.is_dir() and not path.is_symlink()
+
+
+def is_within(path: str, others: Collection[str]) -> bool:
+    """Whether it is one of the others, or lies in one."""
+    while path and path not in others:
+        path = path.rpartition("/")[0]
+    return bool(path)
 
 
 def printable(name: str) -> str:

@@ -41,7 +41,7 @@ def write(path):
 
 
 def test_claude_writes_a_file_that_a_gate_checks(bench):
-    status, nodes = run_flow(bench, write(bench.cwd / "answer"), Say("Written."))
+    status, nodes = run_flow(bench, write("answer"), Say("Written."))
     assert status == 0 and nodes["check"]["output"] == "42"
     assert nodes["write"]["output"] == "Written."
     assert nodes["write"]["changed_files"] == ["answer"]

@@ -51,11 +51,15 @@ def test_a_folder_that_its_repository_ignores_is_in_none(project):
     assert not asyncio.run(Workspace(project.root / "scratch").in_repository())
 
 
-def test_a_plain_folder_past_the_limit_is_not_tracked_so_nothing_stale_is_reused(
+def test_a_plain_folder_past_the_limit_is_not_copied_and_nothing_stale_is_reused(
     project, monkeypatch
 ):
     monkeypatch.setattr(checkout, "MOST_PRIVATE_FILES", 2)
     for name in "abc":
         project.write(name, "")
-    runs = [project.run("nodes: {a: {prompt: go, cache: true}}") for _ in range(2)]
-    assert runs[1].ok and runs[1]["a"].changed_files is None and not runs[1]["a"].reused
+    assert "`worktree: false`" in project.run("nodes: {a: {prompt: go}}")["a"].reason
+    assert not project.asked()
+    runs = [project.run("nodes: {a: {prompt: go, cache: true, worktree: false}}") for _ in range(2)]
+    assert runs[1].ok
+    assert runs[1]["a"].changed_files is None
+    assert not runs[1]["a"].reused

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from dage_nb.changes.workspace import Workspace
+from dage_nb.workspace.contents import Wishes
 from dage_nb.workspace.git import GitError, MergeConflict
 
 
@@ -20,7 +21,7 @@ def work(root, script, meanwhile="", node="a", links=(), **options):
     """Runs the script in a worktree, and `meanwhile` in the workspace. Then lands it."""
 
     async def go():
-        async with Workspace(root, links=links).isolated(node, **options) as tree:
+        async with Workspace(root).isolated(node, Wishes(shared=links, **options)) as tree:
             bash(script, tree.path)
             bash(meanwhile, root)
             try:
@@ -122,12 +123,13 @@ def test_a_conflict_lands_nothing_and_never_takes_an_existing_branch(repo):
     assert repo.git("rev-parse", "dage-a") == repo.git("rev-parse", "HEAD")
 
 
-@pytest.mark.parametrize("mine", ["notes.log", "notes.log/inside"])
-def test_an_ignored_file_is_never_overwritten(repo, mine):
-    repo.write(mine, "precious")
-    with pytest.raises(MergeConflict):
-        work(repo.root, "echo > .gitignore; echo agent > notes.log")
-    assert repo.read(mine) == "precious"
+@pytest.mark.parametrize("script", ["", "echo > .gitignore", "rm -r notes.log"])
+def test_an_ignored_file_is_never_overwritten(repo, script):
+    repo.write("notes.log", "precious")
+    repo.agent(f"{script}\necho agent > notes.log")
+    (warning,) = repo.run("nodes: {a: {prompt: go}}").warnings
+    assert repo.read("notes.log") == "precious"
+    assert "notes.log was not kept" in warning
 
 
 def test_included_files_count_though_they_are_ignored(repo):
@@ -149,45 +151,73 @@ def test_an_agent_may_commit_switch_branch_and_clone(repo):
     assert (
         repo.git("log", "--format=%s") == "start" and repo.git("branch", "--show-current") == "main"
     )
-    repo.git("branch", "-D", "mine")  # which git refuses while a worktree has it checked out
+    assert repo.git("branch") == "* main"
+
+
+def test_an_agent_has_the_users_history_and_what_it_configures_never_runs_for_us(repo):
+    repo.git("tag", "v1")
+    poison = "git config core.fsmonitor 'touch $OUTSIDE/ran'; git config filter.x.clean 'touch $OUTSIDE/ran'"
+    work(
+        repo.root, f"git describe --tags > seen; {poison}; echo '* filter=x' > .git/info/attributes"
+    )
+    work(repo.root, "git add -A; git status")
+    assert repo.read("seen") == "v1\n"
+    assert not (repo.outside / "ran").exists()
 
 
 def test_an_agent_that_deletes_its_git_file_cannot_reach_the_users_repository(repo):
     before = users_state(repo.root)
     for name in ("one", "two"):
-        assert work(repo.root, f"rm .git; touch {name}").files == (name,)
+        assert work(repo.root, f"rm -rf .git; touch {name}").files == (name,)
     assert users_state(repo.root) == before
 
 
-def test_a_worktree_is_reused_and_starts_clean(repo):
-    work(repo.root, "touch junk.log; ls -i README > $OUTSIDE/first", node="each[0]")
-    work(repo.root, "test ! -e junk.log; ls -i README | cmp - $OUTSIDE/first", node="each[1]")
-    assert len(repo.git("worktree", "list").splitlines()) == 2
+def test_a_copy_is_used_again_and_keeps_only_its_tagged_caches(repo):
+    caches = "mkdir __pycache__ target; touch __pycache__/a.pyc target/CACHEDIR.TAG"
+    work(repo.root, f"{caches}; ls -i README > $OUTSIDE/first")
+    work(
+        repo.root, "test ! -e __pycache__; ls target; ls -i README | cmp - $OUTSIDE/first", node="b"
+    )
+    assert not repo.git("status", "--porcelain", "--ignored", "--", ":!.dage")
 
 
-def test_a_worktree_that_is_not_ours_is_neither_used_nor_removed(repo):
-    repo.git("worktree", "add", "-q", ".dage/worktrees/dage-a")
-    repo.write(".dage/worktrees/dage-a/theirs", "kept")
-    work(repo.root, "touch new")
-    assert Workspace(repo.root).prune() == ["dage-a-2"]
-    assert repo.read(".dage/worktrees/dage-a/theirs") == "kept"
-    assert len(repo.git("worktree", "list").splitlines()) == 2
+def test_copies_are_private_and_doctor_and_clean_know_them(repo):
+    gone = repo.outside / "gone"
+    gone.mkdir()
+    for root in (repo.root, gone):
+        work(root, "touch new")
+    shutil.rmtree(gone)
+    state = repo.home / ".local/state/dage-nb"
+    assert state.stat().st_mode & 0o077 == 0
+    assert f"1 copy of {gone}, which is gone" in repo.dage("doctor").stdout
+    assert "2 copies" in repo.dage("clean").stdout
+    assert not list((state / "copies").iterdir())
 
 
-def test_a_copy_of_the_workspace_leaves_the_originals_worktrees_alone(repo):
-    work(repo.root, "touch one")
-    copy = shutil.copytree(repo.root, repo.outside / "copy", symlinks=True)
-    bash("git add -A; git commit -qm more", copy)
-    before = repo.git("worktree", "list")
-    assert work(copy, "touch two").files == ("two",) and repo.git("worktree", "list") == before
+def test_a_project_that_is_the_home_folder_has_its_copies_elsewhere(repo, monkeypatch):
+    monkeypatch.setenv("HOME", str(repo.root))
+    work(repo.root, "pwd > where")
+    assert not repo.read("where").startswith(str(repo.root))
+    assert Workspace(repo.root).prune() == ["1"]
 
 
-def test_a_killed_runs_work_is_put_on_a_branch_before_its_worktree_is_reused(repo):
+def test_a_killed_runs_work_is_put_on_a_branch_before_its_copy_is_reused(repo):
     flow = "nodes: {a: {prompt: go, worktree: true}}"
     repo.agent("echo half > work; kill -9 $PPID")
     repo.dage("run", repo.flow(flow), code=-9)
     repo.agent("test ! -e work")
     assert repo.run(flow).ok and repo.git("show", "dage-a:work") == "half"
+
+
+def test_outside_git_a_killed_runs_work_is_saved_as_a_patch(project):
+    flow = "nodes: {a: {prompt: go}}"
+    project.agent("echo half > work; kill -9 $PPID")
+    project.dage("run", project.flow(flow), code=-9)
+    project.agent("test ! -e work")
+    (warning,) = project.run(flow).warnings
+    (patch,) = project.root.glob(".dage/unsaved-*.patch")
+    assert str(patch) in warning
+    assert "+half" in patch.read_text()
 
 
 def test_variables_that_redirect_git_are_ignored(repo, monkeypatch):
@@ -229,7 +259,7 @@ def test_a_file_that_git_was_told_to_overlook_keeps_the_users_edit(repo, flag):
     assert repo.read("README") == "user\ntwo\nthree\nfour\nfive\nagent\n"
 
 
-def test_a_worktree_that_was_deleted_and_made_anew_deletes_nothing_of_the_users(repo):
+def test_a_copy_that_was_deleted_and_made_anew_deletes_nothing_of_the_users(repo):
     with pytest.raises(GitError, match="was deleted"):
         work(repo.root, 'here=$PWD; cd ..; rm -rf "$here"; mkdir "$here"; touch "$here/new"')
     assert repo.git("status", "--porcelain") == ""

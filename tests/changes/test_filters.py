@@ -135,8 +135,10 @@ def test_work_is_still_stored_when_a_filter_keeps_it_off_a_branch(project):
     project.init_git(**{".gitattributes": "new filter=broken\n"}).agent("echo half > new; exit 1")
     project.git("config", "filter.broken.clean", "false")
     project.git("config", "filter.broken.required", "true")
-    patch = project.run(EDIT)["edit"].reason.partition("Its work is in ")[2]
-    project.git("-c", "filter.broken.required=false", "apply", patch)
+    run = project.run(EDIT)
+    assert "`apply edit`" in run["edit"].reason
+    run.apply("edit")
     assert project.read("new") == "half\n"
     project.agent("true")
-    assert project.run(EDIT).ok and list(project.root.glob(".dage/unsaved-*/new"))
+    assert project.run(EDIT).ok
+    assert list(project.home.glob(".local/state/dage-nb/copies/*/unsaved-*/root/new"))

@@ -67,5 +67,5 @@ def test_an_agents_edit_of_a_notebook_is_told_from_an_autosave(
     for name in ("open.ipynb", ".ipynb_checkpoints/open-checkpoint.ipynb"):
         project.write(name, notebook)
     project.agent(f"sed -i '{edit}' open.ipynb")
-    run = project.run({"nodes": {"a": {"prompt": prompt}}})
+    run = project.run({"nodes": {"a": {"prompt": prompt, "worktree": False}}})
     assert run["a"].changed_files == ["open.ipynb"] * counts

@@ -95,7 +95,10 @@ def full(project, monkeypatch):
 
 def test_past_the_limit_large_files_are_tracked_by_size_and_time_with_a_warning(full):
     full.agent("echo more | tee -a code >> data")
-    assert full.run("nodes: {a: {prompt: go}}")["a"].changed_files == ["code", "data"]
+    assert full.run("nodes: {a: {prompt: go, worktree: false}}")["a"].changed_files == [
+        "code",
+        "data",
+    ]
     assert "no copy of data" in warnings(full) and Store(full.root).size() < 10_000
     code, data = last_change(full).edits.values()
     assert (
@@ -152,7 +155,8 @@ def test_a_name_that_is_not_utf8_is_merged_committed_and_reported(project, keys)
 
 def test_an_agent_that_deletes_the_state_folder_still_has_its_files_listed(project):
     project.init_git().agent("git clean -fdxq; echo more >> README; echo x > new")
-    assert project.run("nodes: {a: {prompt: go}}")["a"].changed_files == ["README", "new"]
+    run = project.run("nodes: {a: {prompt: go, worktree: false}}")
+    assert run["a"].changed_files == ["README", "new"]
 
 
 def test_the_oldest_git_merges_commits_keeps_a_branch_and_cleans(project, monkeypatch):

@@ -27,7 +27,7 @@ def test_clean_keeps_the_newest_runs_and_the_branches_that_hold_work(project):
     project.init_git()
     project.agent("touch work; false")
     ids = [project.run("nodes: {a: {prompt: go, worktree: true}}").id for _ in range(3)]
-    assert "Removed 2 runs and 1 worktree" in project.dage("clean", "--keep", "1").stdout
+    assert "Removed 2 runs and 1 copy" in project.dage("clean", "--keep", "1").stdout
     assert [path.name for path in (project.root / ".dage/runs").iterdir()] == ids[-1:]
     assert len(project.git("branch", "--list", "dage-a*").split()) == 3
 

@@ -21,18 +21,13 @@ def test_overlapping_writers_are_isolated_and_start_from_the_tree_as_it_stands(r
 
 
 @pytest.mark.parametrize(
-    ("nodes", "isolated"),
-    [
-        ("a: {prompt: go}, z: {deps: a, role: gate, cmd: 'true'}", False),
-        ("a: {prompt: go}, z: {role: context, cmd: 'true'}", False),
-        ("a: {prompt: go}, z: {role: gate, cmd: 'true'}", True),
-        ("a: {prompt: go, worktree: true}", True),
-        ("a: {prompt: go, worktree: false}, z: {cmd: 'true'}", False),
-    ],
+    ("keys", "in_place"),
+    [("", False), ("worktree: false", True), ("worktree: false, role: context", False)],
 )
-def test_a_writer_gets_a_worktree_just_when_it_could_overlap_or_asks(repo, nodes, isolated):
+def test_an_agent_works_in_a_copy_unless_a_writer_asks_not_to(repo, keys, in_place):
     repo.agent("pwd")
-    assert (".dage/worktrees/" in repo.run(f"nodes: {{{nodes}}}")["a"].output) == isolated
+    output = repo.run(f"nodes: {{a: {{prompt: go, {keys}}}}}")["a"].output
+    assert output.startswith(str(repo.root)) == in_place
 
 
 def test_repo_dir_and_cwd_mean_the_worktree_for_an_isolated_agent(repo):
@@ -95,17 +90,20 @@ def test_a_context_node_that_writes_fails_and_reaches_nothing(repo):
     assert "may only read" in run["look"].reason and repo.git("status", "--porcelain") == ""
 
 
-def test_outside_a_repository_agents_share_the_folder_with_one_warning(project):
-    project.agent("touch $DAGE_NODE")
-    assert project.dage("run", project.flow(TWO)).stderr.count("not a git repository") == 1
+def test_outside_a_repository_agents_are_isolated_too(project):
+    project.agent("touch $DAGE_NODE\n" + MEET + "[ ! -e $other ]")
+    run = project.run(TWO)
+    assert run.ok
+    assert not run.warnings
+    assert [run[name].changed_files for name in "ab"] == [["a"], ["b"]]
 
 
 def test_a_flow_may_begin_with_git_init(project):
-    project.agent("pwd")
+    project.agent("git rev-parse --is-inside-work-tree")
     run = project.run(
         "nodes: {init: {cmd: git init -q}, a: {deps: init, prompt: go}, b: {deps: init, prompt: go}}"
     )
-    assert run.ok and ".dage/worktrees/" in run["a"].output
+    assert run["a"].output == "true"
 
 
 def test_each_gate_commits_its_own_upstream_work_and_nothing_else(repo):

@@ -98,7 +98,7 @@ def test_a_failed_planner_costs_the_run_nothing(project):
 
 
 def test_a_resumed_run_keeps_the_changed_plan_without_asking_again(project):
-    propose(project, "justification: x\nadd: {x: {cmd: echo x >> log}}")
+    propose(project, "justification: x\nadd: {x: {cmd: echo x >> added}}")
     project.asked()
     run = project.run(FLOW, resume=True)
     assert run["x"].reused and not project.asked()
@@ -119,7 +119,9 @@ def test_a_cancel_while_replanning_keeps_the_work_that_asked_for_it(project):
 
 
 def test_approving_after_a_refused_edit_applies_the_proposal(project):
-    (project.outside / "proposal").write_text("justification: x\nadd: {x: {cmd: echo x >> log}}")
+    (project.outside / "proposal").write_text(
+        "justification: x\nadd: {x: {cmd: echo x >> log, deps: tell}}"
+    )
     project.agent("cat $OUTSIDE/proposal")
     flow = read_file(project.flow(f"\n    replan: {{mode: confirm}}{FLOW}"))
     questions = SimpleQueue()

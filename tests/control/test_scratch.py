@@ -16,8 +16,3 @@ def test_a_scratch_worktree_is_never_merged(project):
     run = project.run("nodes: {a: {scratch: worktree, prompt: Try it.}}")
     assert run.output == project.read("file") == "old"
     assert project.git("show", "dage-a:file") == "new"
-
-
-def test_a_scratch_worktree_needs_a_repository(project):
-    run = project.run("nodes: {a: {scratch: worktree, cmd: touch made}}")
-    assert "git repository" in run["a"].reason and not (project.root / "made").exists()

@@ -42,10 +42,8 @@ class Priced:
 
 @pytest.fixture
 def run(project, monkeypatch):
-    async def in_no_repository(_):
-        return False  # asking git would take a while, and blur who starts together
-
-    monkeypatch.setattr("dage_nb.changes.workspace.Workspace.in_repository", in_no_repository)
+    # Readying copies would take a while, and blur who starts together.
+    monkeypatch.setattr("dage_nb.launch.attempts.placed", lambda job, work: work(job, job.root))
     monkeypatch.setitem(registry._BUILT_IN, "priced", f"{__name__}:Priced")
     monkeypatch.setattr(Priced, "crowds", [])
 

@@ -67,7 +67,7 @@ def test_no_ignored_file_and_no_link_to_the_outside_is_shared(project, git):
     os.symlink(project.outside / "agent.sh", project.root / "out")
     os.symlink(project.root / "kept", project.root / "in")
     project.agent("echo more >> .env; touch made")
-    project.run("nodes: {a: {prompt: Go., outputs: [.env, made]}}")
+    project.run("nodes: {a: {prompt: Go., outputs: [.env, made], worktree: false}}")
     project.write(".gitignore", ".env\nlate\n")
     shared = SharedFolder(project)
     assert "The run wrote .env" in shared.notes

@@ -130,7 +130,7 @@ def test_a_gate_that_had_no_repair_gets_none(project, monkeypatch):
 
 def test_failures_timeouts_retries_and_loops_replay_in_their_order(project):
     project.agent("""
-        echo x >> $DAGE_NODE; tries=$(wc -l < $DAGE_NODE)
+        echo x | tee -a $DAGE_NODE >> $OUTSIDE/$DAGE_NODE; tries=$(wc -l < $OUTSIDE/$DAGE_NODE)
         case $DAGE_NODE in
           flaky) [ $tries = 2 ] || { echo overloaded >&2; exit 3; };;
           slow) sleep 30;;
@@ -261,13 +261,13 @@ def test_a_merge_conflict_fails_the_same_node_again(project, concurrency):
     assert "conflict" in replays_alike(project, concurrency=concurrency)[1].run["late"].reason
 
 
-def test_agents_that_shared_a_plain_folder_replay(project):
+def test_agents_that_ran_side_by_side_outside_git_replay(project):
     project.agent(
         "signal $DAGE_NODE; await a; await b; touch $DAGE_NODE; signal $DAGE_NODE.done;"
         "await a.done; await b.done"
     )
     project.run("nodes: {a: {prompt: One.}, b: {prompt: Two.}}")
-    assert "shared a folder outside git" in replays_alike(project)[0].notes
+    assert replays_alike(project)[1].run["b"].changed_files == ["b"]
 
 
 def test_a_replay_commits_in_its_copy_and_never_pushes(project):

@@ -35,7 +35,7 @@ def test_an_agent_imports_its_worktrees_code_and_not_what_it_deleted(installed):
         echo 'TOTAL = 44' > src/calc/total.py; rm src/alone.py
         ! .venv/bin/python -c 'import alone' && {SHOW}
     """)
-    run = installed.run("worktree_links: .venv\nnodes: {a: {prompt: go, worktree: true}}")
+    run = installed.run("nodes: {a: {prompt: go}}")
     assert run["a"].output == "44 site"
 
 
@@ -51,4 +51,4 @@ def test_the_users_own_sitecustomize_still_runs_and_their_pythonpath_moves_too(
     project.init_git(**{"app/lib/sitecustomize.py": "print(__file__)"}).agent("python -c pass")
     monkeypatch.setenv("PYTHONPATH", f"{project.root}/app/lib")
     run = project.run("vars: {repo_dir: app}\nnodes: {a: {prompt: go, worktree: true}}")
-    assert run["a"].output.endswith("/app/.dage/worktrees/dage-a/app/lib/sitecustomize.py")
+    assert run["a"].output.endswith("/1/root/app/lib/sitecustomize.py")

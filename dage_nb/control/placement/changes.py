@@ -55,8 +55,6 @@ def record_landed(job: Job, written: Written, landed: "ChangeSet") -> None:
             receipt.add_patch(written.patch.text, stored, by_agent=by_agent)
         if by_agent and written.patch.left_out:
             receipt.lineage = digest(receipt.lineage + written.change.id)
-        if patch != written.patch.text:
-            receipt.flaw = "its changes hold a secret, which is never stored"
     await_commit(job, written.change)
     job.run.emit(
         ev.FilesChanged(job.name, job.changed_files, _shown(patch), stored, change=change_id)
@@ -68,9 +66,10 @@ def record_aside(job: Job, written: Written, branch: str | None) -> None:
     from dage_nb.workspace.states import printable
 
     patch, stored = _store_patch(job, written)
-    job.aside = (
-        f"on the branch {branch}" if branch else f"in {job.run.folder / stored}" if stored else ""
-    )
+    if branch:
+        job.aside = f"on the branch {branch}"
+    elif written.change:
+        job.aside = f"stored: `apply {job.name}` brings it in"
     files, change_id = tuple(map(printable, written.change.files)), _keep(job, written.change)
     job.run.emit(
         ev.FilesChanged(job.name, files, _shown(patch), stored, branch, True, change=change_id)

@@ -1,4 +1,4 @@
-"""What becomes of the work in a worktree: it lands in the workspace, or is set aside."""
+"""What becomes of the work in a copy: it lands in the workspace, or is set aside."""
 
 import asyncio
 from pathlib import Path
@@ -14,50 +14,51 @@ from dage_nb.runtime.result import Result
 
 if TYPE_CHECKING:
     from dage_nb.changes.change_set import ChangeSet
-    from dage_nb.changes.copies import Worktree
+    from dage_nb.changes.copies import Copy
 
 # What the run itself has written to each workspace, in order.
 MERGED = RunLocal(lambda _: list[tuple[Path, "ChangeSet"]]())
 
 
-async def written_in(job: Job, tree: "Worktree") -> Written:
-    return await job.workspace.call(lambda: describe(job, tree.change()))
+async def written_in(job: Job, copy: "Copy") -> Written:
+    return await job.workspace.call(lambda: describe(job, copy.change()))
 
 
-async def land(job: Job, tree: "Worktree", result: Result) -> Result:
+async def land(job: Job, copy: "Copy", result: Result) -> Result:
     from dage_nb.workspace.git import GitError, MergeConflict
     from dage_nb.workspace.states import printable
 
     try:
-        written = await written_in(job, tree)
+        written = await written_in(job, copy)
         landed = written.change
         if written.change:
             proof = save_answer(job, result, written.change.id)
             async with job.workspace.merging():
-                landed = await job.workspace.call(tree.land, proof)
+                landed = await job.workspace.call(copy.land, proof)
                 MERGED.of(job.run).append((job.root, landed))
     except MergeConflict as conflict:
-        await set_aside(job, tree)
+        await set_aside(job, copy)
         files = listed([printable(name) for name in conflict.files])
         return result.fail(f"its changes conflict with others in {files}")
     except (asyncio.CancelledError, GitError, OSError):
-        await set_aside(job, tree)
+        await set_aside(job, copy)
         raise
     ISOLATED.of(job.run).add(job)
     record_landed(job, written, landed)
+    await job.workspace.call(copy.finish)
     return result
 
 
-async def set_aside(job: Job, tree: "Worktree") -> None:
+async def set_aside(job: Job, copy: "Copy") -> None:
     """Keeps the work on a branch, unless a cancel came just too late to stop its merge."""
     from dage_nb.workspace.git import GitError
 
-    written = await written_in(job, tree)
-    if tree.landed is not None:
-        return record_landed(job, written, tree.landed)
+    written = await written_in(job, copy)
+    if copy.landed is not None:
+        return record_landed(job, written, copy.landed)
     branch = None
     try:
-        branch = await job.workspace.call(tree.keep)
+        branch = await job.workspace.call(copy.keep)
     except (GitError, OSError) as error:  # such as a filter that fails
         job.run.warn(f'the work of "{job.name}" could not be put on a branch: {error}', job.name)
     record_aside(job, written, branch)

@@ -1,4 +1,4 @@
-"""Where a node works: in the workspace, or in a worktree."""
+"""Where a node works: in a copy, or in the workspace itself."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING
 
 from dage_nb.control.placement.changes import describe, record_landed
 from dage_nb.control.placement.merges import land, resume_landing, set_aside
-from dage_nb.control.placement.overlap import could_overlap
 from dage_nb.control.placement.protection import protecting
-from dage_nb.control.placement.readers import can_share_worktree, in_shared_worktree
-from dage_nb.control.placement.setup import note_if_first, worktree_for
+from dage_nb.control.placement.readers import can_share_copy, in_shared_copy
+from dage_nb.control.placement.setup import copy_for, note_if_first
 from dage_nb.control.placement.uncommitted import commits
 from dage_nb.flow.phrases import listed
 from dage_nb.reuse.decision import is_cached
@@ -19,7 +18,7 @@ from dage_nb.runtime.globs import matches, widen
 from dage_nb.runtime.job import Job, Work
 from dage_nb.runtime.personas import persona_access
 from dage_nb.runtime.references import Resolver
-from dage_nb.runtime.result import NodeFailure, Result
+from dage_nb.runtime.result import Result
 
 if TYPE_CHECKING:
     from dage_nb.changes.change_set import ChangeSet
@@ -30,7 +29,7 @@ CONFINED = RunLocal(lambda _: dict[Job, tuple[str, ...]]())  # globs: it may cha
 def placed(job: Job, work: Work) -> Awaitable[Result]:
     """Does the work where the node belongs, and then lands or sets aside what it changed."""
     node = job.node
-    if node.kind.is_agent:
+    if job.is_agents_work:
         return _place_agent(job, work)
     if node.kind.runs_code:
         writes = node.role != "context" and (commits(job) or is_cached(job))
@@ -49,29 +48,13 @@ async def _place_agent(job: Job, work: Work) -> Result:
     node = job.node
     if result := await resume_landing(job):
         return result
-    only_reads = node.role in ("context", "gate")
-    is_confined = bool(node.protect and job.origin) or job in CONFINED.of(job.run)
-    is_confined |= persona_access(job) != "write"
-    if await job.workspace.in_repository():
-        if can_share_worktree(job):
-            return await in_shared_worktree(job, work)
-        # In place, what the user edits meanwhile would be committed as the agent's.
-        wanted = node.worktree if node.worktree is not None else commits(job) or could_overlap(job)
-        if only_reads or node.protect or is_confined or wanted:
-            return await _in_worktree(job, work)
-    elif only_reads:
-        return await work(job, job.root)
-    elif is_confined:
-        # Only in a copy can what it wrote be told from what the user and other nodes write.
-        if await job.workspace.can_be_tracked():
-            return await _in_worktree(job, work)
-        if node.protect:
-            raise NodeFailure("`protect` can't be enforced here: run in a git repository")
-    elif node.worktree or could_overlap(job):
-        job.run.warn(
-            f"{job.root} is not a git repository, so agents that run side by side share it. "
-            "`git init` gives each a worktree."
-        )
+    if can_share_copy(job):
+        return await in_shared_copy(job, work)
+    only_reads = node.role in ("context", "gate") or persona_access(job) != "write"
+    is_held_to_paths = bool(node.protect) or job in CONFINED.of(job.run)
+    is_a_branch = job.parent and job.parent.sandbox is not job.sandbox  # which has a copy to itself
+    if only_reads or is_held_to_paths or not (node.worktree is False or is_a_branch):
+        return await _in_copy(job, work)
     return await _in_place(job, work)
 
 
@@ -87,33 +70,35 @@ async def _in_place(job: Job, work: Work) -> Result:
         written = await workspace.call(lambda: describe(job, site.change(task, by_agent=is_agent)))
         if site.moved_head and is_agent:
             message = f'"{job.name}" committed or switched branch in the workspace by itself.'
-            job.run.warn(f"{message} `worktree: true` keeps it from your HEAD.", job.name)
+            job.run.warn(f"{message} Without `worktree: false` it could not.", job.name)
         record_landed(job, written, written.change)
 
 
-async def _in_worktree(job: Job, work: Work) -> Result:
+async def _in_copy(job: Job, work: Work) -> Result:
     node = job.node
     if node.protect and job.origin == "repair":
         work = partial(protecting, work)
-    async with worktree_for(job, watched_globs(job)) as tree:
+    async with copy_for(job, watched_globs(job)) as copy:
         try:
-            result = await work(job, tree.path)
+            result = await work(job, copy.path)
         except (asyncio.CancelledError, Exception):
-            await set_aside(job, tree)
+            await set_aside(job, copy)
             raise
         if node.role == "gate":
             return result
-        if result.ok and (trespass := _trespass(job, await job.workspace.call(tree.change))):
+        if node.role == "context" or persona_access(job) != "write" or job in CONFINED.of(job.run):
+            await job.workspace.call(copy.discard_ignored)
+        if result.ok and (trespass := _trespass(job, await job.workspace.call(copy.change))):
             result.fail(f"{trespass}, so nothing was merged")
         if result.ok and persona_access(job) != "write":
-            if change := await job.workspace.call(tree.change):
+            if change := await job.workspace.call(copy.change):
                 message = f"its persona only reads, so its changes to {listed(change.files)}"
                 job.run.warn(f'"{job.name}": {message} were not merged.', job.name)
-                await set_aside(job, tree)
+                await set_aside(job, copy)
                 return result
         if result.ok:
-            return await land(job, tree, result)
-        await set_aside(job, tree)
+            return await land(job, copy, result)
+        await set_aside(job, copy)
         return result
 
 

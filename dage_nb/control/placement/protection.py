@@ -18,12 +18,12 @@ if TYPE_CHECKING:
 
 
 async def protecting(work: Work, job: Job, root: Path) -> Result:
-    """Does the work in `root`, a worktree, and restores what it changes in the workspace."""
+    """Does the work in `root`, a copy, and restores what it changes in the workspace."""
     protected, workspace = Resolver(job).render_all(job.node.protect), job.workspace
     async with workspace.gate():
         site = await workspace.in_place(widen(job.root, protected))
         merged_before = len(MERGED.of(job.run))
-    assert site, "a worktree was made of it"
+    assert site, "a copy was made of it"
     try:
         result = await work(job, root)
     except BaseException:

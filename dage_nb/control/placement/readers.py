@@ -1,27 +1,27 @@
-"""Lets the items of a map share one worktree, where none of them is able to write to it."""
+"""Lets the items of a map share one copy, where none of them is able to write to it."""
 
 import asyncio
 import contextlib
 from pathlib import Path
 
-from dage_nb.control.placement.setup import worktree_for
+from dage_nb.control.placement.setup import copy_for
 from dage_nb.engine import events as ev
 from dage_nb.runtime.context import RunLocal
 from dage_nb.runtime.job import Job, Work
 from dage_nb.runtime.result import Result
 
 
-class _SharedTree:
+class _SharedCopy:
     def __init__(self) -> None:
         self.readers = 0
         self.path: Path | None = None
         self.opening, self.closing = asyncio.Lock(), contextlib.AsyncExitStack()
 
 
-_TREES = RunLocal(lambda _: dict[Job | None, _SharedTree]())  # by map
+_COPIES = RunLocal(lambda _: dict[Job | None, _SharedCopy]())  # by map
 
 
-def can_share_worktree(job: Job) -> bool:
+def can_share_copy(job: Job) -> bool:
     """Whether it is an item whose back end gives it no way of writing."""
     node = job.node
     is_item = job.parent and job.parent.node.expands == "map" and not job.origin
@@ -37,20 +37,20 @@ def can_share_worktree(job: Job) -> bool:
         return False
 
 
-async def in_shared_worktree(job: Job, work: Work) -> Result:
-    """The first reader readies the worktree, and the last gives it back."""
-    trees = _TREES.of(job.run)
-    shared = trees.get(job.parent) or trees.setdefault(job.parent, _SharedTree())
+async def in_shared_copy(job: Job, work: Work) -> Result:
+    """The first reader readies the copy, and the last gives it back."""
+    copies = _COPIES.of(job.run)
+    shared = copies.get(job.parent) or copies.setdefault(job.parent, _SharedCopy())
     shared.readers += 1
     try:
         async with shared.opening:
             if not shared.path:
-                shared.path = (await shared.closing.enter_async_context(worktree_for(job))).path
+                shared.path = (await shared.closing.enter_async_context(copy_for(job))).path
         result = await work(job, shared.path)
     finally:
         shared.readers -= 1
         if not shared.readers:
-            del trees[job.parent]
+            del copies[job.parent]
             await shared.closing.aclose()
     job.tracked = True
     job.run.emit(ev.FilesChanged(job.name, ()))

@@ -1,4 +1,4 @@
-"""Gives a node a worktree, with the flow's `worktree_setup` run in it."""
+"""Gives a node a copy, with the flow's `worktree_setup` run in it."""
 
 import asyncio
 import contextlib
@@ -11,26 +11,47 @@ from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.responder import RESPONDER
 from dage_nb.runtime.result import NodeFailure
+from dage_nb.store.credentials import is_credential_file
 
 if TYPE_CHECKING:
-    from dage_nb.changes.copies import Worktree
+    from dage_nb.changes.copies import Copy
 
 _SHOWN_BYTES = 3000
 
 
 @contextlib.asynccontextmanager
-async def worktree_for(job: Job, include: Sequence[str] = ()) -> AsyncIterator["Worktree"]:
+async def copy_for(job: Job, include: Sequence[str] = ()) -> AsyncIterator["Copy"]:
     """Raises NodeFailure if the setup fails. What the setup writes is not the node's work."""
+    from dage_nb.workspace.contents import Wishes
+
     run, workspace = job.run, job.workspace
-    name = job.node.worktree if isinstance(job.node.worktree, str) else None
+    slot = job.node.worktree if isinstance(job.node.worktree, str) else None
+    is_replayed = job.node.kind.is_agent and RESPONDER.of(run).recorded_run
+    has_setup = bool(run.settings.worktree_setup) and not is_replayed
+    wishes = Wishes(
+        include,
+        _shared_paths(job),
+        shows_ignored=not has_setup,  # or it would install through a link, into the user's own
+        is_credential=is_credential_file,
+    )
     note_if_first(job)
-    async with workspace.isolated(job.name, name=name, include=include) as tree:
-        is_replayed = job.node.kind.is_agent and RESPONDER.of(run).recorded_run
-        # A copy outside git links to all that is ignored, so it needs no setup.
-        if run.settings.worktree_setup and not is_replayed and await workspace.in_repository():
-            await _set_up(job, tree)
-            await workspace.call(tree.restart)
-        yield tree
+    async with workspace.isolated(job.name, wishes, slot=slot) as copy:
+        job.writable = (copy.folder, *copy.shared)
+        if has_setup:
+            await _set_up(job, copy)
+            await workspace.call(copy.restart)
+        yield copy
+
+
+def _shared_paths(job: Job) -> list[str]:
+    from dage_nb.workspace.listing import matching_paths
+
+    paths = []
+    for pattern in job.run.settings.worktree_links:
+        paths += (found := matching_paths(job.root, pattern))
+        if not found:
+            job.run.warn(f'worktree_links: nothing in {job.run.root} matches "{pattern}".')
+    return paths
 
 
 def note_if_first(job: Job) -> None:
@@ -40,7 +61,7 @@ def note_if_first(job: Job) -> None:
         job.workspace.begin_first_node()
 
 
-async def _set_up(job: Job, tree: "Worktree") -> None:
+async def _set_up(job: Job, copy: "Copy") -> None:
     run, printed = job.run, bytearray()
 
     def keep_the_end(data: bytes) -> None:
@@ -50,8 +71,8 @@ async def _set_up(job: Job, tree: "Worktree") -> None:
     try:
         process = run.processes.start(
             [find_bash(), "-c", run.settings.worktree_setup],
-            cwd=tree.path,
-            env={**Resolver(job, tree.path).environment(), "DAGE_WORKSPACE": str(run.root)},
+            cwd=copy.path,
+            env={**Resolver(job, copy.path).environment(), "DAGE_WORKSPACE": str(run.root)},
             stdout=keep_the_end,
             stderr=keep_the_end,
         )
