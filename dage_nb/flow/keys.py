@@ -176,6 +176,14 @@ def _skills(value: object) -> tuple[str, ...]:
     return p.names(value)
 
 
+def _fixed_paths(value: object) -> tuple[str, ...]:
+    """What confines an agent is known before the run, so that no output has a say in it."""
+    for path in p.texts(value):
+        if "${" in path or "\0" in path or not path.strip():
+            raise ValueError(f"{quoted(path)} is no plain path. Write it out, with no reference.")
+    return p.texts(value)
+
+
 def _auto_commit(value: object) -> AutoCommit | None:
     if isinstance(value, Mapping):
         return p.record(AutoCommit, push=p.flag)(value) if value else None
@@ -279,7 +287,7 @@ NODE_KEYS: dict[str, Key] = {
         _definition, "data", "a sub-flow, or a reference to one", _SAFE, "definition", _FLOW
     ),
     "with": Key(_arguments, "pairs", "the sub-flow's variables", _SAFE, "arguments", _FLOW),
-    "allow_code": _switch("a generated sub-flow may run code", _UNSAFE, _FLOW),
+    "allow_code": _switch("its generated sub-flow, or its replan, may add any code", _UNSAFE),
     "max_nodes": _value(
         p.count(1, limits.GENERATED_NODES), "a generated sub-flow's size", _SAFE, _FLOW
     ),
@@ -326,6 +334,20 @@ NODE_KEYS: dict[str, Key] = {
         _plain(parse_tools), "list", "all that the agent may use: read, write, shell, web", _GRANT
     ),
     "mcp": _value(p.text, "a JSON file of MCP servers for the agent", _GRANT),
+    "sandbox": _switch("false lets the agent write wherever you can", _GRANT | Trait.NO_EFFECT),
+    "writable": Key(
+        _plain(_fixed_paths),
+        "list",
+        "more paths that the agent may write",
+        _GRANT | Trait.NO_EFFECT,
+    ),
+    "hide": Key(
+        _plain(_fixed_paths),
+        "list",
+        "globs of the files that the agent may not read",
+        _SAFE | Trait.TO_SUBFLOW,
+        types=_AGENT + _FLOW,
+    ),
     # Each turn has its own message in its key, so that a new one leaves the earlier ones valid.
     "follow_ups": Key(_templates, "data", "further messages, in turn", _SCHEDULING, types=_AGENT),
     "review": _switch("the approval shows the diff, and commits wait for it", _SAFE, ("approval",)),
@@ -404,6 +426,8 @@ FLOW_KEYS: dict[str, Setting] = {
     "design_docs": Setting(p.texts, _SAFE),
     "max_runs_history": Setting(p.count(0), _SAFE | Trait.OF_THE_RUN),
     "env_file": Setting(p.texts, _UNSAFE | Trait.OF_THE_RUN),
+    "sandbox": Setting(p.flag),
+    "writable": Setting(_fixed_paths),
     "worktree_links": Setting(p.texts, _SAFE | Trait.OF_THE_RUN),
     "worktree_setup": Setting(p.text, _UNSAFE | Trait.OF_THE_RUN),
 }

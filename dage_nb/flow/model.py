@@ -91,6 +91,9 @@ class Node(Struct, kw_only=True):
     permissions: str = "default"
     tools: tuple[str, ...] | None = None  # None is the back end's usual ones
     mcp: str | None = None
+    sandbox: bool = True
+    writable: tuple[str, ...] = ()
+    hide: tuple[str, ...] = ()
     adaptive: bool = False
     follow_ups: tuple[Template, ...] = ()
     review: bool = False
@@ -219,6 +222,8 @@ class Settings(Struct, kw_only=True):
     worktree_links: tuple[str, ...] = ()
     worktree_setup: str = ""
     env_file: tuple[str, ...] = ()
+    sandbox: bool = True
+    writable: tuple[str, ...] = ()
 
 
 class Graph(Struct):

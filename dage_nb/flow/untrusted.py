@@ -27,7 +27,7 @@ def check_generated(graph: Graph, *, allow_code: bool) -> None:
         message = f"a generated flow's concurrency is at most {limits.GENERATED_CONCURRENCY}."
         findings.error(graph.document.settings.place, message)
     for settings in () if allow_code else (inner.document.settings for inner in graphs):
-        for key in filter(settings.get, FLOW_KEYS):
+        for key in (key for key in FLOW_KEYS if settings.get(key) not in (None, "", [], ())):
             if Trait.SAFE not in FLOW_KEYS[key].traits:
                 findings.error(settings.place_of(key), f"it sets `{key}`{_MAY_NOT}")
     for node in nodes:

@@ -93,8 +93,8 @@ class Job(Struct, eq=False):
     @property
     def is_agents_work(self) -> bool:
         """Whether it is confined to a copy, as an agent is, and a command that an agent added."""
-        kind = self.node.kind
-        return kind.is_agent or (kind.is_command and self.is_added_by_agent)
+        is_local_command = self.node.kind.is_command and not self.node.is_remote
+        return self.node.kind.is_agent or (is_local_command and self.is_added_by_agent)
 
     @property
     def in_graph(self) -> bool:

@@ -47,14 +47,6 @@ class Secrets:
         secrets._follow_environment()
         return secrets
 
-    @classmethod
-    def around(cls, folder: Path, variables: Mapping[str, object] | None = None) -> Self:
-        secrets = cls.of_environment()
-        for path in sources.env_files_near(folder):
-            secrets.learn_file(path)
-        secrets.learn_variables(variables or {})
-        return secrets
-
     def learn(self, env: Mapping[str, str]) -> None:
         self.add(sources.in_environment(env))
 

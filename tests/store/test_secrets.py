@@ -206,3 +206,10 @@ def test_thousands_of_secrets_with_one_prefix_are_each_found_and_given_back():
     assert "made-up" not in shown
     assert secrets.reveal(shown, hidden) == text
     assert secrets.unfinished("so made-up-token-000029") == len("made-up-token-000029")
+
+
+def test_a_secret_in_a_change_is_still_known_where_the_runs_environment_is_not(keyed, monkeypatch):
+    keyed.agent("echo key=$SHOP_API_KEY > conf")
+    keyed.run({"nodes": {"a": {"prompt": "go", "env": {"SHOP_API_KEY": "made-up-0123456789"}}}})
+    assert secrets_of(keyed.root).hide(keyed.read("conf")) == "key=[redacted:SHOP_API_KEY]\n"
+    assert KEY not in (keyed.root / ".dage/store/secrets.jsonl").read_text()
