@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path, PurePath
 
 from dage_nb.flow.phrases import listed
+from dage_nb.store.credentials import is_credential_file
 from dage_nb.store.patches import BINARY, WITHHELD, by_file, without_secrets
 from dage_nb.store.portable_paths import PortablePaths, in_bytes
 from dage_nb.store.secret_sources import is_env_file
@@ -131,6 +132,8 @@ class Censor:
             return False
         if is_env_file(name) or name in self._env_files:
             self.left_out[name] = "a file of environment variables is never shared"
+        elif is_credential_file(name):
+            self.left_out[name] = "a file of credentials is never shared"
         return name not in self.left_out and _NEVER_SHARED.isdisjoint(PurePath(name).parts)
 
     def _note_redaction(self, name: str, shared: bytes) -> None:

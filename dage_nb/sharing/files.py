@@ -3,7 +3,7 @@
 import os
 import shlex
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from dage_nb.changes.workspace import Workspace
 from dage_nb.flow.phrases import listed
 from dage_nb.flow.problems import FlowError
 from dage_nb.sharing.censor import Censor, empty_repository, looks_binary
+from dage_nb.sharing.in_use import tracked_files, used_files
 from dage_nb.sharing.layout import Layout
 from dage_nb.sharing.mentions import files_below
 from dage_nb.sharing.provenance import Work
@@ -22,6 +23,7 @@ from dage_nb.store.secret_sources import is_env_file
 from dage_nb.store.secrets import Secrets
 
 _MOST_LOOKED_AT = 2000  # files of one folder that the notebook mentions
+_MOST_NAMED = 20
 _LARGEST_BYTES = 100 << 20  # GitHub takes no larger file
 
 
@@ -40,9 +42,12 @@ class SharedFiles:
         self.notes: list[str] = []  # for every reader
         self.advice: list[str] = []  # for the author
         self._written_by_runs, self._modules = set[Path](), set[Path]()
+        self._module_places: set[str] = set()
 
-    async def write(self, works: Mapping[str, list[Work]], mentions: Mapping[Path, str]) -> None:
-        """`works` are those of each run, by its id."""
+    async def write(
+        self, works: Mapping[str, list[Work]], mentions: Mapping[Path, str], texts: Sequence[str]
+    ) -> None:
+        """`works` are those of each run, by its id. `texts` are the cells and the flows."""
         runs = sorted(self._subject.runs, key=lambda run: run.stored.folder.name)
         self._folder.mkdir()
         for root in {*self._layout.parts, *(run.workspace for run in runs)}:
@@ -65,6 +70,7 @@ class SharedFiles:
             self._add(path, self._layout.place(path))
         self._add_local_modules()
         self._follow_mentions(mentions)
+        self._remove_what_is_unused(mentions, texts)
 
     async def _write_part(
         self, root: Path, runs: list[ChosenRun], works: Mapping[str, list[Work]]
@@ -114,6 +120,43 @@ class SharedFiles:
         if subject.path and (name := place(subject.path)):  # it is replay.ipynb
             (self._folder / name).unlink(missing_ok=True)
 
+    def _remove_what_is_unused(self, mentions: Mapping[Path, str], texts: Sequence[str]) -> None:
+        """Untracked files are often private, so one stays only if it is seen to be needed."""
+        layout, folder = self._layout, self._folder
+        shared = {path.relative_to(folder) for path in folder.rglob("*") if not path.is_dir()}
+        wanted = {*layout.included, *self._written_by_runs}
+        wanted |= {file for path in mentions for file in self._inputs_below(path)}
+        # The copies are read, since the workspace may have changed since the run.
+        places = {*filter(None, map(layout.place, wanted)), *self._module_places}
+        folders = {folder / layout.name(one) for one in (layout.folder, *layout.parts)}
+        used = used_files(texts, folders, (folder / place for place in places))
+        unused = {layout.top / name for name in shared if folder / name not in used}
+        for part in layout.parts:
+            names = [str(one.relative_to(part)) for one in unused if one.is_relative_to(part)]
+            unused -= {part / name for name in tracked_files(part, names)}
+        left_out = sorted(path for path in unused if not self._is_harmless(path))
+        for path in left_out:
+            copy = folder / layout.name(path)
+            copy.unlink()
+            for parent in copy.parents:
+                if any(one.is_relative_to(parent) for one in folders) or any(parent.iterdir()):
+                    break
+                parent.rmdir()
+            for root, censor in self.censors.items():
+                censor.redacted.discard(os.path.relpath(path, root))
+        if left_out:
+            self.advice.append(
+                "Left out, since git doesn't track them and nothing is seen to use them: "
+                f"{listed([_shown(path) for path in left_out], _MOST_NAMED)}. If the replay needs "
+                f"one, add it as in --include {shlex.quote(_shown(left_out[0]))}"
+            )
+
+    def _is_harmless(self, path: Path) -> bool:
+        """Whether it is a run's own work, or says how the project is set up."""
+        if path.name in (".gitignore", ".gitattributes") or path.name.startswith(".env."):
+            return True  # any .env file that is still here is a template
+        return path.exists() and self._is_from_a_run(path)
+
     def _add(self, source: Path, name: str | None) -> None:
         """Copies a file as it is now, unless it is there already."""
         target = self._folder / (name or "")
@@ -142,7 +185,9 @@ class SharedFiles:
                 )
                 if is_code and file.is_file() and not self._is_from_a_run(file):
                     self._modules.add(file)
-                    self._add(file, os.path.normpath(f"{place}/{file.relative_to(path)}"))
+                    name = os.path.normpath(f"{place}/{file.relative_to(path)}")
+                    self._module_places.add(name)
+                    self._add(file, name)
             folder = os.path.dirname(place) or "."
             if folder not in (*self.python_path, self._layout.name(self._layout.folder)):
                 self.python_path.append(folder)

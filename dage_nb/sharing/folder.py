@@ -23,7 +23,14 @@ from dage_nb.sharing.key_scan import Find, find_keys
 from dage_nb.sharing.layout import Layout
 from dage_nb.sharing.mentions import files_below, mentioned_paths
 from dage_nb.sharing.packages import Needs, find_needs, imported_in, programs_in
-from dage_nb.sharing.privacy import env_files_of, lost_settings, secrets_of, stand_in_files
+from dage_nb.sharing.privacy import (
+    env_files_of,
+    lost_settings,
+    require_known_secrets,
+    secrets_to_keep,
+    stand_in_files,
+    typed_in_files,
+)
 from dage_nb.sharing.provenance import work_of
 from dage_nb.sharing.readme import SCRATCH, readme
 from dage_nb.sharing.recordings import as_unicode, recording_of
@@ -42,6 +49,7 @@ from dage_nb.store.recording import (
     write_manifest,
     write_patches,
 )
+from dage_nb.store.secret_sources import Named
 from dage_nb.workspace.git import GitError
 
 _SHARED_FLAGS = ("vars", "fresh")  # the others of `dage run` say how it works, not what it gives
@@ -70,8 +78,13 @@ def share(
     # A kernel's own thread has a loop already.
     with tempfile.TemporaryDirectory(prefix="dage-") as spare, ThreadPoolExecutor() as thread:
         try:
-            draft = _Draft(subject, Path(spare).resolve() / "draft", include, variables or {})
+            draft = _Draft(subject, Path(spare).resolve() / "first", include, variables or {})
+            require_known_secrets(subject, draft.secrets, allow)
             notes = thread.submit(asyncio.run, draft.write()).result()
+            if draft.learns(typed := list(typed_in_files(draft.path, allow))):
+                draft = _Draft(subject, Path(spare).resolve() / "second", include, variables or {})
+                draft.secrets.add(typed)
+                notes = thread.submit(asyncio.run, draft.write()).result()
             if finds := find_keys(draft.path, allow):
                 raise FlowError(list(_key_problems(finds, draft.path, subject)))
             paths = [path for path in draft.path.rglob("*") if path.is_symlink() or path.is_file()]
@@ -90,9 +103,10 @@ class _Draft:
     """The folder, while it is being written in a temporary place."""
 
     def __init__(
-        self, subject: Subject, path: Path, include: Sequence[str], variables: Mapping[str, object]
+        self, subject: Subject, spare: Path, include: Sequence[str], variables: Mapping[str, object]
     ) -> None:
-        self.path, self._subject = path, subject
+        spare.mkdir()
+        self.path, self._subject = spare / "draft", subject
         self._works = {run.stored.folder.name: work_of(run.stored) for run in subject.runs}
         self._nodes = {work.node.info for works in self._works.values() for work in works}
         self._cells = code_sources(subject.notebook) if subject.notebook else []
@@ -101,9 +115,15 @@ class _Draft:
         self._mentions = mentioned_paths(self._texts, dict.fromkeys([subject.folder, *workspaces]))
         self._layout = layout = Layout(subject, include, self._mentions)
         self._env_files = env_files_of(subject, layout)
-        self._secrets = secrets_of(subject, self._env_files, variables)
-        self._files = SharedFiles(subject, layout, self._secrets, path / FILES, path.parent)
-        self._hide = Censor(layout.top, self._secrets, None).text
+        self.secrets = secrets_to_keep(subject, self._env_files, variables)
+        self._files = SharedFiles(subject, layout, self.secrets, self.path / FILES, spare)
+        self._hide = Censor(layout.top, self.secrets, None).text
+
+    def learns(self, secrets: Sequence[Named]) -> bool:
+        """Adds these secrets, and says whether any is new."""
+        before = len(self.secrets.known())
+        self.secrets.add(secrets)
+        return len(self.secrets.known()) > before
 
     async def write(self) -> list[str]:
         """Returns the notes for the author."""
@@ -111,7 +131,8 @@ class _Draft:
         path.mkdir()
         (path / ".gitattributes").write_text("# A patch must keep its line ends.\n* -text\n")
         (path / ".gitignore").write_text(f"/{SCRATCH}/\n/.venv/\n/.dage/\n.ipynb_checkpoints/\n")
-        await files.write(self._works, self._mentions)
+        flows = [text for run in self._subject.runs for text in _texts_in(run.setup.flow)]
+        await files.write(self._works, self._mentions, [*self._texts, *flows])
         manifest = Manifest(FORMAT, VERSION, runs=self._write_patches())
         left_out = [note for censor in files.censors.values() for note in censor.notes()]
         manifest.notes = [as_unicode(self._hide(note)) for note in (*files.notes, *left_out)]
@@ -203,7 +224,7 @@ class _Draft:
 
     def _advice(self, needs: Needs, code: Sequence[str]) -> Iterator[str]:
         subject = self._subject
-        yield from map(self._secrets.hide, [*subject.notes, *self._files.advice])
+        yield from map(self.secrets.hide, [*subject.notes, *self._files.advice])
         if settings := lost_settings(self._env_files, subject, code):
             yield (
                 f"{listed(settings)}: set in a .env file, which is never shared, and so unset in a "
@@ -221,10 +242,15 @@ class _Draft:
                 yield f"The variable {name} is missing: {why}. {fix}"
             if setup.variables:
                 yield f"The recording holds the values of {', '.join(setup.variables)}."
-        had = {name for run in subject.runs for name in run.setup.secrets}
-        if unknown := sorted(had.difference(self._secrets.names_in(had))):
-            names = listed(unknown)
-            yield f"{names}: set during the run but not now, so no file was searched for it."
+
+
+def _texts_in(value: object) -> Iterator[str]:
+    """Each text within a stored flow, such as a glob of `inputs`, and the folder of each skill."""
+    if isinstance(value, str):
+        yield from (value, f".claude/skills/{value}", f".pi/agents/{value}.md")
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(item)
 
 
 def _key_problems(finds: Sequence[Find], draft: Path, subject: Subject) -> Iterator[Problem]:

@@ -68,6 +68,11 @@ def find_keys(folder: Path, allowed: Sequence[str] = ()) -> list[Find]:
     return sorted(find for find in finds if not any(_allows(one, find) for one in allowed))
 
 
+def is_allowed(find: Find, line: str, allowed: Sequence[str]) -> bool:
+    """Whether the author lets it be public, by a flag or by a comment on its line."""
+    return _ALLOWED_IN_PLACE in line or any(_allows(one, find) for one in allowed)
+
+
 def _allows(allowed: str, find: Find) -> bool:
     if allowed in (find.file, f"{find.file}:{find.line}"):
         return True

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any, Literal
 
@@ -14,7 +14,8 @@ from dage_nb.flow.notebook_names import notebook_names
 from dage_nb.reuse.fingerprints import is_json
 from dage_nb.runtime.context import RunContext
 from dage_nb.store.runs import keep_stored
-from dage_nb.store.secrets import Secrets
+from dage_nb.store.secret_sources import in_variables
+from dage_nb.store.secrets import Secrets, fingerprint
 from dage_nb.store.setup import Setup, write_setup
 
 
@@ -27,6 +28,7 @@ class Recorder:
             only=run.options.only, limit=run.options.limit, env_files=graph.settings.env_file
         )
         self._has_snapshot = False
+        self._first_secrets = run.secrets.known()
 
     async def begin(self) -> None:
         """Keeps the variables and the files as they are before any node starts."""
@@ -48,10 +50,20 @@ class Recorder:
         if self._vars:
             flow["vars"] = {name: value for name, value in self._vars.items() if name != "repo_dir"}
         self._setup.secrets = run.secrets.names_in({**run.env, **os.environ})
+        self._setup.fingerprints = tuple(self._fingerprints())
         try:
             write_setup(run.folder, self._setup, run.secrets)
         except OSError as error:
             run.warn(f"this run can't be shared, since its flow can't be stored: {error}")
+
+    def _fingerprints(self) -> Iterator[tuple[str, str]]:
+        """Of the secrets that a cell could print. The flow's own are known only within the run."""
+        known = self._run.secrets.known()
+        in_environment = [one for one in known if one[1] in os.environ.get(one[0], "")]
+        own = dict(in_variables({"vars": dict(self._vars)}))
+        for name, value in dict.fromkeys([*self._first_secrets, *in_environment]):
+            if own.get(name) != value:
+                yield name, fingerprint(value)
 
     async def _snapshot(self, at: Literal["start", "end"]) -> bool:
         from dage_nb.workspace.git import GitError

@@ -66,6 +66,12 @@ _ASSIGNED = re.compile(
     r"|^%(?:set_)?env +(?P<variable>\w+)[= ] *(?P<setting>\S+)",
     re.MULTILINE,
 )
+_HINT = re.compile(r"pass|secret|key|token|auth|credential|://", re.IGNORECASE)
+_OF_SETTINGS = re.compile(r"\.(?:ya?ml|ini|cfg|conf|properties|(?:ba|z)?sh)$|(?:rc|file)$")
+_BARE_SETTING = re.compile(
+    r"(?:export +|ENV +|- +)?(?P<name>[\w.-]+) *(?:=|: ) *"
+    r"(?P<value>[^\s\"'`$%!&*|>{\[(]\S*)(?: +#.*)?"
+)
 
 
 def is_env_file(path: str) -> bool:
@@ -176,6 +182,18 @@ def in_code(source: str) -> Iterator[Named]:
     for match in _ASSIGNED.finditer(source):
         name, value = match["name"] or match["variable"], match["value"] or match["setting"]
         yield from _in_text(name, value, _LIKELY_NAME)
+
+
+def in_file(name: str, text: str) -> Iterator[tuple[int, Named]]:
+    """The secrets that a script or a file of settings assigns, each after its line's number."""
+    has_bare_values = bool(_OF_SETTINGS.search(name))
+    for number, line in enumerate(text.split("\n") if _HINT.search(text) else (), 1):
+        if len(line) > 1000 or not _HINT.search(line):
+            continue
+        found = list(in_code(line))
+        if has_bare_values and (bare := _BARE_SETTING.fullmatch(line.strip())):
+            found += _in_text(bare["name"], bare["value"], _LIKELY_IN_RESULT)
+        yield from ((number, secret) for secret in found)
 
 
 def _within(name: object, value: object, levels: int, likely: re.Pattern[str]) -> Iterator[Named]:

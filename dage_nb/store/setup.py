@@ -29,6 +29,7 @@ class Setup(msgspec.Struct):
     imports: dict[str, str] = {}  # a variable's `module` or `module:name`
     missing: dict[str, str] = {}  # why a variable is in neither
     secrets: tuple[str, ...] = ()  # the names of those that the environment had
+    fingerprints: tuple[tuple[str, str], ...] = ()  # of the secrets that it began with, by name
     env_files: tuple[str, ...] = ()  # the flow's `env_file`
 
 

@@ -50,11 +50,61 @@ def test_no_secret_is_shared_and_the_replay_still_matches(project, monkeypatch):
     assert not any(b"0123456789" in data for data in files.values())
 
 
-def test_a_secret_that_is_no_longer_set_is_pointed_out(project, monkeypatch):
+@pytest.mark.parametrize("now", ["", "sk-test-another-0123456789"])
+def test_a_secret_that_cannot_be_searched_for_stops_the_share(project, monkeypatch, now):
     monkeypatch.setenv("SOME_API_KEY", KEY)
+    project.init_git(config=f"{KEY}\n").run("nodes: {a: {prompt: Go.}}")
+    monkeypatch.setenv("SOME_API_KEY", now)
+    with pytest.raises(FlowError, match=r"unknown here.*--allow-secret SOME_API_KEY"):
+        SharedFolder(project)
+    assert not (project.outside / "shared").exists()
+    assert SharedFolder(project, allow=["SOME_API_KEY"]).holding(KEY) == ["config"]
+
+
+@pytest.mark.parametrize("git", [True, False])
+def test_an_untracked_file_is_shared_only_if_it_is_seen_to_be_used(project, git):
+    used = {
+        "run.py": "import helpers\nprint(open('data/a.csv').read())\n",
+        "helpers.py": "from lib import more\n",
+        "lib/more.py": "",
+        "data/a.csv": "1\n",
+        "brief.md": "Be brief.\n",
+        "edited": "old\n",
+    }
+    unused = ("diary.txt", "data/salaries.csv")
+    tracked = {"tracked": "", ".netrc": "made-up"} if git else {}
+    if git:
+        project.init_git(**tracked)
+    for name, text in used.items():
+        project.write(name, text)
+    for name in (*unused, ".pgpass", ".streamlit/secrets.toml"):
+        project.write(name, "made-up\n")
+    project.agent("echo new >> edited")
+    project.run("nodes: {a: {prompt: Mind .pgpass, context: [brief.md]}, b: {cmd: python run.py}}")
+    shared = SharedFolder(project)
+    assert shared.files().keys() == {*used, *tracked} - {".netrc"}
+    assert shared.holding("made-up") == []
+    assert "use them: data/salaries.csv, diary.txt. If" in shared.notes
+    assert shared.replay().difference is None
+    assert "diary.txt" in SharedFolder(project, "more", include=["diary.txt"]).files()
+
+
+def test_a_password_that_a_file_assigns_is_redacted_wherever_it_is(project):
+    project.init_git(
+        **{
+            "settings.py": 'DB_PASSWORD = "Summer2026"\nADMIN_PASSWORD = os.environ["PASSWORD"]\n',
+            "compose.yml": "env:\n  MQ_PASSWORD: hunter2  # ours\n  POSTGRES_PASSWORD: postgres\n",
+            "fixture.py": 'password = "only-a-fixture"\n',
+        }
+    )
+    project.agent("""cat settings.py; echo "smtp_password = 'Winter2026'" > mail.py""")
     project.run("nodes: {a: {prompt: Go.}}")
-    monkeypatch.delenv("SOME_API_KEY")
-    assert "SOME_API_KEY: set during the run but not now" in SharedFolder(project).notes
+    shared = SharedFolder(project, allow=["fixture.py"])
+    for secret in ("Summer2026", "hunter2", "Winter2026"):
+        assert shared.holding(secret) == []
+    assert shared.holding("only-a-fixture") == ["fixture.py"]
+    assert shared.holding("POSTGRES_PASSWORD: postgres") == ["compose.yml"]
+    assert shared.replay().run.ok
 
 
 @pytest.mark.parametrize("git", [True, False])
@@ -67,7 +117,7 @@ def test_no_ignored_file_and_no_link_to_the_outside_is_shared(project, git):
     os.symlink(project.outside / "agent.sh", project.root / "out")
     os.symlink(project.root / "kept", project.root / "in")
     project.agent("echo more >> .env; touch made")
-    project.run("nodes: {a: {prompt: Go., outputs: [.env, made], worktree: false}}")
+    project.run("nodes: {a: {prompt: Read in and late., outputs: [.env, made], worktree: false}}")
     project.write(".gitignore", ".env\nlate\n")
     shared = SharedFolder(project)
     assert "The run wrote .env" in shared.notes
@@ -114,7 +164,7 @@ def test_plain_variables_and_imports_are_carried_and_others_are_named(project):
 
     given = {"topic": "cats", "seen": [0], "y": yaml, "Path": pathlib.Path, "table": object()}
     run_with_variables(project, flow, **given, api_key=KEY, unused="private", name="private")
-    shared = SharedFolder(project)
+    shared = SharedFolder(project, variables={"api_key": KEY})
     assert "table is missing: it is a" in shared.notes and "api_key is missing" in shared.notes
     assert shared.holding(KEY) == shared.holding('"private"') == []
     assert "PyYAML==" in (shared.path / "binder/requirements-flow.txt").read_text()

@@ -173,9 +173,14 @@ def test_a_key_stops_the_share_by_file_and_line_until_it_is_allowed(project, pla
     with pytest.raises(
         FlowError, match=r"(?s)files/notes.txt:2: .*GitHub.*in cell 1 of a.ipynb"
     ) as found:
-        share(notebook_subject(plain_run), shared)
+        share(notebook_subject(plain_run), shared, include=["notes.txt"])
     assert not shared.exists() and key not in str(found.value)
-    share(notebook_subject(plain_run), shared, allow=["notes.txt:2", "replay.ipynb"])
+    share(
+        notebook_subject(plain_run),
+        shared,
+        include=["notes.txt"],
+        allow=["notes.txt:2", "replay.ipynb"],
+    )
     assert read_manifest(shared).notebook.name == "a.ipynb"
 
     for pattern, message in ((".env", "never shared"), ("*.tsv", "matches no file")):
