@@ -7,9 +7,10 @@ from dage_nb.control.requirements import missing_in_run
 from dage_nb.engine import events as ev
 from dage_nb.flow.amendments import amended
 from dage_nb.flow.answers import fences, without_reasoning
-from dage_nb.flow.phrases import one_line
+from dage_nb.flow.model import Graph
+from dage_nb.flow.phrases import listed, one_line
 from dage_nb.flow.problems import FlowError
-from dage_nb.flow.untrusted import check_generated
+from dage_nb.flow.untrusted import beyond_confinement, check_generated
 from dage_nb.formats.reading import read_used
 from dage_nb.formats.yaml_reader import read_yaml_value
 from dage_nb.nodes.approval import ask_person
@@ -17,6 +18,7 @@ from dage_nb.reuse.state import receipt_of
 from dage_nb.runtime.context import RunLocal
 from dage_nb.runtime.job import Job, enlist
 from dage_nb.runtime.references import whole_output
+from dage_nb.runtime.responder import RESPONDER
 from dage_nb.runtime.result import NodeFailure, Result
 
 _SIGNAL = re.compile(r"\[REPLAN:\s*([^\]]{1,2000})\]")
@@ -40,13 +42,10 @@ async def replan(job: Job, result: Result) -> None:
         # A kept result keeps its plan too, so that the nodes it added can be kept.
         proposal = receipt.proposal if receipt and result.reused else ""
         if not proposal:
-            proposal = await _propose(job, reason, result)
-            if limits.mode == "confirm":
-                _amend(job, proposal, apply=False)
-                proposal = await _confirm(job, reason, proposal)
-        _amend(job, proposal, apply=True)
-        if receipt:
-            receipt.proposal = run.secrets.scrub(proposal)
+            proposal = await _approved(job, reason, await _propose(job, reason, result))
+        _amend(job, proposal)
+        if receipt and run.secrets.hide(proposal) == proposal:  # a mark would be run as it stands
+            receipt.proposal = proposal
     except (NodeFailure, FlowError) as refusal:
         run.warn(
             f'"{job.name}" asked to replan ({reason}), but the flow stays: {refusal}', job.name
@@ -99,6 +98,27 @@ stay, and so does each step's place behind them. The plan may have at most \
 {job.scope.graph.settings.replan.max_nodes} steps."""
 
 
+async def _approved(job: Job, reason: str, proposal: str) -> str:
+    """The proposal, once a person has seen it if the flow or the proposal calls for that."""
+    graph, old = _amended(job, proposal), job.scope.graph
+    written: Any = read_yaml_value(proposal, "the proposal")
+    added = [graph.nodes[name] for name in written.get("add") or ()]
+    is_allowed = job.node.allow_code or (job.scope.generated_levels and not job.scope.untrusted)
+    offences = [] if is_allowed else beyond_confinement(added, old.settings.defaults)
+    if old.settings.replan.mode == "confirm":
+        return await _confirm(job, "; ".join([reason, *offences]), proposal)
+    if not offences:
+        return proposal
+    try:
+        return await _confirm(job, f"{reason}; {listed(offences)}", proposal)
+    except NodeFailure as refusal:
+        # A recording may be from a release that asked nobody.
+        if all(RESPONDER.of(job.run).ran(job.scope.prefix + node.name) for node in added):
+            return proposal
+        cause = f'{listed(offences)}, which needs approval or `allow_code: true` on "{job.home}"'
+        raise NodeFailure(f"{cause}, and {refusal}") from None
+
+
 async def _confirm(job: Job, reason: str, proposal: str) -> str:
     """Asks a person to confirm or edit the proposal.
 
@@ -113,7 +133,7 @@ async def _confirm(job: Job, reason: str, proposal: str) -> str:
             return proposal
         edit = answer.note
         try:
-            _amend(job, edit, apply=False)
+            _amended(job, edit)
         except FlowError as mistake:
             question = (
                 f"Change the plan? {reason}\n\nYour edit can't be applied: {mistake}\n"
@@ -123,9 +143,10 @@ async def _confirm(job: Job, reason: str, proposal: str) -> str:
             return edit
 
 
-def _amend(job: Job, proposal: str, *, apply: bool) -> None:
+def _amended(job: Job, proposal: str) -> Graph:
+    """The graph that the proposal would give. Raises FlowError."""
     run, scope = job.run, job.scope
-    written: Any = read_yaml_value(proposal, "the proposal")
+    written = read_yaml_value(proposal, "the proposal")
     pending = {name for name, other in scope.jobs.items() if run.runner.is_pending(other.name)}
     graph = amended(scope.graph, written, pending, read_used, scope.vars, after=job.home)
     if scope.generated_levels:
@@ -133,8 +154,12 @@ def _amend(job: Job, proposal: str, *, apply: bool) -> None:
     inherited = scope.owner.agent_spec() if scope.owner else None
     if missing := missing_in_run(graph, run, run.root, inherited):
         raise FlowError(missing)
-    if not apply:
-        return
+    return graph
+
+
+def _amend(job: Job, proposal: str) -> None:
+    run, scope, graph = job.run, job.scope, _amended(job, proposal)
+    written: Any = read_yaml_value(proposal, "the proposal")
     old, scope.graph = scope.graph.nodes, graph
     gone = [name for name in old if old[name] is not graph.nodes.get(name)]
     former = {name: scope.jobs.pop(name) for name in gone}

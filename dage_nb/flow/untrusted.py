@@ -1,6 +1,6 @@
-"""What a sub-flow that was made at run time may not do."""
+"""What a sub-flow that was made at run time may not do, nor a node that a replan adds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from dage_nb.flow import limits
 from dage_nb.flow.document import Keys
@@ -26,36 +26,69 @@ def check_generated(graph: Graph, *, allow_code: bool) -> None:
     if any(cap is None or cap > limits.GENERATED_CONCURRENCY for cap in caps):
         message = f"a generated flow's concurrency is at most {limits.GENERATED_CONCURRENCY}."
         findings.error(graph.document.settings.place, message)
-    for settings in () if allow_code else (inner.document.settings for inner in graphs):
-        for key in (key for key in FLOW_KEYS if settings.get(key) not in (None, "", [], ())):
-            if Trait.SAFE not in FLOW_KEYS[key].traits:
-                findings.error(settings.place_of(key), f"it sets `{key}`{_MAY_NOT}")
+    for inner in () if allow_code else graphs:
+        for key in _unsafe_settings(inner):
+            findings.error(inner.document.settings.place_of(key), f"it sets `{key}`{_MAY_NOT}")
     for node in nodes:
         if isinstance(node.over, list) and len(node.over) > limits.GENERATED_MAP_ITEMS:
             message = f"maps over more than {limits.GENERATED_MAP_ITEMS} items."
             findings.error(node.keys.place, f'node "{node.name}" {message}')
         for variant in () if allow_code else (node, *node.variants()):
-            for offence in _offences(variant):
+            runs = ["runs shell code"] if variant.kind.is_command else []
+            for offence in (*runs, *_offences(variant, {})):
                 findings.error(node.keys.place, f'node "{node.name}" {offence}{_MAY_NOT}')
     findings.raise_errors()
 
 
-def _offences(node: Node) -> Iterator[str]:
-    if node.kind.runs_code:
+def beyond_confinement(added: Iterable[Node], defaults: Mapping[str, object]) -> list[str]:
+    """What these nodes of a replan do that no confinement holds. `defaults` are the user's own."""
+    found = []
+    for node in added:
+        inner = [g for v in node.variants() if v.subflow for g in v.subflow.with_subflows()]
+        offences = [f"sets `{key}`" for graph in inner for key in _unsafe_settings(graph)]
+        for one in (node, *(other for graph in inner for other in graph.nodes.values())):
+            for variant in (one, *one.variants()):
+                # The environment of a confined command gives it nothing that `export` doesn't.
+                own = {"env": variant.keys.get("env")} if variant.kind.is_command else {}
+                offences += _offences(variant, {**defaults, **own})
+        found += [f'"{node.name}" {offence}' for offence in dict.fromkeys(offences)]
+    return found
+
+
+def _unsafe_settings(graph: Graph) -> Iterator[str]:
+    for key, value in graph.document.settings.items():
+        is_unsafe = key in FLOW_KEYS and Trait.SAFE not in FLOW_KEYS[key].traits
+        if is_unsafe and value not in (None, "", [], ()):
+            yield key
+
+
+def _offences(node: Node, granted: Mapping[str, object]) -> Iterator[str]:
+    """A key may have the value that it has in `granted`."""
+
+    def is_own(key: str) -> bool:
+        return key not in granted or node.keys.get(key) != granted[key]
+
+    if node.kind.runs_code and not node.kind.is_command:
         yield f"runs {node.type} code"
+    if node.is_remote:
+        yield "runs on a cluster"
     if node.agent and node.agent.partition(":")[0] not in _AGENTS_THAT_RUN_NO_COMMAND:
-        yield f'runs the agent "{node.agent}"'
-    if any(reference.root == "py" for _, reference in node.references):
+        if is_own("agent"):
+            yield f'runs the agent "{node.agent}"'
+    if any(reference.root == "py" and is_own(key) for key, reference in node.references):
         yield "reads a notebook variable"
     for key, spec in NODE_KEYS.items():
-        field = field_of(key)
-        if Trait.SAFE not in spec.traits and getattr(node, field) != getattr(_BLANK, field):
-            yield f"sets `{key}`"
+        if Trait.SAFE not in spec.traits and is_own(key):
+            field = field_of(key)
+            if key in granted or getattr(node, field) != getattr(_BLANK, field):
+                yield f"sets `{key}`"
+    if node.worktree is False and is_own("worktree"):
+        yield "works outside a copy"
     for scorer in node.score.scorers if node.score else ():
         if scorer.type in ("code-compiles", "regex"):  # a pattern can take for ever to match
             yield f"has a {scorer.type} scorer"
-    if node.permissions == "bypass":
+    if node.permissions == "bypass" and is_own("permissions"):
         yield "bypasses the agent's permissions"
-    for path in (node.cwd, *node.context, *node.inputs, *node.outputs):
+    for path in (node.cwd if is_own("cwd") else None, *node.context, *node.inputs, *node.outputs):
         if path and (path.source.startswith(("/", "~")) or ".." in path.source.split("/")):
             yield f'reaches "{path.source}", outside the workspace'

@@ -36,6 +36,9 @@ class Responder(Protocol):
     def help_problem(self, job: Job, live: Callable[[], str | None]) -> str | None:
         """Says why the job can get no repair, replan or annotator, if so."""
 
+    def ran(self, node: str) -> bool:
+        """Whether the run that the answers come from had a node of this name."""
+
     async def before_end(self, job: Job) -> None:
         """Called when a job has its result, which this may hold back."""
 
@@ -64,6 +67,9 @@ class Live:
 
     def help_problem(self, job: Job, live: Callable[[], str | None]) -> str | None:
         return live()
+
+    def ran(self, node: str) -> bool:
+        return False
 
     async def before_end(self, job: Job) -> None:
         return

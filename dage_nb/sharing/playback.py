@@ -130,6 +130,9 @@ class Playback:
             job.name, answer.decision, self._paths.reveal(answer.note), answer.agent
         )
 
+    def ran(self, node: str) -> bool:
+        return node in self.recording.statuses
+
     async def before_end(self, job: Job) -> None:
         """Holds a branch back, so that a race has its recorded winner if that succeeds again."""
         race = job.parent

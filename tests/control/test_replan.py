@@ -135,3 +135,35 @@ def test_approving_after_a_refused_edit_applies_the_proposal(project):
     assert (second.proposal, second.edit) == (first.proposal, "add: [")
     run.answer("look", "approve")
     assert run.wait().ok and "x" in project.read("log").split()
+
+
+@pytest.mark.parametrize(
+    ("node", "offence"),
+    [
+        ("code: \"open('log', 'a').write('x ')\"", "runs python code"),
+        ("def: {nodes: {inner: {code: '1'}}}", "runs python code"),
+        ("def: {sandbox: false, nodes: {inner: {cmd: ls}}}", "sets `sandbox`"),
+        ("branches: [{cmd: ls}, {cmd: ls, sandbox: false}]", "sets `sandbox`"),
+        ("cmd: ls, writable: [..]", "sets `writable`"),
+        ("cmd: ls, permissions: bypass", "bypasses"),
+        ("cmd: ls, cwd: ~/", "reaches"),
+        ("prompt: Go., worktree: false", "works outside a copy"),
+    ],
+)
+def test_what_no_confinement_holds_is_not_added_unasked(project, node, offence):
+    (project.outside / "proposal").write_text(f"justification: x\nadd: {{x: {{{node}}}}}")
+    project.agent("cat $OUTSIDE/proposal")
+    run = project.run(FLOW)
+    (warning,) = (one.message for one in run._state.warnings)
+    assert "x" not in statuses(run)
+    assert f'"x" {offence}' in warning
+    assert "`allow_code: true`" in warning
+
+
+@pytest.mark.parametrize(
+    ("keys", "options"), [("allow_code: true, ", {}), ("", {"approve": ["look"]})]
+)
+def test_python_is_added_with_allow_code_or_approval(project, keys, options):
+    (project.outside / "proposal").write_text("justification: x\nadd: {x: {code: 6 * 7}}")
+    project.agent("cat $OUTSIDE/proposal")
+    assert project.run(FLOW.replace("adaptive:", f"{keys}adaptive:"), **options)["x"].value == 42

@@ -41,6 +41,9 @@ async def commit_verified(gate: Job) -> None:
     if not await run.workspace.in_repository():
         return run.warn(f"auto_commit does nothing: {run.root} is not a git repository.")
     try:
+        if secret := await _secret_in([work for _, work in verified], gate):
+            message = f'"{gate.name}" made no commit, since that would hold the secret {secret}.'
+            return run.warn(f"{message} The work is in your files: take that out.", gate.name)
         commit = await run.workspace.commit([work for _, work in verified], subject)
         if commit.left_out:
             message = f'the commit of "{gate.name}" leaves out {", ".join(commit.left_out)}'
@@ -54,6 +57,15 @@ async def commit_verified(gate: Job) -> None:
                 await run.workspace.push()
     except (GitError, OSError) as error:
         run.warn(f'auto_commit after "{gate.name}": {error}', gate.name)
+
+
+async def _secret_in(works: Sequence["Work"], gate: Job) -> str | None:
+    from dage_nb.control.gates.commit_secrets import secret_in
+
+    run, changes = gate.run, [work for work in works if not isinstance(work, bytes)]
+    return await run.workspace.call(
+        lambda: secret_in(changes, run.root, run.workspace.store, run.secrets)
+    )
 
 
 def recall_repairs(gate: Job) -> None:

@@ -1,0 +1,40 @@
+"""Finds the known secrets that a commit would put into the repository."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from dage_nb.changes.change_set import ChangeSet
+from dage_nb.flow.phrases import listed
+from dage_nb.store.secrets import Secrets
+from dage_nb.workspace.git import run_git
+from dage_nb.workspace.states import FileState
+from dage_nb.workspace.store import Store
+
+
+def secret_in(
+    changes: Iterable[ChangeSet], root: Path, store: Store, secrets: Secrets
+) -> str | None:
+    """Says which files would get which secrets, if any. One that HEAD has already is no news."""
+    last_states = {path: edit.after for change in changes for path, edit in change.edits.items()}
+    found = [
+        f"{name} in {path}"
+        for path, state in sorted(last_states.items())
+        for name, value in sorted(secrets.found_in(_bytes_of(state, store)))
+        if not _is_committed(value, root) and not _is_ignored(path, root)
+    ]
+    return listed(list(dict.fromkeys(found))) if found else None
+
+
+def _bytes_of(state: FileState | None, store: Store) -> bytes:
+    return store.read(state.content) if state and state.is_stored else b""
+
+
+def _is_committed(secret: str, root: Path) -> bool:
+    # Given on stdin, since anyone can read an argument.
+    search = ("grep", "--quiet", "--fixed-strings", "-f", "-", "HEAD", "--", ":/")
+    longest_line = max(secret.splitlines(), key=len)
+    return not run_git(root, *search, stdin=longest_line.encode(errors="replace")).returncode
+
+
+def _is_ignored(path: str, root: Path) -> bool:
+    return not run_git(root, "check-ignore", "--quiet", "--", f"./{path}").returncode
