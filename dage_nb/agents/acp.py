@@ -11,7 +11,7 @@ from dage_nb.agents.sessions import earlier_session
 
 class Acp:
     # Not `tools`: an agent is bound only when it chooses to ask.
-    honours = frozenset({"mcp", "session"})
+    honours = frozenset({"mcp", "hide", "session"})
 
     def __init__(self, line: str) -> None:
         self._argv = split_command("acp", line)

@@ -10,6 +10,7 @@ _KEPT_AT_EACH_END_BYTES = 32 << 20
 
 
 class Command:
+    honours = frozenset({"hide"})
     uncounted = frozenset({"usd", "tokens"})
 
     def __init__(self, line: str) -> None:

@@ -8,7 +8,9 @@ from dage_nb.agents.registry import spec_problem, survey
 from dage_nb.cli.progress import plain
 from dage_nb.dashboard.drawing import graphviz_problem
 from dage_nb.flow.phrases import counted
+from dage_nb.processes.confinement.system import try_confinement
 from dage_nb.runtime.options import agent_spec
+from dage_nb.runtime.sandbox_rules import WAY_OUT
 from dage_nb.workspace.copy_folders import all_homes, copy_folders
 from dage_nb.workspace.git import git_problem
 
@@ -22,6 +24,8 @@ def doctor(arguments: Namespace) -> int:
     }
     default = agent_spec(None, None)
     agents = [*survey(os.environ), (f"the default, {default}", spec_problem(default, os.environ))]
+    fault = try_confinement()
+    agents.append(("confinement", fault and f"{fault}. {WAY_OUT}"))
     for title, checks in (("Tools", tools.items()), ("Agents", agents)):
         print(title)
         for name, problem in checks:

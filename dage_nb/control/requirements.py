@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from dage_nb.control.sandbox_requirements import SandboxCheck
 from dage_nb.flow.model import Graph, Node
 from dage_nb.flow.problems import NOWHERE, FlowError, Problem, did_you_mean
 from dage_nb.flow.values import as_text, follow
@@ -67,6 +68,7 @@ def missing_requirements(
             return [Problem(of_the_key if place == NOWHERE else place, message)]
         env = run_environment({})
     remote_lack, git_lack = cache(remote_problem), cache(_git_problem)
+    sandbox = SandboxCheck(graph, root, env)
     for node, inherited in _nodes(graph, agent or env.get("DAGE_AGENT")):
         for key, reference in node.references:
             if reference.root == "py" and reference.name not in (options.namespace or {}):
@@ -90,6 +92,9 @@ def missing_requirements(
             names = tuple(node.env)
             problem = agent_problem(spec, node.model, names) if spec and not own_setting else None
             note(node, "agent", problem)
+            # Within a run, the nodes around the graph have a say, so each is checked as it starts.
+            if spec and not problem and run_env is None:
+                note(node, *sandbox.problem(node, spec))
             note(node, "skills", _skill_problem(node, root))
             if node.kind.is_agent and (node.tools is not None or node.mcp) and spec and not problem:
                 note(node, "mcp" if node.mcp else "tools", _grant_problem(node, spec, root, env))

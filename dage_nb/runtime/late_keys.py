@@ -11,7 +11,7 @@ from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.result import NodeFailure
 
-_RUN_A_COMMAND = ("command", "acp")
+_RUN_A_COMMAND = ("command", "acp", "scripted")
 _OF_AN_ITEM = ("item", "grid")
 
 

@@ -23,7 +23,10 @@ both() { signal "$1"; await "$2"; }
 
 
 class Project:
-    """`root` is the workspace. `outside` ($OUTSIDE) is for flow files, markers and logs."""
+    """`root` is the workspace. `outside` ($OUTSIDE) is for flow files, markers and logs.
+
+    A confined agent may write there too.
+    """
 
     def __init__(self, base):
         self.root, self.outside, self.home = base / "root", base / "outside", base / "home"
@@ -35,6 +38,7 @@ class Project:
             "HOME": str(self.home),
             "LANG": "C.UTF-8",
             "OUTSIDE": str(self.outside),
+            "DAGE_WRITABLE": str(self.outside),
             "BASH_ENV": str(self.outside / "functions.sh"),
             "DAGE_AGENT": f"command:bash {self.outside / 'agent.sh'}",
         }

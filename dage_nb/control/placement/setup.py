@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dage_nb.flow.phrases import one_line
@@ -11,7 +13,9 @@ from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.responder import RESPONDER
 from dage_nb.runtime.result import NodeFailure
+from dage_nb.runtime.sandbox import hidden_paths
 from dage_nb.store.credentials import is_credential_file
+from dage_nb.workspace.copy_folders import top_of_copy
 
 if TYPE_CHECKING:
     from dage_nb.changes.copies import Copy
@@ -31,6 +35,7 @@ async def copy_for(job: Job, include: Sequence[str] = ()) -> AsyncIterator["Copy
     wishes = Wishes(
         include,
         _shared_paths(job),
+        hidden=await _hidden_names(job),
         shows_ignored=not has_setup,  # or it would install through a link, into the user's own
         is_credential=is_credential_file,
     )
@@ -41,6 +46,16 @@ async def copy_for(job: Job, include: Sequence[str] = ()) -> AsyncIterator["Copy
             await _set_up(job, copy)
             await workspace.call(copy.restart)
         yield copy
+
+
+async def _hidden_names(job: Job) -> list[str]:
+    hidden = await asyncio.to_thread(hidden_paths, job)
+    return [os.path.relpath(path, job.root) for path in hidden if _is_in_project(path, job)]
+
+
+def _is_in_project(path: Path, job: Job) -> bool:
+    """Whether it is in the job's own view of the files, and not in the one that that copies."""
+    return not job.sandbox or path.is_relative_to(top_of_copy(job.root) or job.root)
 
 
 def _shared_paths(job: Job) -> list[str]:

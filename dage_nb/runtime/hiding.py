@@ -1,0 +1,116 @@
+"""The files that an agent may not read: those of `hide`, and credentials."""
+
+import contextlib
+import os
+import re
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from dage_nb.flow.phrases import listed
+from dage_nb.processes.confinement.rules import is_below
+from dage_nb.runtime.globs import widen
+from dage_nb.store.credentials import is_credential_file
+from dage_nb.store.secret_sources import env_files_near
+from dage_nb.workspace.git import names_in, run_git
+from dage_nb.workspace.ignored import is_cache, is_dependency_folder
+
+_MOST_SEARCHED_FOLDERS = 200  # for credentials, which lie near the top
+_LARGEST_COMPARED_BYTES = 1 << 20
+
+
+def matched_paths(root: Path, pattern: str) -> list[Path]:
+    """The outermost files and folders that the glob matches, in the workspace or beyond it."""
+    from wcmatch import glob
+
+    patterns = widen(root, [os.path.expanduser(pattern)])
+    patterns = [one for one in patterns if one.removesuffix("/**") in (one, "**")]
+    flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB
+    names = glob.glob(patterns, flags=flags, root_dir=root, exclude=("**/.git/**", ".dage/**"))
+    paths = {Path(os.path.normpath(root / name)) for name in names}
+    return sorted(path for path in paths if not is_below(path.parent, paths))
+
+
+def with_by_products(paths: Sequence[Path]) -> list[Path]:
+    """Adds what Python and Jupyter keep of a file beside it."""
+    found = list(paths)
+    for path in paths:
+        kept = [path.parent / ".ipynb_checkpoints" / f"{path.stem}-checkpoint{path.suffix}"]
+        with contextlib.suppress(OSError):
+            compiled = (path.parent / "__pycache__").iterdir() if path.suffix == ".py" else ()
+            kept += [one for one in compiled if one.name.startswith(f"{path.stem}.")]
+        found += filter(Path.exists, kept)
+    return found
+
+
+def is_plain_path(pattern: str) -> bool:
+    return not re.search(r"[*?[{]", pattern)
+
+
+def exposure_in_git(paths: Collection[Path]) -> str | None:
+    """How git would give away one of these, with the fix. An agent's copy borrows its objects."""
+    by_repository = defaultdict[Path, list[str]](list)
+    for path in map(Path.resolve, paths):
+        if top := next((one for one in path.parents if (one / ".git").exists()), None):
+            by_repository[top].append(str(path.relative_to(top)))
+    for top, names in by_repository.items():
+        if problem := _exposure(top, names):
+            return problem
+    return None
+
+
+def _exposure(top: Path, names: list[str]) -> str | None:
+    literal = {"GIT_LITERAL_PATHSPECS": "1"}
+    index = run_git(top, "ls-files", "--stage", "-z").stdout
+    entries = [entry.split("\t", 1) for entry in names_in(index)]
+    hidden = set(map(Path, names))
+    known = [name for _, name in entries if is_below(Path(name), hidden)]
+    if not known:
+        log = ("log", "--all", "--reflog", "--full-history", "-1", "--format=", "--name-only")
+        asked = os.fsencode("\n".join(("--", *names, "")))
+        known = names_in(run_git(top, *log, "-z", "--stdin", stdin=asked, env=literal).stdout)
+    if known:
+        return (
+            f"git has {listed(known)} in its index or its history, where the agent could read it. "
+            "Keep what is held out in files that were never added to git"
+        )
+    files = [str(file) for name in names for file in _small_files(top / name)]
+    asked = os.fsencode("".join(f"{file}\n" for file in files))
+    ids = run_git(top, "hash-object", "--stdin-paths", stdin=asked).stdout
+    answers = run_git(top, "cat-file", "--batch-check", stdin=ids).stdout.decode().splitlines()
+    shown_anyway = {state.split()[1] for state, _ in entries}
+    for file, answer in zip(files, answers, strict=False):
+        if not answer.endswith("missing") and answer.split()[0] not in shown_anyway:
+            return (
+                f"git still has the contents of {os.path.relpath(file, top)}, as after `git add`, "
+                "where the agent could read them. Try `git gc --prune=now`, or change the file"
+            )
+    return None
+
+
+def _small_files(path: Path) -> Iterator[Path]:
+    for file in path.rglob("*") if path.is_dir() else [path]:
+        is_file = file.is_file() and "\n" not in str(file)
+        if is_file and 0 < file.stat().st_size <= _LARGEST_COMPARED_BYTES:
+            yield file
+
+
+def credentials_in(root: Path) -> list[Path]:
+    """The workspace's files of variables and logins, and the `.env` files above it."""
+    found, pending = env_files_near(root), deque([root])
+    for _ in range(_MOST_SEARCHED_FOLDERS):
+        if not pending:
+            break
+        with contextlib.suppress(OSError), os.scandir(pending.popleft()) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    pending += [Path(entry.path)] if _may_hold_credentials(entry) else []
+                elif is_credential_file(entry.path.removeprefix(f"{root}/")):
+                    found.append(Path(entry.path))
+    return found
+
+
+def _may_hold_credentials(entry: os.DirEntry[str]) -> bool:
+    path = Path(entry.path)
+    is_tooling = is_dependency_folder(path, ignored=True) or is_cache(path, ignored=True)
+    return entry.name not in (".git", ".dage") and not is_tooling

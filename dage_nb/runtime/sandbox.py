@@ -1,0 +1,217 @@
+"""Decides how far an agent, or a command that an agent added, is confined."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from dage_nb.agents.needs import Needs, home_of, needs_of
+from dage_nb.processes.confinement.rules import Confinement, all_but, is_below
+from dage_nb.processes.confinement.system import confinement_problem
+from dage_nb.processes.spawn import Processes
+from dage_nb.runtime import hiding, sandbox_rules
+from dage_nb.runtime.context import RunContext, RunLocal
+from dage_nb.runtime.environment import env_file_path
+from dage_nb.runtime.job import JOBS, Job
+from dage_nb.runtime.package_caches import package_caches
+from dage_nb.runtime.references import Resolver
+from dage_nb.runtime.responder import RESPONDER
+from dage_nb.runtime.result import NodeFailure
+from dage_nb.store import secret_sources as sources
+from dage_nb.store.credentials import credentials_of_user
+from dage_nb.workspace.copy_folders import copy_folders, top_of_copy
+
+CONFINED_NOTE = (
+    "It ran confined: `writable: [PATH]` or DAGE_WRITABLE lets it write more, and "
+    "`sandbox: false` or DAGE_SANDBOX=off lifts that"
+)
+_LOGIN_AGENTS = ("SSH_AUTH_SOCK", "GPG_AGENT_INFO")  # which would use the hidden keys for it
+_NO_NEEDS = Needs((), (), ())
+
+
+class Sandbox(NamedTuple):
+    """The fields are those of an agent's `Request`."""
+
+    processes: Processes
+    confinement: Confinement | None = None
+    also_readable: tuple[Path, ...] = ()
+    also_writable: tuple[Path, ...] = ()
+
+
+def sandbox_for(resolver: Resolver, notes: Path | None = None) -> Sandbox:
+    """For one attempt. `notes` is a folder that it reports through. Raises NodeFailure."""
+    job, run = resolver.job, resolver.job.run
+    spec = job.agent_spec() if job.node.kind.calls_model else ""
+    env = resolver.environment()
+    needs = needs_of(spec, env) if spec else _NO_NEEDS
+    withheld = {
+        name: rest
+        for name, rest in _SECRET_VARIABLES.of(run).items()
+        if name not in job.node.env and not needs.gets(name)
+    }
+    hidden, allowed = hidden_paths(job), _allowed(job)
+    workspaces = (level.root for level in job.lineage() if level.root != resolver.root)
+    linked_to = tuple(dict.fromkeys((*workspaces, *[run.root] * (resolver.root != run.root))))
+    confinement = None
+    if _is_confined(job, spec):
+        writable = [*_own_folders(resolver), *allowed, *filter(None, [notes])]
+        shared = _real([*needs.folders, *_CACHES.of(run)])
+        writable += [folder for folder in shared if not run.root.is_relative_to(folder)]
+        confinement = _confinement(resolver, _real(writable), hidden, _real(needs.files))
+    around = None if spec and sandbox_rules.confines_itself(spec) else confinement
+    return Sandbox(run.processes.restricted(around, withheld), confinement, linked_to, allowed)
+
+
+def hidden_paths(job: Job) -> tuple[Path, ...]:
+    """What `hide` keeps from the job, as it lies in the workspace. Blocks. Raises NodeFailure."""
+    if not job.is_agents_work or job.node.role == "gate" or RESPONDER.of(job.run).recorded_run:
+        return ()
+    found = _HIDDEN.of(job.run)
+    if (job, job.attempts) not in found:
+        found[job, job.attempts] = _find_hidden(job)
+    return found[job, job.attempts]
+
+
+def may_be_shown(job: Job, path: Path) -> bool:
+    """Whether a node that an agent added may have the file put into its prompt."""
+    run = job.run
+    globs = {glob for other in JOBS.of(run).values() for glob in other.node.hide}
+    hidden = [one for glob in globs for one in hiding.matched_paths(run.root, glob)]
+    return not is_below(path.resolve(), _real([*hidden, *_CREDENTIALS.of(run), run.root / ".dage"]))
+
+
+def _find_hidden(job: Job) -> tuple[Path, ...]:
+    run = job.run
+    own = {glob for level in job.lineage() for glob in level.node.hide}
+    globs = set(own)
+    # A repair or a replan takes up the work of others, and must not see what they could not.
+    if job.origin in ("repair", "annotate") or job.is_added_by_agent:
+        globs |= {glob for other in list(JOBS.of(run).values()) for glob in other.node.hide}
+    if not globs:
+        return ()
+    spec = job.agent_spec() if job.node.kind.calls_model else ""
+    if problem := sandbox_rules.hiding_problem(job.node, spec, _is_lifted(job), run.env):
+        raise NodeFailure(problem)
+    paths = []
+    for glob in sorted(globs):
+        matched = [
+            path for root in {run.root, job.root} for path in hiding.matched_paths(root, glob)
+        ]
+        if not matched and glob in own and hiding.is_plain_path(glob):
+            raise NodeFailure(f'hide: there is no "{glob}" in {run.root}. Check its spelling')
+        paths += matched
+    verdicts, key = _IN_GIT.of(run), frozenset(paths)
+    if key not in verdicts:
+        verdicts[key] = hiding.exposure_in_git(paths)
+    if problem := verdicts[key]:
+        raise NodeFailure(f"`hide` can't be held: {problem}")
+    return tuple(hiding.with_by_products(paths))
+
+
+def _is_lifted(job: Job) -> bool:
+    settings = [level.scope.graph.settings for level in job.lineage()]
+    return sandbox_rules.is_lifted(job.node, settings, job.run.env)
+
+
+def _is_confined(job: Job, spec: str) -> bool:
+    if _is_lifted(job):
+        return False
+    is_replayed = bool(RESPONDER.of(job.run).recorded_run)
+    if (is_replayed or sandbox_rules.is_scripted(spec)) and confinement_problem():
+        return False
+    if problem := sandbox_rules.confining_problem(job.node, spec):
+        raise NodeFailure(problem.rstrip("."))
+    return True
+
+
+def _own_folders(resolver: Resolver) -> Iterator[Path]:
+    job = resolver.job
+    if job.folder:
+        yield job.folder
+    elif job.node.kind.writes_files:
+        top = top_of_copy(resolver.root) if resolver.root != job.run.root else None
+        yield top.parent if top else resolver.root
+        if top and not (top / ".git").is_symlink():
+            yield top / ".git"  # which Codex would protect
+        is_elsewhere = not resolver.folder().is_relative_to(resolver.root)
+        if is_elsewhere and job.node.role != "context" and not job.is_added_by_agent:
+            yield resolver.folder()
+
+
+def _allowed(job: Job) -> tuple[Path, ...]:
+    """What the user lets it write beyond its own folders."""
+    run = job.run
+    of_flows = [path for level in job.lineage() for path in level.scope.graph.settings.writable]
+    named = [run.root / os.path.expanduser(path) for path in (*job.node.writable, *of_flows)]
+    if missing := [path for path in named if not path.exists()]:
+        raise NodeFailure(f"writable: there is no {missing[0]}. Make it first, or name its folder")
+    from_variable = filter(None, run.env.get("DAGE_WRITABLE", "").split(":"))
+    named += [run.root / os.path.expanduser(path) for path in from_variable]
+    links = [path for level in job.lineage() for path in level.writable[1:]]
+    return _real([*named, *links])
+
+
+def _confinement(
+    resolver: Resolver, writable: Sequence[Path], held_out: Sequence[Path], files: Sequence[Path]
+) -> Confinement:
+    job, run = resolver.job, resolver.job.run
+    hidden, readable = [*_real(held_out)], list[Path]()
+    for path in hidden:
+        if folder := next((one for one in writable if path.is_relative_to(one)), None):
+            message = f"`hide` can't be held: {path} lies in {folder}, which the agent may write."
+            raise NodeFailure(f"{message} Move it, or allow less")
+    if held_out:
+        # Logs, patches and other copies may hold the same.
+        readable += _real(_output_files(resolver))
+        for top in filter(None, {top_of_copy(level.root) for level in job.lineage()}):
+            readable += map(Path, all_but(top, hidden))
+        hidden += _real([run.root / ".dage", *copy_folders()])
+    hidden += _real([*_CREDENTIALS.of(run), run.root / ".dage/store"])
+    return Confinement(
+        temporary=run.scratch_folder(),
+        writable=tuple(writable),
+        hidden=tuple(path for path in hidden if not is_below(path, (*writable, *files))),
+        readable=tuple(readable),
+    )
+
+
+def _output_files(resolver: Resolver) -> Iterator[Path]:
+    for _, reference in resolver.job.node.references:
+        if reference.root == "nodes" and reference.field == "output_file":
+            with contextlib.suppress(NodeFailure):
+                yield from map(Path, filter(None, [resolver.text(reference)]))
+
+
+def _real(paths: Iterable[Path]) -> tuple[Path, ...]:
+    """Those that exist, each once, with their links followed."""
+    found = (Path(os.path.realpath(path)) for path in paths if os.path.exists(path))
+    return tuple(dict.fromkeys(found))
+
+
+def _credentials(run: RunContext) -> list[Path]:
+    named = [env_file_path(name, run.root) for name in run.settings.env_file]
+    return [*credentials_of_user(run.env), *hiding.credentials_in(run.root), *named]
+
+
+def _secret_variables(run: RunContext) -> Mapping[str, str | None]:
+    """Each that the flow didn't give, with what is left of it: a URL keeps all but its password."""
+    keys = [value for _, value in run.secrets.known() if sources.looks_random(value)]
+    found: dict[str, str | None] = {}
+    for name, value in run.env.items():
+        if name in run.file_env:
+            continue
+        rest = sources.without_url_passwords(value)
+        is_secret = name in _LOGIN_AGENTS or sources.is_secret_variable(name, value)
+        if is_secret or any(key in rest for key in keys):
+            found[name] = None
+        elif rest != value:
+            found[name] = rest
+    return found
+
+
+_CACHES = RunLocal(lambda run: package_caches(home_of(run.env), run.env))
+_CREDENTIALS = RunLocal(_credentials)
+_SECRET_VARIABLES = RunLocal(_secret_variables)
+_HIDDEN = RunLocal(lambda _: dict[tuple[Job, int], tuple[Path, ...]]())
+_IN_GIT = RunLocal(lambda _: dict[frozenset[Path], str | None]())
