@@ -12,7 +12,7 @@ from dage_nb.control.placement.placement import watched_globs
 from dage_nb.control.placement.setup import copy_for
 from dage_nb.flow.model import Node
 from dage_nb.flow.references import Template
-from dage_nb.flow.verdicts import read_winner
+from dage_nb.flow.verdicts import WINNER, read_winner
 from dage_nb.runtime.job import Job, detached
 from dage_nb.runtime.result import Result
 
@@ -108,7 +108,7 @@ async def _judge(job: Job, finished: Sequence[Job], copies: dict[Job, "Copy"]) -
             seen = f"the first {_SHOWN_CHARACTERS:,} characters of a variant's output and changes"
             job.run.warn(f'the judge of "{job.name}" sees only {seen}.', job.name)
         entries.append(f'<variant number="{number}">\n{text}\n</variant>\n\n')
-    closing = "\n\nEnd with the line `WINNER: <the variant's number>`."
+    closing = f"\n\n{WINNER.request}"
     if job.node.pick == "combine":
         closing = "\n\nGive one answer that combines the best of the variants, and nothing else."
     rubric = job.node.judge.body

@@ -1,13 +1,12 @@
 """What an attempt that ran to its end must still pass."""
 
-import contextlib
 import json
 
 from dage_nb.control.outputs import missing_outputs
 from dage_nb.data import text
 from dage_nb.data.shapes import shape_of
 from dage_nb.flow.answers import COMPLETE, says_complete, without_reasoning
-from dage_nb.flow.json_answers import read_json
+from dage_nb.flow.json_answers import find_json
 from dage_nb.flow.phrases import one_line
 from dage_nb.flow.values import as_text
 from dage_nb.flow.verdicts import read_verdict
@@ -16,7 +15,7 @@ from dage_nb.reuse.fingerprints import is_json
 from dage_nb.runtime.capture import set_output
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver, whole_output
-from dage_nb.runtime.result import NO_VALUE, NodeFailure, Result
+from dage_nb.runtime.result import NO_VALUE, Result
 
 _QUOTED_AT_EACH_END = 1500  # characters of a bad answer, in the prompt of the next try
 
@@ -28,8 +27,9 @@ def check(job: Job, resolver: Resolver, result: Result) -> Result:
         result.fail(problem, repairable=True)
     elif node.role == "gate" and node.kind.calls_model:
         _check_verdict(result, whole_output(job, result))
+    elif problem := _unfinished(job, result):
+        result.fail(problem)
     if result.ok:
-        _warn_if_unfinished(job, result)
         _warn_if_empty(job, result)
     elif node.kind.calls_model:
         job.correction = _correction(result)
@@ -37,13 +37,7 @@ def check(job: Job, resolver: Resolver, result: Result) -> Result:
 
 
 def repeat_warnings(job: Job, result: Result) -> None:
-    """Says of a reused result what was said when it was made, since it is no surer now."""
     repeat_doubts(job)
-    if job.node.kind.calls_model and not job.node.expands:
-        _warn_if_unfinished(job, result)
-        if job.node.output == "json":
-            with contextlib.suppress(ValueError, NodeFailure):
-                _answered_json(job, result)
 
 
 def _warn_if_empty(job: Job, result: Result) -> None:
@@ -59,7 +53,7 @@ def _json_problem(job: Job, result: Result) -> str | None:
         return None
     try:
         if result.value is NO_VALUE or result.value is None or isinstance(result.value, str):
-            plain = result.value = _answered_json(job, result)
+            plain = result.value = find_json(whole_output(job, result))
         elif shape_of(result.value):
             plain = text.plain(result.value)
         else:
@@ -87,34 +81,21 @@ def adopt(job: Job, result: Result, value: object) -> None:
     set_output(job, result, "null" if value is None else as_text(value))
 
 
-def _answered_json(job: Job, result: Result) -> object:
-    def fits(value: object) -> bool:
-        return not job.node.expect_problem(value)
-
-    value, doubt = read_json(whole_output(job, result), fits)
-    if doubt and fits(value):
-        job.run.warn(f'the output of "{job.name}" is ambiguous: {doubt}', job.name)
-    return value
-
-
 def _check_verdict(result: Result, answer: str) -> None:
     passed = read_verdict(answer)
     if passed is None:
         result.undecided = True
-        result.fail("it gave no clear verdict, such as VERDICT: PASS")
+        result.fail("it gave no clear verdict, such as a last line VERDICT: PASS")
     elif not passed:
         result.refused = True
         result.fail(f"its verdict is no pass: {one_line(result.output[-200:])}", repairable=True)
 
 
-def _warn_if_unfinished(job: Job, result: Result) -> None:
+def _unfinished(job: Job, result: Result) -> str | None:
     sessions = job.node.max_runs
     if sessions > 1 and job.node.kind.is_agent and not says_complete(whole_output(job, result)):
-        job.run.warn(
-            f'"{job.name}" used all {sessions} sessions of `max_runs` without saying {COMPLETE}, '
-            "so its work may be unfinished.",
-            job.name,
-        )
+        return f"it used all {sessions} sessions of `max_runs` without saying {COMPLETE}"
+    return None
 
 
 def _correction(result: Result) -> str:

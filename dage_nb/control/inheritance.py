@@ -15,8 +15,9 @@ from dage_nb.runtime.references import Resolver
 def inheritance(job: Job, resolver: Resolver, graph: Graph) -> Callable[[Node], Node]:
     """Gives the function that turns a node of the sub-flow into the one that runs."""
     owner, handed_down = job.node, keys_with(Trait.TO_SUBFLOW)
-    inputs, protect = (
-        tuple(map(literal, resolver.render_all(globs))) for globs in (owner.inputs, owner.protect)
+    inputs, protect, may_change = (
+        tuple(map(literal, resolver.render_all(globs)))
+        for globs in (owner.inputs, owner.protect, owner.may_change)
     )
     # Its final node then becomes the gate, so that a verdict or a False is still read.
     lacks_a_gate = owner.role == "gate" and all(n.role != "gate" for n in graph.nodes.values())
@@ -30,6 +31,8 @@ def inheritance(job: Job, resolver: Resolver, graph: Graph) -> Callable[[Node], 
             idempotent=owner.idempotent and node.idempotent,
             inputs=node.inputs + inputs,
             protect=node.protect + protect,
+            unprotected=node.unprotected or (owner.unprotected and not node.protect),
+            may_change=node.may_change + may_change,
             branches=tuple(inherit(branch, decides) for branch in node.branches),
         )
         if decides:

@@ -28,7 +28,8 @@ async def run_map(job: Job) -> Result:
     job.begin_attempt()
     children = item_jobs(job)
     if not children and job.node.role == "gate":
-        job.run.warn(f'the gate "{job.name}" has no items, so it checked nothing.', job.name)
+        reason = "it has no items, so it checked nothing. If that may be, skip it with `when`"
+        return Result(frame=partial(frame_of, job)).fail(reason)
     if left_out := _EXPANDED.of(job.run)[job][0].left_out:
         CUT_SHORT.of(job.run).append(job)
     await job.run_children(children, job.node.concurrency)

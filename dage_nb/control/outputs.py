@@ -8,11 +8,11 @@ from dage_nb.runtime.context import RunLocal
 from dage_nb.runtime.globs import matching_files
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver
-from dage_nb.runtime.result import Result
+from dage_nb.runtime.result import NO_VALUE, Result
 
 _Stamps = dict[str, tuple[int, ...]]  # by file, what any write to it changes
 
-# For each node, the globs that one of its tries, rounds, turns or items has written to.
+# For each node, the globs that one of its tries, rounds or turns has written to.
 _WRITTEN = RunLocal(lambda _: set[tuple[Job, str]]())
 
 
@@ -35,16 +35,25 @@ def outputs_before(job: Job, resolver: Resolver) -> dict[str, _Stamps]:
     return {one: _stamps(resolver.root, one) for one in resolver.render_all(job.node.outputs)}
 
 
-def warn_if_untouched(job: Job, root: Path, before: dict[str, _Stamps], result: Result) -> None:
-    """Files that an earlier run left would otherwise pass for this one's work."""
+def check_written(job: Job, root: Path, before: dict[str, _Stamps], result: Result) -> None:
+    """Fails an agent that wrote none of its outputs, since older files would pass for its work.
+
+    A command such as `make` may rightly leave them, so there it is a warning.
+    """
     if not before:
         return
     written, home = _WRITTEN.of(job.run), job.scope.jobs[job.home]
-    written.update((home, one) for one, then in before.items() if _stamps(root, one) != then)
-    untouched = [one for one, then in before.items() if then and (home, one) not in written]
+    owner = job if job.node.kind.is_agent and job.item is not NO_VALUE else home
+    written.update((owner, one) for one, then in before.items() if _stamps(root, one) != then)
+    untouched = [one for one, then in before.items() if then and (owner, one) not in written]
     is_one_turn = bool(home.node.follow_ups)  # another, which may be reused, can have written them
-    if untouched and result.ok and not result.replayed and not is_one_turn:
-        warn_of_result(job, f"it did not write {', '.join(untouched)}, which was there before it.")
+    if not untouched or not result.ok or result.replayed or is_one_turn:
+        return
+    message = f"it did not write {', '.join(untouched)}, which was there before it"
+    if job.node.kind.is_agent and not any((owner, one) in written for one in before):
+        result.fail(message, repairable=True)
+    else:
+        warn_of_result(job, f"{message}.")
 
 
 def _stamps(root: Path, pattern: str) -> _Stamps:

@@ -1,10 +1,10 @@
 """What a failure or a skip means for the nodes after it, where the edges alone don't say."""
 
-from dage_nb.runtime.job import Job, Scope
+from dage_nb.runtime.job import JOBS, Job, Scope
 
 
 def refusal_before(job: Job) -> Job | None:
-    """For `join: checked`: a gate or an approval on any path to the job that has said no."""
+    """For a node that joins on any one: a gate or an approval before it that has not said yes."""
     awaited = (job.scope.jobs.get(name) for name in job.node.awaited if job.in_graph)
     return next((one for one in awaited if one and one.node.is_barrier and _blocks(one)), None)
 
@@ -19,4 +19,6 @@ def final_of(scope: Scope) -> Job:
 
 
 def _blocks(job: Job) -> bool:
-    return job.outcome.status == "failed" and not job.is_optional
+    """Whether it failed, or a failure kept it from running. One that `when` skipped does not."""
+    cause = JOBS.of(job.run).get(job.outcome.blocked_by or "", job)
+    return cause.outcome.status == "failed" and not job.is_optional

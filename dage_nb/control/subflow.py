@@ -43,7 +43,7 @@ async def run_subflow(job: Job, resolver: Resolver, capture: Capture) -> Result:
     required = [child for child in scope.jobs.values() if not child.is_optional]
     result = failure_of(required, "nodes") or handed_up(final_of(scope), children)
     if result.ok and node.role == "gate" and not any(map(_is_a_passed_gate, scope.jobs.values())):
-        job.run.warn(f'no gate within "{job.name}" passed, so it checked nothing.', job.name)
+        return result.fail("no gate within it passed, so it checked nothing")
     if node.graft and result.ok:
         result.value = {name: _grafted(child) for name, child in scope.jobs.items()}
     return result

@@ -255,12 +255,21 @@ def _worth_a_card(board: Board) -> list[NodeState]:
     explained: set[str] = set()  # groups with a card for something inside them, which ends first
     for name in board.having["failed"]:
         node, *holders = lineage = _lineage(board, name)
-        harmless = any(each.is_optional or each.status == "success" for each in lineage)
+        harmless = any(each.is_optional for each in lineage) or _is_mended(board, node)
         repeats = any(h.info.name in explained and h.info.expands in _ALIKE for h in holders)
         if not (harmless or repeats or name in explained or node.info.origin in _HELPERS):
             found.append(node)
             explained.update(holder.info.name for holder in holders)
     return sorted(found, key=lambda node: node.info.role != "gate")
+
+
+def _is_mended(board: Board, node: NodeState) -> bool:
+    """Whether a node that it was run for has succeeded all the same, as after a second try."""
+    while node.info.parent in board.state.nodes:
+        node = board.state.nodes[node.info.parent]
+        if node.status == "success":
+            return True
+    return False
 
 
 def _lineage(board: Board, name: str | None) -> list[NodeState]:

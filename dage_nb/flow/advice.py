@@ -7,7 +7,6 @@ from itertools import combinations, islice, product, starmap
 from dage_nb.flow.conditions import Condition, Expression, Operand
 from dage_nb.flow.model import Node
 from dage_nb.flow.problems import Findings, quoted
-from dage_nb.flow.schemas import idle_keywords
 
 _MOST_GUARDS = 16  # for each node, which keeps this linear
 
@@ -20,6 +19,12 @@ _COMMAND = (
     r"|[a-z][\w./-]* .*(?:&&|\|\|)"
 )
 _PROSE = r"\b(?:the|that|sure|is|are|should|must|whether|through|and)\b|\w[.?:]$"
+_WORDS = r"[A-Za-z][A-Za-z'’]*[,:]?(?: +(?!-)(?:[\w.,:?!'’/()-]|\$\{[^{}]*\})*)+"
+_TAKES_WORDS = "echo|printf|grep|rg|true|false|for|if|while|until|case|Rscript"
+_SENTENCE = (
+    rf"(?!(?:{_TAKES_WORDS}) )"
+    r"(?:[A-Z][a-z'’]+,? +\S+ +\w|.* (?:the|that|sure|is|are|should|must|whether|there) +\w)"
+)
 
 # The node that has the guard, the value that it tests, whether that must be equal, and to what.
 _Demand = tuple[str, str, bool, str | None]
@@ -36,8 +41,6 @@ def advise(nodes: Mapping[str, Node], order: list[str], findings: Findings) -> N
     for node in nodes.values():
         if node.role == "gate" and node.kind.calls_model:
             _find_command_as_prompt(node, findings)
-        for complaint in idle_keywords(node.expect) if isinstance(node.expect, Mapping) else ():
-            findings.warn(node.keys.place_of("expect"), f'node "{node.name}": expect: {complaint}')
     guarded = any(node.when for node in nodes.values())
     behind = _find_dead_joins(nodes, order, findings) if guarded else {}
     for node in nodes.values():
@@ -45,9 +48,26 @@ def advise(nodes: Mapping[str, Node], order: list[str], findings: Findings) -> N
             _find_hasty_join(node, nodes, behind, findings)
 
 
+def refuse_sentence_as_command(gate: Node, findings: Findings) -> None:
+    """Bash would not find `Check`, and an agent would then be asked to make that command pass."""
+    first = _first_line(gate)
+    unquoted = re.sub(r"(?<!\w)(['\"`]).*?\1", "", first)
+    if re.fullmatch(_WORDS, unquoted) and re.match(_SENTENCE, unquoted):
+        findings.error(
+            gate.keys.place_of("cmd"),
+            f'the gate "{gate.name}" would run {quoted(first)} as a shell command. To ask an '
+            "agent, add --agent NAME to the cell, or write `prompt:` in place of `cmd:`. If it is "
+            "a command, put its arguments in quotes.",
+        )
+
+
+def _first_line(node: Node) -> str:
+    lines = (line.strip() for line in node.body.source[:2000].splitlines())
+    return next((line for line in lines if line and not line.startswith("#")), "")[:200]
+
+
 def _find_command_as_prompt(gate: Node, findings: Findings) -> None:
-    lines = (line.strip() for line in gate.body.source[:2000].splitlines())
-    first = next((line for line in lines if line and not line.startswith("#")), "")[:200]
+    first = _first_line(gate)
     unquoted = re.sub(r"(['\"]).*?\1", "", first)
     if re.match(_COMMAND, first) and not re.search(_PROSE, unquoted):
         findings.warn(
@@ -65,21 +85,14 @@ def _find_hasty_join(
         return dep not in (other, *nodes[other].upstream) and not any(starmap(_exclude, pairs))
 
     read = {ref.name for _, ref in node.references if ref.root == "nodes" and ref.field != "status"}
-    risks = {
-        "is a gate or an approval, so it would also run after a no": lambda dep: (
-            nodes[dep].is_barrier
-        ),
-        "it reads, so that may be empty": read.__contains__,
-    }
-    for risk, applies in risks.items():
-        for dep in islice(filter(applies, node.deps), _MOST_GUARDS):
-            if any(can_overtake(other, dep) for other in node.deps):
-                findings.warn(
-                    node.keys.place_of("join"),
-                    f'node "{node.name}" has `join: any`, and does not wait for "{dep}", which '
-                    f"{risk}. `join: checked` waits for it.",
-                )
-                break
+    for dep in islice(filter(read.__contains__, node.deps), _MOST_GUARDS):
+        if dep not in node.awaited and any(can_overtake(other, dep) for other in node.deps):
+            findings.warn(
+                node.keys.place_of("join"),
+                f'node "{node.name}" has `join: any`, and does not wait for "{dep}", which it '
+                "reads, so that may be empty. `join: checked` waits for it.",
+            )
+            break
 
 
 def _find_dead_joins(

@@ -6,7 +6,7 @@ from typing import Any
 from dage_nb.flow import parsers as p
 from dage_nb.flow.document import Keys
 from dage_nb.flow.graph import reachable
-from dage_nb.flow.model import Graph, Loader, Node
+from dage_nb.flow.model import Graph, Loader
 from dage_nb.flow.problems import FlowError, Place
 from dage_nb.flow.validate import unset_variables, validate
 
@@ -68,11 +68,13 @@ def _check_request(graph: Graph, change: Mapping[str, Any], pending: Collection[
     for name in remove:
         if name not in pending:
             raise FlowError(f'"{name}" is no pending node, so it can\'t be removed.')
-        if _is_barrier(graph.nodes[name]):
+        if graph.nodes[name].is_barrier:
             raise FlowError(f'"{name}" is or holds a gate or an approval, which can\'t be removed.')
     for name in add:
         if name in graph.nodes and name not in remove:
             raise FlowError(f'there is a node "{name}" already.')
+        if isinstance(add[name], Mapping) and add[name].get("may_change"):
+            raise FlowError(f'"{name}" sets `may_change`, which only the flow itself may.')
 
 
 def _bridge(graph: Graph, nodes: Keys, gone: set[str], added: Collection[str]) -> list[str]:
@@ -88,12 +90,6 @@ def _bridge(graph: Graph, nodes: Keys, gone: set[str], added: Collection[str]) -
     return rewired
 
 
-def _is_barrier(node: Node) -> bool:
-    inner = (g for v in node.variants() if v.subflow for g in v.subflow.with_subflows())
-    nodes = (node, *(other for graph in inner for other in graph.nodes.values()))
-    return any(v.role == "gate" or v.kind.asks_person for n in nodes for v in n.variants())
-
-
 def _barriers(graph: Graph) -> dict[str, set[str]]:
     """For each node, the gates and approvals without which it can't run."""
     behind: dict[str, set[str]] = {}
@@ -102,7 +98,7 @@ def _barriers(graph: Graph) -> dict[str, set[str]]:
         node = graph.nodes[name]
         either = set.intersection(*(through[dep] for dep in node.any_of)) if node.any_of else set()
         behind[name] = either.union(*(through[dep] for dep in node.needs))
-        through[name] = behind[name] | {name} if _is_barrier(node) else behind[name]
+        through[name] = behind[name] | {name} if node.is_barrier else behind[name]
     return behind
 
 

@@ -84,7 +84,7 @@ def _set_edges(nodes: Mapping[str, Node], order: list[str], edges: graph.Edges) 
         node.any_of = node.deps if node.join != "all" else ()
         node.needs = (*(() if node.any_of else node.deps), *needs)
         node.after = tuple(after)
-        if node.join == "checked":
+        if node.any_of:
             node.awaited = _awaited(node, nodes)
             node.after += node.awaited
         if uses[name]:
@@ -96,9 +96,10 @@ def _set_edges(nodes: Mapping[str, Node], order: list[str], edges: graph.Edges) 
 
 
 def _awaited(node: Node, nodes: Mapping[str, Node]) -> tuple[str, ...]:
-    """Those of its ancestors that it reads, or that could stop it."""
+    """Those of its ancestors that could stop it and, for `join: checked`, those that it reads."""
     ancestors = graph.reachable(node.deps, lambda name: nodes[name].needs + nodes[name].any_of)
     read = _read_by(node)
     if node.program:  # its dependencies are variables
         read |= dict.fromkeys(node.deps, True)
-    return tuple(sorted(name for name in ancestors if name in read or nodes[name].is_barrier))
+    needed = read if node.join == "checked" else {}
+    return tuple(sorted(name for name in ancestors if name in needed or nodes[name].is_barrier))

@@ -1,190 +1,88 @@
-"""Finds the JSON in an answer that also holds prose, drafts, examples and stray brackets."""
+"""Reads the JSON of an answer, which is either all JSON or sets one value apart from its prose."""
 
 import json
 import re
-from collections.abc import Callable, Iterator
-from enum import IntEnum
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from dage_nb.flow.answers import fences, without_reasoning
 
 LIST_KEYS = ("items", "results", "list", "data", "findings")  # that agents put a list under
 
-_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'  # one that is cut short ends with its line
-_OPENING = re.compile(
-    r"""(?P<nested>\{(?=\s*+(?:["'}]|//|\w++\s*+:))|\[(?=\s*+(?:[\w.+-]++\s*+,\s*+)*+["'\[{]))"""
-    r"""|\[[^\[\]{}"]*+\]"""
-)
-# Up to the next bracket outside a string, or to a paragraph of prose after JSON that never closed.
-_TO_BRACKET = re.compile(
-    rf"""(?:{_STRING}|[^\[\]{{}}\n]|\n(?![ \t\r]*+\n[^\s"\[\]{{}}]|```))*+([\[\]{{}}]?)"""
-)
-_NEARBY = 200
-_EXAMPLE = re.compile(
-    r"\b(?:for (?:example|instance)|e\.g\.|such as|(?:an|another) example)[^\n.!?]*+\s*+\Z"
-    r"|^\W*+example\b[^\n.!?]*+\s*+\Z",
-    re.IGNORECASE | re.MULTILINE,
-)
-_PLACEHOLDER = re.compile(r"\.\.\.|…|<\w|\|")
-_INTRODUCED = re.compile(r"(?::|=|\b(?:is|are))[ *`]*+\Z")
-_CITED = re.compile(r"\b(?:sources?|references?|refs?|see|citations?|footnotes?)\W*+\Z", re.I)
 _JSON_LANGUAGES = ("json", "jsonc", "json5")
-_UNCLOSED_FENCE = re.compile(r"^[ \t]*+`{3,}+ *+json[c5]?[ \t\r]*+\n\s*+(?=[\[{])", re.I | re.M)
+_UNCLOSED_FENCE = re.compile(r"^[ \t]*+`{3,}+ *+json", re.IGNORECASE | re.MULTILINE)
+# An object, a list of texts or of collections, or any list with a line to itself. That leaves out
+# a footnote's [1], a check box, row["id"] and the [12:01:07] of a log.
+_OPENING = re.compile(
+    r"""\{(?=\s*+(?:["']|\w++\s*+:))"""
+    r"""|(?<![\w\])])\[(?=\s*+(?:[\w.+-]++\s*+,\s*+)*+["'\[{])"""
+    r"""|^[ \t]*+(?=(?:\{\}|\[(?:\s*+(?:[-0-9.eE+]++|true|false|null),?)*+\s*+\])[ \t\r]*+$)""",
+    re.MULTILINE,
+)
+_ENDS_ITS_LINE = re.compile(r"(?:[ \t\r*`.]|</\w+>)*+$", re.MULTILINE)
+_INTRODUCES = re.compile(r"(?:^|[:>]|```json)[ \t*`]*+\Z", re.IGNORECASE)
 
 
-class Standing(IntEnum):
-    """How plainly a piece of JSON is offered as the answer."""
-
-    EXAMPLE = 0
-    IN_A_SENTENCE = 1
-    SET_APART = 2  # it ends a line, which it begins too or on which it is introduced
-    FENCED = 3
-    TAGGED = 4  # its fence says json
-
-
-class Candidate(NamedTuple):
-    start: int
-    end: int
-    standing: Standing
-    value: object = None
-    fault: str = ""  # why it can't be read, though it was meant to be JSON
-
-
-class Found(NamedTuple):
-    value: object
-    doubt: str = ""  # for a warning, if the answer held other JSON that may have been meant
-
-
-def find_json(text: str) -> object:
-    """The JSON that the text gives as its answer. Raises ValueError."""
-    return read_json(text).value
-
-
-def read_json(answer: str, fits: Callable[[object], bool] | None = None) -> Found:
-    """Of the JSON that `fits`, that which is offered most plainly, and of several the last.
-
-    If none fits, it is chosen as though all did, so that the caller can say what is wrong with it.
-    Raises ValueError.
-    """
+def find_json(answer: str) -> object:
+    """The one JSON value that the answer gives. Raises ValueError if it has none, or several."""
     try:
-        return Found(json.loads(answer))
-    except (ValueError, RecursionError):
+        return _parsed(answer)
+    except ValueError:
         text = without_reasoning(answer).removeprefix("\ufeff")
+    if answer.strip() and not text.strip():
+        raise ValueError("it is all reasoning")
     try:
-        return Found(json.loads(text))
-    except (ValueError, RecursionError) as error:
-        complaint = str(error) if text.strip() or not answer.strip() else "it is all reasoning"
-    found = [one for one in candidates(text) if not _is_stray(text, one)]
+        return _parsed(text)
+    except ValueError as error:
+        complaint = str(error)
+    offered = list(_in_json_fences(text))
+    if offered:
+        return _only(offered)
+    found = list(_in_prose(text))
     if not found:
         raise ValueError(complaint)
-    offered = [one for one in found if one.standing > Standing.EXAMPLE] or found
-    chosen = _plainest(offered)
-    if chosen.fault:
-        raise ValueError(chosen.fault)
-    left = [one for one in found if one.fault or not fits or fits(one.value)]
-    least = min(one.standing for one in offered)  # an example never stands in for a bad answer
-    if fitting := [one for one in left if not one.fault and one.standing >= least]:
-        chosen, plainest = _plainest(fitting), chosen
-        if chosen.standing < plainest.standing == Standing.TAGGED:
-            left.append(plainest)
-    rivals = [
-        one
-        for one in left
-        if (one.fault or one.value != chosen.value)
-        and (chosen.standing < Standing.TAGGED or _is_tagged(text, one))
-    ]
-    return Found(chosen.value, _doubt(chosen, rivals) if rivals else "")
+    value = _only([value for value, _ in found])
+    if not any(is_set_apart for _, is_set_apart in found):
+        raise ValueError("its JSON stands within a sentence, and not on lines of its own")
+    return value
 
 
-def candidates(text: str) -> Iterator[Candidate]:
-    """Each outermost piece of JSON in the text, in order, also those that are broken."""
-    position = closed = 0
-    for fence in fences(text):
-        closed = fence.end
-        tagged = fence.language in _JSON_LANGUAGES
-        standing = Standing.TAGGED if tagged else Standing.FENCED
-        whole = _parsed(text, fence.content, fence.start, fence.end, standing)
-        if not whole.fault or (tagged and fence.content.lstrip().startswith(("{", "["))):
-            yield from _in_prose(text, position, fence.start)
-            yield whole
-            position = fence.end
-    # An answer that stops in its last fence must not be read as the draft before it.
-    if opening := _UNCLOSED_FENCE.search(text, closed):
-        yield from _in_prose(text, position, opening.start())
-        position = _extent(text, opening.end(), len(text))
-        source = text[opening.end() : position]
-        yield _parsed(text, source, opening.start(), position, Standing.TAGGED)
-    yield from _in_prose(text, position, len(text))
+def read_json(answer: str) -> tuple[object, str]:
+    return find_json(answer), ""
 
 
-def _in_prose(text: str, position: int, limit: int) -> Iterator[Candidate]:
-    while opening := _OPENING.search(text, position, limit):
-        start = opening.start()
-        # All of a broken document is passed over, so that no piece of it passes for the answer.
-        position = _extent(text, start, limit) if opening["nested"] else opening.end()
-        before, after = _around(text, start, position)
-        apart = not after.strip(" \t\r*`.") and (
-            not before.strip(" \t*`") or before.endswith("```json ") or _INTRODUCED.search(before)
-        )
-        standing = Standing.SET_APART if apart else Standing.IN_A_SENTENCE
-        one = _parsed(text, text[start:position], start, position, standing)
-        if not one.fault or re.match(r'[\s\[{]*+"', text[start : start + _NEARBY]):
-            yield one
-
-
-def _extent(text: str, position: int, limit: int) -> int:
-    depth = 0
-    while (step := _TO_BRACKET.match(text, position, limit)) and step[1]:
-        position, depth = step.end(), depth + (1 if step[1] in "[{" else -1)
-        if not depth:
-            return position
-    return step.end() if step else limit
-
-
-def _parsed(text: str, source: str, start: int, end: int, standing: Standing) -> Candidate:
-    if _EXAMPLE.search(text[max(0, start - _NEARBY) : start]):
-        standing = Standing.EXAMPLE
+def _parsed(source: str) -> object:
     try:
-        return Candidate(start, end, standing, json.loads(source))
-    except (ValueError, RecursionError) as error:
-        is_outline = _PLACEHOLDER.search(re.sub(_STRING, "", source))  # such as {"files": [...]}
-        return Candidate(start, end, Standing.EXAMPLE if is_outline else standing, fault=str(error))
+        return json.loads(source)
+    except RecursionError:
+        raise ValueError("it nests too deeply") from None
 
 
-def _around(text: str, start: int, end: int) -> tuple[str, str]:
-    """The rest of its first line, and of its last."""
-    before = text[max(0, start - _NEARBY) : start].rpartition("\n")[2]
-    return before, text[end : end + _NEARBY].partition("\n")[0]
+def _only(values: list[object]) -> object:
+    first, *others = values
+    if any(other != first for other in others):
+        raise ValueError(f"it holds {len(values):,} JSON values that differ, and not just one")
+    return first
 
 
-def _is_stray(text: str, one: Candidate) -> bool:
-    """Whether it is a footnote, a check box, an index or the like."""
-    if text[one.start] not in "[{":
-        return False  # a fence
-    before, after = _around(text, one.start, one.end)
-    if text[one.start] == "[" and (re.search(r"[A-Za-z0-9\])]\Z", before) or after[:1] == "("):
-        return not before.endswith("```json")
-    is_bare = one.value in ({}, []) or (
-        isinstance(one.value, list) and not any(isinstance(x, str | list | dict) for x in one.value)
-    )
-    if not is_bare or not (before + after).strip(" \t\r*`"):
-        return False
-    ends_sentence = re.match(r"[ \t\r*`]*+(?:$|\.(?:\s|$))", after)
-    introduced = _INTRODUCED.search(before) or before.endswith("```json ")
-    is_box = text[one.start : one.end] == "[ ]"
-    return is_box or not (introduced and ends_sentence) or bool(_CITED.search(before))
+def _in_json_fences(text: str) -> Iterator[object]:
+    end = 0
+    for fence in fences(text):
+        end = fence.end
+        if fence.language in _JSON_LANGUAGES:
+            yield _parsed(fence.content)
+    # An answer that stops in its last fence must not be read as the draft before it.
+    if opening := _UNCLOSED_FENCE.search(text, end):
+        yield from (value for value, _ in _in_prose(text[opening.end() :]))
 
 
-def _plainest(some: list[Candidate]) -> Candidate:
-    return max(some, key=lambda one: (one.standing, one.start))
-
-
-def _is_tagged(text: str, one: Candidate) -> bool:
-    return text[one.start : one.start + _NEARBY].lstrip(" \t`").lower().startswith("json")
-
-
-def _doubt(chosen: Candidate, rivals: list[Candidate]) -> str:
-    shown = json.dumps(chosen.value, ensure_ascii=False)
-    which = "the last" if all(one.start < chosen.start for one in rivals) else "this one"
-    cut = shown if len(shown) <= 60 else f"{shown[:57]}..."
-    return f"it holds {len(rivals) + 1:,} JSON values, and {which} is taken: {cut}"
+def _in_prose(text: str) -> Iterator[tuple[object, bool]]:
+    """Each outermost value, and whether it is set apart. Raises ValueError for a broken one."""
+    decoder, position = json.JSONDecoder(), 0
+    while opening := _OPENING.search(text, position):
+        start = opening.start() if opening[0].strip() else opening.end()
+        try:
+            value, position = decoder.raw_decode(text, start)
+        except RecursionError:
+            raise ValueError("it nests too deeply") from None
+        before = text[max(0, start - 100) : start].rpartition("\n")[2]
+        yield value, bool(_INTRODUCES.search(before) and _ENDS_ITS_LINE.match(text, position))

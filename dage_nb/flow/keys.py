@@ -16,7 +16,7 @@ from dage_nb.flow.problems import quoted
 from dage_nb.flow.python_types import is_python_type, schema_of
 from dage_nb.flow.references import ROOTS, Reference, Template, parse_template
 from dage_nb.flow.request_fields import parse_request
-from dage_nb.flow.schemas import check_schema
+from dage_nb.flow.schemas import check_schema, refuse_idle_keywords
 from dage_nb.flow.score import Score, parse_score, persona_name
 from dage_nb.flow.tools import parse_tools
 
@@ -151,6 +151,8 @@ def _schema(value: object) -> object:
     schema = schema_of(value) if is_python_type(value) else dict(p.mapping(value))
     p.text(schema.get("$schema", ""))
     check_schema(schema)
+    if not is_python_type(value):
+        refuse_idle_keywords(schema)
     return schema
 
 
@@ -159,6 +161,25 @@ def _optional(value: object) -> bool | str:
         return p.flag(value)
     except ValueError:
         return p.choice("partial", "errors", "true", "false")(value)
+
+
+def _repairs(value: object) -> bool | int:
+    """True or false, or how many repairs a gate may get."""
+    try:
+        return p.flag(value) if p.is_flag(value) else p.count(0, limits.ITERATIONS)(value)
+    except ValueError:
+        raise ValueError(
+            f"true, false or a number of repairs up to {limits.ITERATIONS} was expected, "
+            f"not {quoted(value)}."
+        ) from None
+
+
+def _protect(value: object, local_names: LocalNames) -> tuple[Template, ...] | None:
+    """Globs, or None for `false`. `true` names none, and so means what no `protect` does."""
+    only = value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
+    if p.is_flag(only):
+        return () if p.flag(only) else None
+    return _templates(value, local_names)
 
 
 def _worktree(value: object) -> bool | str | None:
@@ -232,7 +253,7 @@ NODE_KEYS: dict[str, Key] = {
     "soft_deps": Key(_plain(p.names), "list", "edges that are drawn, and not waited for", _EDGE),
     "join": _value(
         p.choice("all", "any", "checked"),
-        "all, any, or checked: any one, once its gates and what it reads have ended",
+        "all; any one, once its gates have passed; or checked, which waits for what it reads too",
         _EDGE,
     ),
     "when": Key(
@@ -354,11 +375,20 @@ NODE_KEYS: dict[str, Key] = {
     "adaptive": _switch("[REPLAN: reason] in its output changes the flow", _WHOLE),
     "worktree": Key(_plain(_worktree), "switch", "true, false or a name", _SAFE, types=_AGENT),
     "protect": Key(
-        _templates, "list", "globs that a gate's repair may not touch", _GATE | Trait.NO_PROMPT
+        _protect, "list", "globs of the files that define the check", _GATE | Trait.NO_PROMPT
     ),
-    "strict": _switch("any line or part of a pipeline that fails is a failure", _SAFE, ("shell",)),
-    "recheck": _switch("the gate runs again after any later repair", _GATE),
-    "autofix": _switch("an agent repairs the gate's failure", _GATE),
+    # Left to a generated flow or a replan, it would let an agent give itself the permission.
+    "may_change": Key(
+        _templates,
+        "list",
+        "globs of a check's files that it is the agent's task to change",
+        _UNSAFE | Trait.NO_PROMPT | Trait.NO_EFFECT | Trait.TO_HELPERS,
+    ),
+    "strict": _switch(
+        "true also fails on a pipeline's part; false is plain bash", _SAFE, ("shell",)
+    ),
+    "recheck": _switch("the gate runs again even after work that it let through", _GATE),
+    "autofix": Key(_plain(_repairs), "switch", "whether, or how often, it is repaired", _GATE),
     "rework": _value(
         p.count(0, limits.ITERATIONS), "times that a failed gate reruns its deps", _GATE
     ),
@@ -405,7 +435,7 @@ FLOW_KEYS: dict[str, Setting] = {
     "defaults": Setting(p.mapping, _SAFE),
     "concurrency": Setting(p.count(1), _SAFE),
     "max_concurrent": Setting(lambda value: p.count(0)(value) or None, _SAFE),
-    "autofix": Setting(p.flag, _SAFE),
+    "autofix": Setting(_repairs, _SAFE),
     "fallback": Setting(p.flag, _SAFE),
     "max_gate_efforts": Setting(p.count(0), _SAFE),
     "auto_commit": Setting(_auto_commit, _SAFE | Trait.OF_THE_RUN),

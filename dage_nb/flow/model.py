@@ -100,9 +100,11 @@ class Node(Struct, kw_only=True):
 
     worktree: bool | str | None = None
     protect: tuple[Template, ...] = ()
-    strict: bool | None = None  # None warns, in a gate
+    unprotected: bool = False  # `protect: false`
+    may_change: tuple[Template, ...] = ()
+    strict: bool | None = None  # None goes by its role
     recheck: bool = False
-    autofix: bool | None = None
+    autofix: bool | int | None = None
     rework: int = 0
     eval: tuple[Condition, ...] = ()
     score: Score | None = None
@@ -124,9 +126,7 @@ class Node(Struct, kw_only=True):
     needs: tuple[str, ...] = ()  # each must be satisfied
     any_of: tuple[str, ...] = ()  # one must be
     after: tuple[str, ...] = ()  # each must have ended, however
-    awaited: tuple[
-        str, ...
-    ] = ()  # those of `after` that are ancestors already, for `join: checked`
+    awaited: tuple[str, ...] = ()  # those of `after` that are ancestors already, with `any_of`
 
     def set_type(self, name: str) -> None:
         self.type, self.kind = name, KINDS[name]
@@ -138,8 +138,12 @@ class Node(Struct, kw_only=True):
 
     @property
     def is_barrier(self) -> bool:
-        """Whether it is there to stop what lies behind it: a gate or an approval."""
-        return self.role == "gate" or self.kind.asks_person
+        """Whether it is there to stop what lies behind it: it is or holds a gate or an approval."""
+        subflows = [variant.subflow for variant in self.variants() if variant.subflow]
+        graphs = [graph for subflow in subflows for graph in subflow.with_subflows()]
+        nodes = [self, *(node for graph in graphs for node in graph.nodes.values())]
+        variants = (variant for node in nodes for variant in node.variants())
+        return any(variant.role == "gate" or variant.kind.asks_person for variant in variants)
 
     @property
     def keeps_partial(self) -> bool:
@@ -209,7 +213,7 @@ class Settings(Struct, kw_only=True):
     vars: dict[str, Any] = {}
     defaults: Mapping[str, Any] = {}
     concurrency: int | None = 8  # None is no cap
-    autofix: bool = True
+    autofix: bool | int = True
     fallback: bool = False
     max_gate_efforts: int | None = None
     auto_commit: AutoCommit | None = None

@@ -207,6 +207,8 @@ class _Builder:
         if key in ("deps", "from"):
             self.node.deps = tuple(dict.fromkeys(self.node.deps + parsed))
             self.node.sources = parsed if key == "from" else self.node.sources
+        elif key == "protect" and parsed is None:
+            self.node.unprotected = True
         elif key not in ("type", "branches", "judge"):
             setattr(self.node, spec.field or key, parsed)
             for reference in references_in(parsed):

@@ -1,24 +1,42 @@
-"""Finds the pipelines and negations in a bash script, whose failures bash passes over."""
+"""Finds the parts of a bash script whose failures `set -e` passes over, or takes too soon."""
 
+import re
 from collections.abc import Iterator
+from enum import Enum, auto
 from typing import NamedTuple
 
 from dage_nb.flow.shell import Token, command_lists
 
 _CLOSERS = {"(": ")", "{": "}", "if": "fi", "case": "esac"}
 _CLOSERS |= dict.fromkeys(("for", "select", "until", "while"), "done")
-_SEPARATORS = {"\n", ";", ";;", ";&", ";;&", "&", "&&", "||", "do", "elif", "else", "then"}
+_SEPARATORS = {"\n", ";", ";;", ";&", ";;&", "&", "do", "elif", "else", "then"}
+_TO_NEXT_COMMAND = r"(?:[;\s]|#.*)*+"
+_READS_PIPESTATUS = re.compile(rf"{_TO_NEXT_COMMAND}[^\n;]*PIPESTATUS")
+_TESTS_THE_STATUS = re.compile(
+    rf"""{_TO_NEXT_COMMAND}(?:(?:local +)?\w+=|(?:if +)?(?:\[\[? +|\(\( *|test +|case +))"?\$\?"""
+)
+_SOURCE = re.compile(r"(?:source|\.)\s")
+
+
+class Shape(Enum):
+    PIPELINE = auto()  # less any `!`
+    NEGATION = auto()  # a `!` with its command or pipeline
+    TEST = auto()  # `[[ … ]]`, `(( … ))` or `( … )`, which `set -e` misses before bash 4
+    SOURCE = auto()  # `source FILE`
+    CHAIN = auto()  # a list that ends with `&& COMMAND`
+    HEEDED = auto()  # the next command tests or keeps its status
+    BACKGROUND = auto()  # the `&` that starts a job
 
 
 class Span(NamedTuple):
     start: int
     end: int
-    negation: bool  # a `!` with its command or pipeline. Otherwise a pipeline, less any `!`.
-    substituted: bool  # it stands in a `$(…)`
+    shape: Shape
+    last: int = 0  # where the last command of a chain starts
 
 
 class Outline(NamedTuple):
-    spans: list[Span]  # none that runs in the background
+    spans: list[Span]  # each after those that it holds
     is_one_command: bool
 
 
@@ -27,51 +45,88 @@ def outline(script: str) -> Outline:
     lists = command_lists(script)
     is_one_command = not "".join(token.syntax or " " for token in lists[0]).strip("\n").strip(" ")
     try:
-        spans = [span for i, tokens in enumerate(lists) for span in _spans(tokens, i > 0)]
+        spans = [span for tokens in reversed(lists) for span in _spans(script, tokens)]
     except ValueError:
         spans = []
     return Outline(spans, is_one_command)
 
 
-class _Pipeline:
-    """The one that is being read, at one level of nesting."""
+class _Statement:
+    """The list of pipelines that is being read, at one level of nesting."""
 
-    def __init__(self, closer: str) -> None:
+    def __init__(self, script: str, closer: str) -> None:
+        self.script = script
         self.closer = closer  # of the compound command that it stands in
+        self.first: int | None = None
+        self.joint = ""  # the `&&` or `||` before the present pipeline
+        self.end = 0
+        self.awaits_command = False
+        self.begin_pipeline()
+
+    def begin_pipeline(self) -> None:
         self.bang: int | None = None
         self.start: int | None = None
-        self.end = 0
-        self.is_piped = self.awaits_command = False
+        self.is_piped = self.is_compound = False
 
     def extend(self, token: Token) -> None:
-        self.start = token.start if self.start is None else self.start
+        if self.start is None:
+            self.start = token.start
+        if self.first is None:
+            self.first = self.start if self.bang is None else self.bang
         self.end, self.awaits_command = token.end, False
 
-    def spans(self, substituted: bool) -> Iterator[Span]:
+    def join(self, operator: str) -> Iterator[Span]:
+        yield from self.pipeline_spans()
+        self.begin_pipeline()
+        self.joint, self.awaits_command = operator, True
+
+    def pipeline_spans(self) -> Iterator[Span]:
         if self.awaits_command:
-            raise ValueError("a pipe leads nowhere")
-        if self.start is not None and self.bang is not None:
-            yield Span(self.bang, self.end, True, substituted)
-        if self.start is not None and self.is_piped:
-            yield Span(self.start, self.end, False, substituted)
+            raise ValueError("an operator leads nowhere")
+        if self.start is None:
+            return
+        if self.is_piped:
+            yield Span(self.start, self.end, Shape.PIPELINE)
+        elif self.script.startswith(("[[", "("), self.start):
+            yield Span(self.start, self.end, Shape.TEST)
+        elif _SOURCE.match(self.script, self.start):
+            yield Span(self.start, self.end, Shape.SOURCE)
+        if self.bang is not None:
+            yield Span(self.bang, self.end, Shape.NEGATION)
+
+    def closing_spans(self) -> Iterator[Span]:
+        spans = list(self.pipeline_spans())
+        if self.first is None or _READS_PIPESTATUS.match(self.script, self.end):
+            return  # any command that is added would change it
+        yield from spans
+        if not self.is_compound and _TESTS_THE_STATUS.match(self.script, self.end):
+            yield Span(self.first, self.end, Shape.HEEDED)
+        elif self.joint == "&&" and self.start is not None:
+            yield Span(self.first, self.end, Shape.CHAIN, self.start)
 
 
-def _spans(tokens: list[Token], substituted: bool) -> Iterator[Span]:
-    levels = [_Pipeline("")]
+def _spans(script: str, tokens: list[Token]) -> Iterator[Span]:
+    levels = [_Statement(script, "")]
     for token in _with_long_operators(tokens):
         current, syntax = levels[-1], token.syntax
         if syntax in ("|", "|&"):
             current.is_piped = current.awaits_command = True
         elif syntax == "\n" and current.awaits_command:
             continue
+        elif syntax in ("&&", "||"):
+            yield from current.join(syntax)
         elif syntax in _SEPARATORS:
-            yield from () if syntax == "&" else current.spans(substituted)
-            levels[-1] = _Pipeline(current.closer)
+            if syntax == "&":
+                yield Span(token.start, token.end, Shape.BACKGROUND)
+            else:
+                yield from current.closing_spans()
+            levels[-1] = _Statement(script, current.closer)
         elif syntax in _CLOSERS:
             current.extend(token)
-            levels.append(_Pipeline(_CLOSERS[syntax]))
+            current.is_compound = True
+            levels.append(_Statement(script, _CLOSERS[syntax]))
         elif syntax and syntax == current.closer:
-            yield from levels.pop().spans(substituted)
+            yield from levels.pop().closing_spans()
             levels[-1].extend(token)
         elif syntax in _CLOSERS.values() or syntax in ("coproc", "(("):
             raise ValueError(f"{syntax} is not expected")
@@ -81,7 +136,7 @@ def _spans(tokens: list[Token], substituted: bool) -> Iterator[Span]:
             current.extend(token)
     if len(levels) > 1:
         raise ValueError(f"{levels[-1].closer} is missing")
-    yield from levels[0].spans(substituted)
+    yield from levels[0].closing_spans()
 
 
 def _with_long_operators(tokens: list[Token]) -> list[Token]:

@@ -16,6 +16,8 @@ _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _HOLD_SCHEMAS = {"items", "prefixItems", "additionalProperties", "contains"}
 _HOLD_SCHEMAS |= {"allOf", "anyOf", "oneOf", "not", "if", "then", "else"}
 _NAME_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
+_NOTED_FORMATS = ("int32", "int64", "float", "double", "byte", "binary", "password")  # OpenAPI's
+_WHERE_IT_BELONGS = " A field belongs under `properties`, and a note's name starts with x-."
 _importing = threading.Lock()
 
 
@@ -60,7 +62,7 @@ def schema_problem(schema: Mapping[str, Any], value: object) -> str | None:
     from referencing.exceptions import Unresolvable
 
     # An empty registry, or a $ref would be fetched from the network.
-    validator = _dialect(schema)(schema, registry=Registry())
+    validator = _dialect(schema)(schema, registry=Registry(), format_checker=_formats())
     try:
         error = best_match(validator.iter_errors(_bounded(value)))
     except Unresolvable as unresolved:
@@ -90,7 +92,13 @@ def _bounded(value: object) -> Any:
     return _NotANumber(value) if isinstance(value, float) and math.isnan(value) else value
 
 
-def idle_keywords(schema: Mapping[str, Any]) -> Iterator[str]:
+def refuse_idle_keywords(schema: Mapping[str, Any]) -> None:
+    """Raises ValueError, with a message for each part of the schema that would check nothing."""
+    if complaints := list(_idle_keywords(schema)):
+        raise ValueError(*complaints)
+
+
+def _idle_keywords(schema: Mapping[str, Any]) -> Iterator[str]:
     """A sentence for each key that checks nothing, since a schema ignores what it doesn't know."""
     known = _keywords(_dialect(schema))
     pending: list[object] = [schema]
@@ -103,8 +111,11 @@ def idle_keywords(schema: Mapping[str, Any]) -> Iterator[str]:
                 pending.append(value)
             elif key in _NAME_SCHEMAS and isinstance(value, Mapping):
                 pending += value.values()
+            elif key == "format" and value not in (*_formats().checkers, *_NOTED_FORMATS):
+                hint = did_you_mean(str(value), _formats().checkers) or " Use `pattern`."
+                yield f'the format "{value}" is unknown, and checks nothing.{hint}'
             elif key not in known and not str(key).startswith(("x-", "$")):
-                hint = did_you_mean(str(key), known) or " A field belongs under `properties`."
+                hint = did_you_mean(str(key), known) or _WHERE_IT_BELONGS
                 yield f'"{key}" is no keyword of JSON Schema, and checks nothing.{hint}'
 
 
@@ -112,6 +123,12 @@ def _keywords(dialect: Any) -> set[str]:
     notes = "title description default examples example deprecated readOnly writeOnly nullable"
     partners = "minContains maxContains discriminator contentMediaType contentEncoding id"
     return {*dialect.VALIDATORS, *_BOUNDS, *_NAME_SCHEMAS, *notes.split(), *partners.split()}
+
+
+def _formats() -> Any:
+    from jsonschema import Draft202012Validator
+
+    return Draft202012Validator.FORMAT_CHECKER
 
 
 def _dialect(schema: Mapping[str, Any]) -> Any:

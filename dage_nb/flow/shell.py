@@ -6,12 +6,14 @@ that works in each place; `shell_rules` knows the places where bash would evalua
 
 import re
 from collections.abc import Generator, Sequence
+from enum import Enum, auto
 from typing import NamedTuple, TypeAlias
 
 from dage_nb.flow.shell_rules import (
     ARRAY,
     AS_NAME,
     AS_SCRIPT,
+    DECLARERS,
     HOLE,
     NAME,
     Rules,
@@ -25,6 +27,7 @@ from dage_nb.flow.shell_rules import (
 
 __all__ = [
     "Script",
+    "Splitting",
     "Token",
     "UnsafeReference",
     "command_lists",
@@ -55,8 +58,18 @@ _BEFORE_A_COMMAND = frozenset(
     | {"}", "done", "esac", "fi"}
 )
 
+_SPLIT_AGAIN = " && __dage_split"  # after the script has set IFS
+
 # A step yields the steps for what is nested in it, so that the call stack stays flat.
 _Step: TypeAlias = "Generator[_Step, None, None]"
+
+
+class Splitting(Enum):
+    """What becomes of a hole's value where bash would split it and glob it."""
+
+    ONE_WORD = auto()
+    WORDS = auto()  # it is split, and not globbed
+    GLOBS = auto()  # as with any variable
 
 
 class Script(NamedTuple):
@@ -76,8 +89,11 @@ def variable_name(hole: int) -> str:
     return f"__dage_{hole}"
 
 
-def compile_command(parts: Sequence[str | int]) -> Script:
-    """Join literal text and numbered holes into a script, or raise `UnsafeReference`."""
+def compile_command(parts: Sequence[str | int], splittings: Sequence[Splitting] = ()) -> Script:
+    """Join literal text and numbered holes into a script, or raise `UnsafeReference`.
+
+    `splittings` has an entry for each hole. Without it, all are split and globbed.
+    """
     source = "".join(part if isinstance(part, str) else f"\0{part}_" for part in parts)
     holes = [part for part in parts if isinstance(part, int)]
     if not holes:
@@ -85,7 +101,7 @@ def compile_command(parts: Sequence[str | int]) -> Script:
     if source.count("\0") != len(holes):
         raise UnsafeReference(holes[0], "the command holds a NUL character. Remove it")
 
-    reader = _read(source)
+    reader = _read(source, splittings)
     pieces: list[str] = []
     done = 0
     for start, end, replacement in sorted(reader.edits, key=lambda edit: edit[:2]):
@@ -93,7 +109,17 @@ def compile_command(parts: Sequence[str | int]) -> Script:
         done = end
     text = "".join(pieces) + source[done:]
     text = HOLE.sub(lambda hole: f"${{{variable_name(int(hole[1]))}}}", text)
-    return Script(text, reader.rules.finish())
+    return Script(_splitter(reader) + text, reader.rules.finish())
+
+
+def _splitter(reader: "_Reader") -> str:
+    """Source that splits the values of the holes that need it into arrays, with globbing off."""
+    holes = reader.holes.split
+    if not holes and not any(_SPLIT_AGAIN in new for _, _, new in reader.edits):
+        return ""
+    arrays = "".join(f"{name}_words=(${name}); " for name in map(variable_name, sorted(holes)))
+    restore = "[[ $options = *f* ]] || set +f"
+    return f"__dage_split() {{ local options=$-; set -f; {arrays}{restore}; }}; __dage_split; "
 
 
 def command_lists(script: str) -> list[list[Token]]:
@@ -101,8 +127,8 @@ def command_lists(script: str) -> list[list[Token]]:
     return _read(script).lists
 
 
-def _read(source: str) -> "_Reader":
-    reader = _Reader(source, Rules())
+def _read(source: str, splittings: Sequence[Splitting] = ()) -> "_Reader":
+    reader = _Reader(source, Rules(), _Holes(dict(enumerate(splittings)), set()))
     steps = [reader.commands()]
     while steps:
         if nested := next(steps[-1], None):
@@ -114,9 +140,16 @@ def _read(source: str) -> "_Reader":
     return reader
 
 
+class _Holes(NamedTuple):
+    splittings: dict[int, Splitting]
+    split: set[int]  # those that are read from an array of their words
+
+
 class _Command:
     def __init__(self) -> None:
         self.words: list[Word] = []
+        self.assigned: list[str] = []  # the names before its first word
+        self.end = 0
         self.here_string = ""
         self.reads_script = False
 
@@ -134,9 +167,10 @@ class _Reader:
     It is lenient: source that is not valid bash is left for bash to report.
     """
 
-    def __init__(self, text: str, rules: Rules, tabs_stripped: bool = False) -> None:
+    def __init__(self, text: str, rules: Rules, holes: _Holes, tabs_stripped: bool = False) -> None:
         self.text = text
         self.rules = rules
+        self.holes = holes
         self.tabs_stripped = tabs_stripped  # By a `<<-` around this text.
         self.at = 0
         self.in_heredoc_text = False
@@ -227,8 +261,10 @@ class _Reader:
                     yield self.conditional(outer_heredocs)
                 elif not words and is_assignment(word.text):
                     self.rules.assignment(word.text)
+                    command.assigned.append(split_variable(word.text)[0])
                 else:
                     words.append(word)
+                command.end = self.at
                 if not in_pattern:
                     tokens.append(Token(start, self.at, syntax))
 
@@ -248,6 +284,7 @@ class _Reader:
         command.reads_script = reads_script(command.words)
         if command.reads_script:
             refuse(command.here_string, AS_SCRIPT)
+        declares = bool(command.words) and command.words[0].text in DECLARERS
         for word in command.words:
             if word.ends_options:
                 self.edits.append((word.start, word.start, "-- "))
@@ -259,6 +296,25 @@ class _Reader:
                 )
                 for start, end in word.unquoted:
                     self.surround(start, end, '"', '"')
+            elif not (declares and is_assignment(word.text)):
+                self.limit_splitting(word)
+        assigned = [split_variable(word.text)[0] for word in command.words if declares]
+        if "IFS" in (assigned if command.words else command.assigned):
+            if Splitting.WORDS in self.holes.splittings.values():
+                self.edits.append((command.end, command.end, _SPLIT_AGAIN))
+
+    def limit_splitting(self, word: Word, most: Splitting = Splitting.WORDS) -> None:
+        """Keeps bash from doing more with the word's unquoted holes than each allows."""
+        for start, end in word.unquoted:
+            hole = int(self.text[start + 1 : end - 1])
+            splitting = self.holes.splittings.get(hole, Splitting.GLOBS)
+            if splitting is Splitting.WORDS and most is Splitting.WORDS:
+                self.holes.split.add(hole)
+                words = f"{variable_name(hole)}_words[@]"
+                # An empty array counts as unset in an older bash, under `set -u`.
+                self.edits.append((start, end, f'${{{words}+"${{{words}}}"}}'))
+            elif splitting is not Splitting.GLOBS:
+                self.surround(start, end, '"', '"')
 
     def conditional(self, outer_heredocs: int) -> _Step:
         words: list[Word] = []
@@ -292,6 +348,8 @@ class _Reader:
         elif operator == ">&":
             # Bash expands this word a second time unless it is a number.
             self.rules.arithmetic(word.text)
+        else:
+            self.limit_splitting(word, Splitting.ONE_WORD)
 
     # Text that bash cuts out first and reads afterwards
 
@@ -321,7 +379,7 @@ class _Reader:
             if is_quoted:
                 self.unquote_heredoc(heredoc, start, end)
             else:
-                inner = _Reader(body, self.rules, strips_tabs)
+                inner = _Reader(body, self.rules, self.holes, strips_tabs)
                 inner.in_heredoc_text = True
                 yield inner.until("", Word(0), quoted=True)
                 self.edits += [(start + a, start + b, new) for a, b, new in inner.edits]
@@ -349,7 +407,7 @@ class _Reader:
         characters = [match for match in re.finditer(escape, body, re.S) if match.lastindex]
         places = [start + match.start() for match in characters] + [start + len(body)]
         unescaped = "".join(match[1] or match[2] for match in characters)
-        inner = _Reader(unescaped, self.rules, self.tabs_stripped)
+        inner = _Reader(unescaped, self.rules, self.holes, self.tabs_stripped)
         yield inner.commands()
         for a, b, new in inner.edits:
             end = start + characters[b - 1].end() if b > a else places[a]
@@ -395,6 +453,8 @@ class _Reader:
             name, subscript, value = split_variable(element.text)
             if not name and value.startswith(("=", "+=")):
                 self.rules.arithmetic(subscript)
+            else:
+                self.limit_splitting(element)
             word.pieces.append(element.text)
 
     def until(self, closer: str, word: Word, quoted: bool) -> _Step:

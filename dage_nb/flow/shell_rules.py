@@ -26,7 +26,7 @@ _AS_OPTION = "{} would take the value as an option, which can run commands. Put 
 _AS_ARRAY = "bash would parse the value as an array, which can run commands. Write name=(REFERENCE)"
 
 _SHELLS = frozenset({"ash", "bash", "dash", "ksh", "sh", "zsh"})
-_DECLARERS = frozenset({"declare", "export", "local", "readonly", "typeset"})
+DECLARERS = frozenset({"declare", "export", "local", "readonly", "typeset"})
 _CODE_VARIABLES = frozenset({"BASH_ENV", "PROMPT_COMMAND", "PS4"})
 _INTEGER_VARIABLES = frozenset({"BASHPID", "HISTCMD", "OPTIND", "RANDOM", "SECONDS", "SRANDOM"})
 _COMPARISONS = frozenset({"-eq", "-ne", "-lt", "-le", "-gt", "-ge"})
@@ -149,7 +149,7 @@ class Rules:
             self._test(arguments)
         elif program in ("printf", "wait"):
             self._options(program, arguments)
-        elif program in _DECLARERS:
+        elif program in DECLARERS:
             self._declare(program, arguments, is_plain=first == program)
         elif program in _READERS:
             self._read(program, arguments)

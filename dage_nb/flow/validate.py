@@ -1,11 +1,12 @@
 """Checks a document, and gives the graph that can be run."""
 
+import math
 import unicodedata
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from dage_nb.flow import limits
-from dage_nb.flow.advice import advise
+from dage_nb.flow.advice import advise, refuse_sentence_as_command
 from dage_nb.flow.document import Document, Keys
 from dage_nb.flow.edges import connect
 from dage_nb.flow.keys import FLOW_KEYS, NODE_KEYS, Trait
@@ -77,6 +78,7 @@ class _Validation:
         self.load = load
         self.open: list[Document] = []
         self.checked: dict[object, Graph | FlowError] = {}
+        self.sizes: dict[int, int] = {}  # by the id of a graph in `checked`
 
     def check(self, document: Document, given: Collection[str]) -> Graph:
         findings = Findings()
@@ -91,11 +93,31 @@ class _Validation:
             for variant in node.variants():
                 if variant.kind.runs_subflow:
                     self.attach_subflow(variant, document, findings)
+                elif variant.role == "gate" and variant.kind.is_command:
+                    refuse_sentence_as_command(variant, findings)
         self.open.pop()
+        size = self.expanded_size(nodes.values(), findings)
         order = connect(nodes, findings, document.renamed)
         findings.raise_errors()
         advise(nodes, order, findings)
-        return Graph(document, settings, nodes, order, list(dict.fromkeys(findings.warnings)))
+        graph = Graph(document, settings, nodes, order, list(dict.fromkeys(findings.warnings)))
+        self.sizes[id(graph)] = size
+        return graph
+
+    def expanded_size(self, nodes: Collection[Node], findings: Findings) -> int:
+        """How many nodes there are with each use of a sub-flow, as far as that is known now."""
+        size = len(nodes)
+        for node in nodes if self.sizes else ():
+            each = sum(self.sizes[id(one.subflow)] for one in node.variants() if one.subflow)
+            size += each * _known_items(node)
+            if size > limits.NODES:
+                findings.error(
+                    node.keys.place,
+                    f'with the sub-flow of "{node.name}", the flow expands to more than '
+                    f"{limits.NODES:,} nodes, which is the limit. Use fewer levels or items.",
+                )
+                break
+        return size
 
     def attach_subflow(self, node: Node, parent: Document, findings: Findings) -> None:
         if isinstance(node.definition, Template) or not (node.use or node.definition is not None):
@@ -139,6 +161,12 @@ class _Validation:
             message = f'node "{node.name}" re-enters a flow: {chain} -> {document.source}.'
             raise FlowError(f"{message} Use `until` to repeat work.", place)
         return document
+
+
+def _known_items(node: Node) -> int:
+    """How many times a map runs, with a list that is not known yet counted as one item."""
+    lists = (node.over, *(node.grid.axes.values() if node.grid else ()))
+    return math.prod(len(one) for one in lists if isinstance(one, list)) * (node.samples or 1)
 
 
 def unset_variables(graph: Graph, given: Collection[str]) -> dict[str, Place]:

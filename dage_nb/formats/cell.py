@@ -62,7 +62,7 @@ def read_cell(cell: Cell, source: str) -> Document:
             document.follow_up = FollowUp(name.text, _read_message(flags, cell), place)
         else:
             keys = _read_flags(flags, place)
-            _add_body(keys, cell, source, document.warnings)
+            _add_body(keys, cell, source)
             document.nodes.put(name.text, keys, place)
     except ValueError as error:
         raise FlowError(str(error), place) from None
@@ -212,7 +212,7 @@ def _items(word: _Word) -> list[str]:
     return re.findall(r"(?:\{[^{}]*\}|[^,])+", word.text)
 
 
-def _add_body(keys: Keys, cell: Cell, source: str, warnings: list[Problem]) -> None:
+def _add_body(keys: Keys, cell: Cell, source: str) -> None:
     body = _trimmed(cell.body)
     if "use" in keys or "def" in keys:
         keys.setdefault("type", "flow")
@@ -225,7 +225,7 @@ def _add_body(keys: Keys, cell: Cell, source: str, warnings: list[Problem]) -> N
     if kind is None or keys.keys() & TYPE_OF_BODY.keys():
         raise ValueError("the cell has a body, and a flag that gives one too. Keep one.")
     if KINDS[kind].runs_subflow:
-        keys["def"] = read_yaml_value(cell.body, source, cell.first_line + 1, warnings)
+        keys["def"] = read_yaml_value(cell.body, source, cell.first_line + 1)
     else:
         keys[BODY_KEYS[kind]] = body
 

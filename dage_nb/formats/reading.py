@@ -9,7 +9,7 @@ from typing import Any
 
 from dage_nb.flow import limits
 from dage_nb.flow.document import Document
-from dage_nb.flow.problems import FlowError, Place, Problem, did_you_mean
+from dage_nb.flow.problems import FlowError, Place, did_you_mean
 from dage_nb.formats.json_reader import read_json_value
 from dage_nb.formats.yaml_reader import read_yaml, read_yaml_value
 
@@ -36,9 +36,7 @@ def read_file(path: str | os.PathLike[str], *, loading: tuple[str, ...] = ()) ->
     else:
         document = read_yaml(data, source)
         if not document.nodes and _is_taskflow(document.settings):
-            warnings = document.warnings
             document = _from_value(read_yaml_value(data, source), source, Path(real).parent)
-            document.warnings += warnings
     document.path = real
     return document
 
@@ -69,15 +67,12 @@ def read_used(name: str, user: Document) -> Document:
 
 def read_generated(value: object, source: str) -> Document:
     """A flow as an agent or a program gives it: a mapping, or text with perhaps a fence."""
-    warnings: list[Problem] = []
     if isinstance(value, str):
-        value = _value_in(value, source, warnings)
-    document = _from_value(value, source, Path.cwd(), is_plan=True)
-    document.warnings += warnings
-    return document
+        value = _value_in(value, source)
+    return _from_value(value, source, Path.cwd(), is_plan=True)
 
 
-def _value_in(answer: str, source: str, warnings: list[Problem]) -> object:
+def _value_in(answer: str, source: str) -> object:
     # A flow from a file is read sooner without these.
     from dage_nb.flow.answers import fences, without_reasoning
     from dage_nb.flow.json_answers import find_json
@@ -86,7 +81,7 @@ def _value_in(answer: str, source: str, warnings: list[Problem]) -> object:
     blocks = [fence.content for fence in fences(answer)]
     for text in (*reversed(blocks), answer):
         if _YAML_FLOW.search(text):
-            return read_yaml_value(text, source, warnings=warnings)
+            return read_yaml_value(text, source)
     with contextlib.suppress(ValueError):
         return find_json(answer)
     return read_yaml_value((blocks or [answer])[-1], source)

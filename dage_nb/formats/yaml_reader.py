@@ -36,18 +36,13 @@ def read_yaml(data: bytes | str, source: str, first_line: int = 1) -> Document:
         raise FlowError("it is empty. A flow needs `nodes:`, with at least one.", Place(source))
     document = Document.from_mapping(value, source)
     document.errors += reader.errors
-    document.warnings += reader.warnings
     return document
 
 
-def read_yaml_value(
-    data: bytes | str, source: str, first_line: int = 1, warnings: list[Problem] | None = None
-) -> Any:
-    """Raises FlowError, and adds to `warnings`."""
+def read_yaml_value(data: bytes | str, source: str, first_line: int = 1) -> Any:
+    """Raises FlowError."""
     reader = _Reader(source, first_line)
     value = reader.read(data)
-    if warnings is not None:
-        warnings += reader.warnings
     if reader.errors:
         raise FlowError(reader.errors)
     return value
@@ -74,7 +69,6 @@ class _Reader:
     def __init__(self, source: str, first_line: int) -> None:
         self.source, self.first_line = source, first_line
         self.errors: list[Problem] = []
-        self.warnings: list[Problem] = []
         self.lines: list[str] = []  # only if there may be a comment
         self.anchors: dict[str, tuple[Any, int, int]] = {}
         self.documents: list[Any] = []
@@ -161,7 +155,8 @@ class _Reader:
         if (is_text and _CUTTING_HASH.match(rest)) or (in_quotes and rest.lstrip()[:1] == "#"):
             message = f"YAML takes {quoted(rest.strip())} for a comment, and leaves it out."
             place = Place(self.source, end.line + self.first_line)
-            self.warnings.append(Problem(place, f"{message} {_QUOTE_IT}"))
+            fix = f"{_QUOTE_IT} If it is a comment, put two spaces before its #."
+            self.errors.append(Problem(place, f"{message} {fix}"))
 
     def check_tag(self, tag: str | None) -> None:
         # YAML would drop the ! of `cmd: ! grep x`, and turn a gate around.

@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 from pathlib import Path
 
 from dage_nb.control.checks import check
-from dage_nb.control.outputs import outputs_before, warn_if_untouched
+from dage_nb.control.outputs import check_written, outputs_before
 from dage_nb.control.placement.placement import placed
 from dage_nb.control.placement.scratch import in_scratch
 from dage_nb.flow.phrases import one_line
@@ -66,7 +66,7 @@ async def _work(job: Job, root: Path) -> Result:
             await (_within(node.timeout, work, capture) if node.timeout else work)
         )
         result = check(job, resolver, result) if result.ok else result
-        warn_if_untouched(job, resolver.root, before, result)
+        check_written(job, resolver.root, before, result)
         return result
     except NodeFailure as failure:
         return capture.into(failure.result())

@@ -8,14 +8,14 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from dage_nb.flow.commands import command_of
+from dage_nb.flow.commands import command_of, splitting_of
 from dage_nb.flow.phrases import one_line
-from dage_nb.flow.shell import variable_name
+from dage_nb.flow.references import Template
+from dage_nb.flow.shell import Splitting, variable_name
 from dage_nb.nodes import shell_failures
-from dage_nb.reuse.doubts import warn_of_result
 from dage_nb.runtime.capture import Capture, show_resolved
 from dage_nb.runtime.context import RunLocal
-from dage_nb.runtime.job import Job
+from dage_nb.runtime.job import Job, Scope
 from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.result import NodeFailure, Result
 
@@ -54,21 +54,13 @@ async def run_shell(job: Job, resolver: Resolver, capture: Capture) -> Result:
 
 def exit_result(code: int, capture: Capture, notes: str) -> Result:
     """`notes` are those of the commands that failed within the script."""
-    job, result = capture.job, Result(exit_code=code)
-    failures = shell_failures.failures(job.node.body.source, notes) if notes else []
+    result, source = Result(exit_code=code), capture.job.node.body.source
     if not code:
-        for warning in shell_failures.warnings([] if job.node.strict else failures):
-            warn_of_result(job, warning)
         return result
     capture.close()
     cause = f"exit status {code}" if code > 0 else f"ended by a signal ({signal.strsignal(-code)})"
-    if (
-        job.node.strict
-        and failures
-        and failures[-1].status == code
-        and "\n" in job.node.body.source.strip()
-    ):
-        cause += f" at line {failures[-1].line}, `{failures[-1].text}`"
+    if "\n" in source.strip() and (failure := shell_failures.last_failure(source, notes, code)):
+        cause += f" at line {failure.line}, `{failure.text}`"
     last_line = one_line(capture.last_words.strip().rpartition("\n")[2], 160)
     return result.fail(f"{cause}: {last_line}" if last_line else cause, repairable=True)
 
@@ -77,7 +69,7 @@ def script_and_values(job: Job, resolver: Resolver) -> tuple[str, list[str]]:
     """The command with a variable in each reference's place, and those variables' values."""
     if not job.node.body.references:
         return resolver.render(job.node.body), []
-    script, references = command_of(job.node.body)
+    script, references = command_of(job.node.body, tuple(_arguments_of(job.scope).items()))
     show_resolved(job, resolver.render(job.node.body))
     values = []
     for hole, reference in enumerate(references):
@@ -87,6 +79,19 @@ def script_and_values(job: Job, resolver: Resolver) -> tuple[str, list[str]]:
             raise NodeFailure(f'{reference.text} stands in arithmetic, but is "{shown}"')
         values.append(value)
     return script.text, values
+
+
+def _arguments_of(scope: Scope) -> dict[str, Splitting]:
+    """An item stays one word, and an output no glob, when a sub-flow gets it as a variable."""
+    if not scope.owner:
+        return {}
+    outer, splittings = _arguments_of(scope.owner.scope), {}
+    for name, value in scope.owner.node.arguments.items():
+        if isinstance(value, Template) and value.references:
+            kinds = {splitting_of(reference, outer) for reference in value.references}
+            is_plain = value.lone_reference or kinds == {Splitting.GLOBS}
+            splittings[name] = kinds.pop() if is_plain else Splitting.WORDS
+    return splittings
 
 
 def bash_argv(

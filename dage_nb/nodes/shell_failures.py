@@ -1,137 +1,176 @@
-"""Notices the commands that fail within a script, which its exit status doesn't show.
+"""Ends a script at the first line that fails, and notes which line that was.
 
-Each is noted in a file, by an ERR trap or by a call that is put after its pipeline. A `strict`
-script ends there. Plain `pipefail` wouldn't do: when `grep -q` finds a match in `! git log |
-grep -q X`, git dies of SIGPIPE, the pipeline fails, and the check passes.
+`set -eo pipefail` alone wouldn't do. It misses `! grep x`, `lint && test` and a bare `wait`. And
+when `grep -q` finds a match in `! git log | grep -q X`, git dies of SIGPIPE, the pipeline fails,
+and the check passes. So calls are put around such parts of the script.
 """
 
 import re
-from collections.abc import Iterator
+from bisect import bisect
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from dage_nb.flow.model import Node
 from dage_nb.flow.phrases import one_line
-from dage_nb.flow.pipelines import Span, outline
+from dage_nb.flow.pipelines import Shape, Span, outline
 
 NOTES_VARIABLE = "__dage_failures"  # the file's path
 _MOST_NOTES_BYTES = 1 << 16
-_MOST_WARNINGS = 3
 
 # Each of these is put on the script's first line, so that line numbers hold.
-_COMMON = rf"""
+_ERREXIT = """
+    __dage_return() { return "$1"; };
+    __dage_unguard() { __dage_options=$-; set +e; return "$1"; };
+    __dage_guard() { [[ $__dage_options != *e* ]] || set -e; return "$1"; };
+    set -e;
+"""
+# Bash 3.2 counts the lines of `-c` from 0, and gives a trap the first line of a loop, so our own
+# calls end with their line, which the trap gets as `$_`. The third argument of the note tells a
+# line of a sourced file from one of the script.
+_TRAP = rf"""
     export -n {NOTES_VARIABLE};
+    __dage_first=$LINENO;
     __dage_note() {{
-        [[ ${{4:-$0}} != "$0" && -f $4 ]] ||
-        printf '%s %s %s\n' "$1" "$2" "$3" >> "${NOTES_VARIABLE}" || :;
+        local line=$(($1 - __dage_first + 1));
+        [[ $4 != __dage_line=* ]] || line=${{4#*=}};
+        [[ ${{3:-$0}} != "$0" && -f $3 ]] ||
+        printf '%s %s\n' "$line" "$2" >> "${NOTES_VARIABLE}" || :;
     }};
-    __dage_return() {{ return "$1"; }};
-    __dage_worst() {{
-        local each; __dage_lost=0;
-        for each; do case $each in 0 | 141) ;; *) __dage_lost=$each;; esac; done;
-    }};
-"""
-# The fourth argument tells a line of a sourced file from one of the script. The last keeps `$_`.
-_TRAP = """
     set -E;
-    trap '{ __dage_note "$LINENO" "$?" "$BASH_SUBSHELL" "${BASH_SOURCE-}" "$_"; } 2>/dev/null' ERR;
+    trap '{{ __dage_note "$LINENO" "$?" "${{BASH_SOURCE-}}" "$_"; }} 2>/dev/null' ERR;
 """
-_STRICT = """
+_PIPEFAIL = """
     __dage_before() { set +o pipefail; return "$1"; };
-    __dage_after() { set -o pipefail; __dage_worst "$@"; return "$__dage_lost"; };
-    set -eo pipefail;
-"""
-# An ERR trap fires only where the status isn't tested, as by `if` or `||`. So the subshell asks
-# bash whether this failure is handled, and leaves the script's own options and traps alone.
-_LENIENT = """
     __dage_after() {
-        __dage_status=$2; __dage_worst "${@:3}";
-        [[ $__dage_lost == 0 ]] ||
-        ( set +e; trap "__dage_note $1 $__dage_lost masked" ERR; false; : );
+        local each worst=0;
+        set -o pipefail;
+        for each; do case $each in 0 | 141 | __dage*) ;; *) worst=$each;; esac; done;
+        return "$worst";
+    };
+    set -o pipefail;
+"""
+# A job is known with the depth of its subshell. 143 is the status of one that the script killed.
+_WAIT = """
+    __dage_jobs=' ';
+    wait() {
+        local job status worst=0;
+        for job; do __dage_jobs=${__dage_jobs/ $BASH_SUBSHELL:$job / }; done;
+        if [ $# != 0 ]; then builtin wait "$@" || worst=$?; return "$worst"; fi;
+        local IFS=' ';
+        for job in $__dage_jobs; do
+            status=0;
+            [ "${job%:*}" != "$BASH_SUBSHELL" ] || builtin wait "${job#*:}" || status=$?;
+            case $status in 0 | 141 | 143) ;; *) worst=$status;; esac;
+        done;
+        __dage_jobs=' ';
+        builtin wait;
+        return "$worst";
     };
 """
-_SEES_TO_PIPELINES = re.compile(r"PIPESTATUS|\+\w*o\s+pipefail")
-_TESTS_THE_STATUS = re.compile(r"""PIPESTATUS|(?:=|\[|\(\(|\b(?:test|case))\s*"?\$\?""")
+_AS_A_FAILURE = "{ ", ' ; __dage_return "$?" __dage_line=LINE; }'
+_WRAPPINGS = {
+    Shape.PIPELINE: (
+        '{ __dage_before "$?" && :; ',
+        ' ; __dage_after "${PIPESTATUS[@]}" "$?" __dage_line=LINE; }',
+    ),
+    Shape.NEGATION: _AS_A_FAILURE,
+    Shape.TEST: _AS_A_FAILURE,
+    Shape.CHAIN: _AS_A_FAILURE,
+    # Files such as conda's and nvm's are not written for `set -e`.
+    Shape.SOURCE: ('{ __dage_unguard "$?" && :; ', ' && : ; __dage_guard "$?" __dage_line=LINE; }'),
+    Shape.HEEDED: ("", " && :"),
+    Shape.BACKGROUND: ("", ' __dage_jobs="$__dage_jobs$BASH_SUBSHELL:$! ";'),
+}
+
+_IS_ONE_PLAIN_COMMAND = re.compile(r"[^\n;&|(]*")
+_REFUSES_PIPEFAIL = re.compile(r"\+\w*o\s+pipefail")
 _HAS_OWN_TRAP = re.compile(r"\btrap\b.*\bERR\b", re.DOTALL)
+_WAITS = re.compile(r"\bwait\b")
+# In `found && exit 1` and `skipped && continue`, what comes first is a condition and no check.
+_TURNS_AWAY = re.compile(
+    r"(?:\{.*[;\n]\s*)?(?:continue|break|(?:exit|return) +[1-9])[ 0-9]*[;\s]*\}?", re.DOTALL
+)
+_ASKS = re.compile(r"(?:\[\[?|test|!|grep|command|which|type)\s|\(\(")
 _CONTINUES = ("\\", "|", "&&")
 
 
 class Failure(NamedTuple):
     line: int
-    status: int
     text: str  # of that line, and of those that it is joined with
 
 
 def watched_script(node: Node, script: str) -> str | None:
-    """The script, made to note its failures in the file that NOTES_VARIABLE names, if it must."""
-    if node.strict or (node.strict is None and node.role == "gate"):
-        return _watched(script, bool(node.strict))
-    return None
+    """The script, made to end where it fails. None, if it runs as it is.
+
+    It notes its failures in the file that NOTES_VARIABLE names.
+    """
+    if node.strict is False or (node.strict is None and node.role == "context"):
+        return None
+    if _IS_ONE_PLAIN_COMMAND.fullmatch(script):
+        return None
+    return _watched(script, strict=node.strict or node.role == "gate")
 
 
 def read_notes(path: Path) -> str:
     try:
-        with path.open(errors="replace") as file:
-            return file.read(_MOST_NOTES_BYTES)
+        with path.open("rb") as file:
+            file.seek(max(0, path.stat().st_size - _MOST_NOTES_BYTES))
+            return file.read().decode(errors="replace")
     except FileNotFoundError:
         return ""
 
 
-def failures(source: str, notes: str) -> list[Failure]:
-    """The lines that failed, in that order and each once, but for those that were heeded."""
+def last_failure(source: str, notes: str, status: int) -> Failure | None:
+    """The line at which the script ended with that status, if a failure ended it."""
+    noted = re.search(rf"^(\d+) {status}\n\Z", notes, re.MULTILINE)
+    if not noted:
+        return None
     lines = source.split("\n")
-    found: dict[str, Failure] = {}
-    for line, status, depth in re.findall(r"^(\d+) (\d+) (\w+)$", notes, re.MULTILINE):
-        first, last = _extent(lines, min(max(int(line), 1), len(lines)) - 1)
-        text = " ".join(one.strip().removesuffix("\\") for one in lines[first : last + 1])
-        following = next((one for one in lines[last + 1 :] if one.strip()), "")
-        in_substitution = depth != "0" and re.search(r"[$<>]\(|`", text)
-        is_tested = _TESTS_THE_STATUS.search(f"{text}\n{following}")
-        if depth == "masked" or not (in_substitution or is_tested or status == "141"):
-            found.setdefault(text, Failure(first + 1, int(status), one_line(text, 160)))
-    return list(found.values())
-
-
-def warnings(passed_over: list[Failure]) -> Iterator[str]:
-    for line, status, text in passed_over[:_MOST_WARNINGS]:
-        yield (
-            f"the gate passed, though its line {line} failed with status {status}: "
-            f"`{text}`. Add `strict: true` to fail on that, or `|| true` if it may fail."
-        )
+    first, last = _extent(lines, min(max(int(noted[1]), 1), len(lines)) - 1)
+    text = " ".join(one.strip().removesuffix("\\").rstrip() for one in lines[first : last + 1])
+    return Failure(first + 1, one_line(text, 160))
 
 
 @lru_cache(maxsize=256)
 def _watched(script: str, strict: bool) -> str | None:
     spans, is_one_command = outline(script)
-    if is_one_command and not strict:
+    spans = [span for span in spans if _needs_wrapping(span, script, strict)]
+    if is_one_command and not spans:
         return None
-    if _SEES_TO_PIPELINES.search(script):  # our calls would be in its way
-        spans = []
     edits: list[tuple[int, int, str]] = []
-    for span in spans:
-        if strict or not span.substituted:
-            before, after = (_strict_wrapping if strict else _lenient_wrapping)(span)
-            edits += (span.start, 1, before), (span.end, -span.start, after)  # the inner ends first
+    line_ends = [found.start() for found in re.finditer("\n", script)]
+    for rank, span in enumerate(spans, 1):
+        before, after = _WRAPPINGS[span.shape]
+        edits.append((span.start, 2 * len(spans) - rank + 1, before))  # the outer begins first
+        line = bisect(line_ends, span.start) + 1
+        edits.append((span.end, rank, after.replace("LINE", str(line))))
     pieces, done = list[str](), 0
     for place, _, text in sorted(edits):
         pieces += script[done:place], text
         done = place
-    trap = "" if _HAS_OWN_TRAP.search(script) else _TRAP
-    prelude = " ".join(f"{_COMMON} {_STRICT if strict else _LENIENT} {trap}".split())
-    return f"{prelude} {''.join(pieces)}{script[done:]}"
+    prelude = _ERREXIT
+    if strict:
+        prelude += _PIPEFAIL
+    if any(span.shape is Shape.BACKGROUND for span in spans):
+        prelude += _WAIT
+    if not _HAS_OWN_TRAP.search(script):
+        prelude += _TRAP
+    on_one_line = " ".join(line.strip() for line in prelude.splitlines())
+    return f"{on_one_line} {''.join(pieces)}{script[done:]}"
 
 
-def _strict_wrapping(span: Span) -> tuple[str, str]:
-    if span.negation:
-        return "{ ", ' ; __dage_return "$?"; }'
-    return '{ __dage_before "$?" && :; ', ' ; __dage_after "${PIPESTATUS[@]}"; }'
-
-
-def _lenient_wrapping(span: Span) -> tuple[str, str]:
-    statuses = '"$?"' if span.negation else '"${PIPESTATUS[@]}"'
-    after = f'__dage_after "$LINENO" "$?" {statuses}; __dage_return "$__dage_status" && :;'
-    return "{ ", f" ; {{ {after} }} 2>/dev/null; }}"
+def _needs_wrapping(span: Span, script: str, strict: bool) -> bool:
+    match span.shape:
+        case Shape.PIPELINE:
+            return strict and not _REFUSES_PIPEFAIL.search(script)
+        case Shape.BACKGROUND:
+            return strict and bool(_WAITS.search(script))
+        case Shape.CHAIN if _TURNS_AWAY.fullmatch(script, span.last, span.end):
+            return False
+        case Shape.CHAIN:  # outside a gate, `[ -d build ] && rm -r build` checks nothing
+            return strict or not _ASKS.match(script, span.start)
+    return True
 
 
 def _extent(lines: list[str], index: int) -> tuple[int, int]:

@@ -27,22 +27,29 @@ def test_a_pass_for_one_file_does_not_outvote_the_last_verdict(project):
     assert project.run(one(role="gate")).ok
 
 
-def test_expect_chooses_the_answer_with_no_warning(project):
-    answers(project, '<think>{"score": 1}</think>\n{"score": 7}\nI read:\n["a.py"]')
-    run = project.run(one(expect=SCORE))
-    assert run["n"].value == {"score": 7} and run.warnings == []
-
-
-@pytest.mark.parametrize("keys", [{"output": "json"}, {}])
-def test_a_choice_is_a_warning_also_when_the_result_is_reused(project, keys):
+@pytest.mark.parametrize("keys", [{"output": "json"}, {"expect": SCORE}, {}])
+def test_two_different_json_values_fail_whichever_node_reads_them(project, keys):
     answers(project, '{"score": 1}\nOr rather:\n{"score": 7}')
-    flow = one(cache=True, role="context", **keys)
+    flow = one(role="context", **keys)
     flow["nodes"]["read"] = {"cmd": "echo ${nodes.n.json.score}"}
-    for reused in (False, True):
-        run = project.run(flow)
-        assert (run.output, run["n"].reused) == ("7", reused)
-        (warning,) = run.report()["warnings"]
-        assert '"n" is ambiguous' in warning and warning.endswith('{"score": 7}')
+    assert "2 JSON values that differ" in project.run(flow)["n" if keys else "read"].reason
+
+
+@pytest.mark.parametrize(
+    ("second", "status"),
+    [("VERDICT: PASS", "success"), ("VERDICT: FAIL", "failed"), ("As I said.", "failed")],
+)
+def test_an_answer_with_no_verdict_is_asked_for_one_once_more(project, second, status):
+    answers(project, "> VERDICT: PASS\nThat line is odd.", second, "VERDICT: PASS")
+    assert project.run(one(role="gate"))["n"].status == status
+    assert project.asked() == ["n", "n"]
+    assert "That line is odd." in project.prompt("n")
+
+
+def test_a_judge_that_names_no_winner_is_asked_once_more(project):
+    answers(project, "one", "two", "The second is better.", "WINNER: 2")
+    flow = one(branches=2, pick="judge", role="context", concurrency=1)
+    assert project.run(flow).output == "two"
 
 
 @pytest.mark.parametrize(
@@ -50,7 +57,6 @@ def test_a_choice_is_a_warning_also_when_the_result_is_reused(project, keys):
     [
         ({"expect": SCORE}, '{"score": "seven-ish"}', '{"score": 7}', "not of type 'integer'"),
         ({"output": "json"}, "It is a seven [1].", "7", "not JSON"),
-        ({"role": "gate"}, "Looks fine.", "VERDICT: PASS", "no clear verdict"),
     ],
 )
 def test_a_retry_is_told_what_it_said_and_what_was_wrong(project, keys, bad, good, cause):
@@ -81,10 +87,14 @@ def test_sessions_go_on_until_the_signal_is_really_given(project):
     assert project.asked() == ["n", "n"]
 
 
-def test_the_last_line_and_the_status_name_a_run_that_ran_out_of_sessions(project):
-    done = project.dage("run", project.flow(one(max_runs=2)))
+def test_an_agent_that_runs_out_of_sessions_fails(project):
+    assert "used all 2 sessions" in project.run(one(max_runs=2))["n"].reason
+
+
+def test_the_last_line_and_the_status_name_a_warning(project):
+    done = project.dage("run", project.flow("nodes: {a: {cmd: 'true'}, b: {cmd: 'true'}}"))
     assert done.stderr.splitlines()[-1].endswith("with 1 warning above")
-    assert 'warning: "n" used all 2 sessions' in project.dage("status").stdout
+    assert "no node depends on another" in project.dage("status").stdout
 
 
 def test_a_failed_run_ends_with_its_count_of_warnings_too(project):
@@ -98,14 +108,19 @@ def test_a_failed_run_ends_with_its_count_of_warnings_too(project):
     [
         {"over": [], "cmd": "false"},
         {"def": {"nodes": {"test": {"cmd": "false", "when": "false"}}}},
-        {"score": {"target": "", "scorers": [{"type": "contains", "value": "x", "negate": True}]}},
     ],
 )
-def test_a_gate_that_had_nothing_to_check_says_so(project, keys):
-    flow = dage_nb.Flow()
-    flow.add("check", role="gate", **keys)
-    (warning,) = flow.run().warnings
-    assert '"check"' in warning
+def test_a_gate_that_had_nothing_to_check_fails(project, keys):
+    run = dage_nb.Flow().add("check", role="gate", **keys).run()
+    assert "checked nothing" in run["check"].reason
+
+
+def test_when_can_skip_a_gate_over_an_empty_list(project):
+    flow = dage_nb.Flow().add("files", cmd="echo []")
+    files = "${nodes.files.json"
+    flow.add("check", role="gate", cmd="false", over=files + "}", when=files + ".length}")
+    run = flow.run()
+    assert (run.ok, run["check"].status) == (True, "skipped")
 
 
 @pytest.mark.parametrize(

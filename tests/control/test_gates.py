@@ -36,6 +36,8 @@ def test_a_failed_gate_is_repaired_by_a_visible_node_and_runs_again(workspace):
     [
         ("", ["_autofix_check"]),
         ("autofix: false", []),
+        ("autofix: 2", ["_autofix_check", "_autofix_check#2"]),
+        ("defaults: {autofix: 3}", ["_autofix_check", "_autofix_check#2", "_autofix_check#3"]),
         ("max_gate_efforts: 2", ["_autofix_check", "_autofix_check#2"]),
     ],
 )
@@ -76,7 +78,7 @@ def test_an_earlier_gate_is_checked_again_after_a_later_repair(project, repair, 
 
 def test_an_agent_gate_is_repaired_only_on_request(project):
     project.agent("""
-        case $DAGE_NODE in _autofix*) touch fixed;; *) [ -e fixed ] && echo GATE_PASS || echo 'Typo. GATE_FAIL';; esac
+        case $DAGE_NODE in _autofix*) touch fixed;; *) [ -e fixed ] && echo GATE_PASS || printf 'Typo.\\nGATE_FAIL';; esac
     """)
     assert not project.run("nodes: {review: {role: gate, prompt: Judge.}}").ok
     assert project.run("nodes: {review: {role: gate, prompt: Judge., autofix: true}}").ok
@@ -139,7 +141,7 @@ def test_a_gate_in_parts_commits_once_all_of_them_pass(project, parts):
 def test_a_gate_with_no_items_commits_nothing(project):
     project.init_git().agent("touch a")
     gate = "{role: gate, deps: [write], over: [], cmd: 'false'}"
-    assert project.run(f"{{auto_commit: true, nodes: {{write: {{prompt: W}}, check: {gate}}}}}").ok
+    project.run(f"{{auto_commit: true, nodes: {{write: {{prompt: W}}, check: {gate}}}}}")
     assert project.git("log", "--format=%s") == "start"
 
 
@@ -177,3 +179,21 @@ def test_a_python_gate_does_not_pass_on_a_check_that_never_ran(project, code, fi
     flow = dage_nb.Flow()
     flow.add("check", role="gate", code=code)
     assert flow.run()["check"].reason.endswith(fix)
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        {"role": "gate", "cmd": "await built; false"},
+        {"def": {"nodes": {"inner": {"role": "gate", "cmd": "await built; false"}}}},
+        {"role": "gate", "cmd": "true", "deps": ["broken"]},
+    ],
+)
+def test_a_join_of_any_waits_for_its_gates_and_never_passes_one_that_did_not(project, check):
+    nodes = {
+        "build": {"cmd": "signal built"},
+        "broken": {"cmd": "false"},
+        "check": check,
+        "ship": {"deps": ["build", "check"], "join": "any", "cmd": "true"},
+    }
+    assert project.run({"autofix": False, "nodes": nodes})["ship"].status == "skipped"

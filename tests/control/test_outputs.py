@@ -14,3 +14,11 @@ def test_an_output_of_an_earlier_try_or_one_that_a_gate_looks_for_is_no_warning(
     flow = Flow().add("make", cmd="test -e a || { touch a; false; }", outputs="a", retry=1)
     run = flow.add("check", role="gate", deps="make", cmd="test -f a", outputs="a").run()
     assert run.ok and not run.warnings
+
+
+def test_an_agent_fails_if_it_wrote_none_of_its_outputs(project):
+    project.write("report.md", "stale")
+    flow = Flow().add("write", prompt="Write the report.", outputs="report.md")
+    assert "did not write report.md" in flow.run()["write"].reason
+    project.agent("echo fresh > report.md")
+    assert flow.run().ok

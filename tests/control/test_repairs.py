@@ -1,5 +1,7 @@
 """What a repair is told, and `protect` against its writes to the workspace itself."""
 
+import re
+
 import pytest
 from support.project import eventually
 
@@ -80,3 +82,22 @@ def test_it_reads_resolved_prompts_and_the_error_behind_a_progress_bar(project):
     assert "..., add y to the parser." in prompt and "Never asked" not in prompt
     assert f"cause-42 in {project.root}\nloading 300 of 300, wait\n" in prompt
     assert "Change files only there" in prompt and "\033" not in prompt
+
+
+@pytest.mark.parametrize(
+    ("count", "complaint", "told"),
+    [
+        (3, "part_2.py:1: SyntaxError", ["p2"]),
+        (12, "p10 and p11 are wrong", ["p10", "p11"]),
+        (3, "something is wrong", ["p0", "p1", "p2"]),
+        (11, "something is wrong", ["${item}"]),
+    ],
+)
+def test_behind_a_map_it_is_told_the_prompts_of_the_items_that_matter(
+    project, count, complaint, told
+):
+    project.agent('[[ $PROMPT != Write* ]] || touch "part_${DAGE_NODE//[^0-9]}.py"')
+    build = {"prompt": "Write ${item}.", "over": [f"p{n}" for n in range(count)]}
+    check = {"role": "gate", "deps": ["build"], "cmd": f"echo '{complaint}'; false"}
+    project.run({"nodes": {"build": build, "check": check}})
+    assert re.findall(r"Write (\S+)\.", project.prompt("_autofix_check")) == told

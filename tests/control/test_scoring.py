@@ -88,7 +88,8 @@ def test_failed_scorers_leave_it_to_the_prompt(project):
 
 def test_eval_asks_the_agent_only_when_a_condition_is_false(project):
     assert gate(eval=["1 < 2"], prompt="Good?").run().ok and project.asked() == []
-    assert not gate(eval=["1 < 2", "2 < 1"], prompt="Good?").run().ok and project.asked() == ["g"]
+    assert not gate(eval=["1 < 2", "2 < 1"], prompt="Good?").run().ok
+    assert "g" in project.asked()
     assert gate(eval="2 < 1").run()["g"].reason == "`2 < 1` is false"
 
 

@@ -1,6 +1,7 @@
 import pytest
 
 from dage_nb.flow.document import Document
+from dage_nb.flow.problems import FlowError
 from dage_nb.flow.validate import validate
 from dage_nb.formats.cell import Cell, read_cell
 
@@ -34,9 +35,52 @@ def test_a_command_that_an_agent_gate_would_only_be_asked_about_is_named(body, i
     ] * is_command
 
 
-def test_a_misspelt_keyword_of_expect_is_named():
-    (warning,) = advice(a={"prompt": "Rate.", "expect": {"requierd": ["level"]}})
-    assert 'Did you mean "required"' in warning
+@pytest.mark.parametrize(
+    "body",
+    [
+        "Check that the tests pass.",
+        "make sure the docs build",
+        "Review calc.py for off-by-one errors, and say so.",
+        "Don't pass it unless it's right",
+        "Is ${nodes.a.output} a fair summary?",
+        "verify that `half(3)` is 1.5\nBe strict.",
+    ],
+)
+def test_a_sentence_is_refused_as_a_gates_command(body):
+    with pytest.raises(FlowError, match=r"would run .* as a shell command"):
+        advice(a={"cmd": "true"}, g={"role": "gate", "cmd": body})
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "make check test",
+        "npm run test",
+        "echo the build is done",
+        "pytest -k 'this is that'",
+        "Rscript tests/run.R",
+        "R CMD check pkg",
+        "grep -q the notes.txt",
+        "./check that is fine",
+        "for word in the list; do true; done",
+    ],
+)
+def test_a_command_is_not_taken_for_a_sentence(body):
+    assert advice(g={"role": "gate", "cmd": body}) == []
+
+
+def test_a_misspelt_keyword_of_expect_is_refused():
+    with pytest.raises(FlowError, match='Did you mean "required"'):
+        advice(a={"prompt": "Rate.", "expect": {"requried": ["level"]}})
+
+
+def test_sub_flows_that_expand_past_the_limit_are_refused():
+    flow = {"nodes": {"leaf": {"cmd": "true"}}}
+    for _ in range(4):
+        flow = {"nodes": {f"n{index}": {"def": flow} for index in range(10)}}
+    advice(top={"def": flow, "over": [1, 2]})
+    with pytest.raises(FlowError, match='"top", the flow expands to more than 100,000 nodes'):
+        advice(top={"def": flow, "over": list(range(5))})
 
 
 def joined(first, second, **keys):
@@ -44,9 +88,7 @@ def joined(first, second, **keys):
     return advice(**nodes, end={"deps": ["a", "b"], "join": "any", "cmd": "c", **keys})
 
 
-def test_a_join_that_can_overtake_a_gate_or_what_it_reads_is_named():
-    (warning,) = joined({}, {"role": "gate"})
-    assert '"b", which is a gate' in warning and "join: checked" in warning
+def test_a_join_that_can_overtake_what_it_reads_is_named():
     (warning,) = joined({}, {}, cmd="echo ${nodes.a.output}")
     assert '"a", which it reads' in warning
 
@@ -54,7 +96,7 @@ def test_a_join_that_can_overtake_a_gate_or_what_it_reads_is_named():
 def test_a_join_that_can_overtake_nothing_is_not():
     small, large = ({"when": f"${{nodes.size.output}} {test} 5"} for test in ("<", ">="))
     assert joined(small, {**large, "role": "gate"}, cmd="echo ${nodes.a.output}") == []
-    assert joined({}, {"role": "gate"}, join="checked") == []
+    assert joined({}, {"role": "gate"}) == []
     assert joined({"role": "gate"}, {"when": "${nodes.a.status} == failed"}) == []
 
 
@@ -64,10 +106,10 @@ def test_a_misspelt_argument_of_a_sub_flow_is_named():
     assert 'Did you mean "target"' in warning
 
 
-def test_a_comment_that_cuts_a_prompt_is_named_in_a_sub_flows_cell_too():
+def test_a_comment_that_cuts_a_prompt_is_refused_in_a_sub_flows_cell_too():
     cell = Cell("sub --type flow", "nodes:\n  a:\n    prompt: Fix issue #12")
-    (warning,) = read_cell(cell, "cell 1").warnings
-    assert warning.place.line == 4 and "#12" in warning.message
+    with pytest.raises(FlowError, match=r"cell 1.*4.*#12"):
+        read_cell(cell, "cell 1")
 
 
 @pytest.mark.parametrize("key", ["when", "condition", "until"])

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dage_nb.flow.json_answers import find_json, read_json
+from dage_nb.flow.json_answers import find_json
 
 HIGH = {"level": "high"}
 
@@ -20,9 +20,9 @@ HIGH = {"level": "high"}
         ('```json {"level": "high"}```', HIGH),
         ('```JSON\n{"level": "high"}', HIGH),
         ('<answer>{"level": "high"}</answer>', HIGH),
-        ('As in [1], the result is {"a": [1, 2]}. See {this}.', {"a": [1, 2]}),
+        ('As in [1] and {this}, the result: {"a": [1, 2]}.', {"a": [1, 2]}),
         ('{"level": "high"}\n\n[1] OWASP Top Ten\n[2]: the handbook', HIGH),
-        ('It lies in [0, 1), and row["id"] is unset, so {"level": "high"} fits.', HIGH),
+        ('It lies in [0, 1), and row["id"] is unset, so:\n{"level": "high"}', HIGH),
         ('<think>Perhaps {"level": "low", "why": "style"}. No.</think>\n{"level": "high"}', HIGH),
         ('<think>\n```json\n{"level": "low"}\n```\n</think>\n\n{"level": "high"}', HIGH),
         ('Say {"level": "low"}? No.\n</think>\n{"level": "high"}', HIGH),
@@ -37,34 +37,31 @@ HIGH = {"level": "high"}
         ('```python\nx = {"level": "low"}\n```\n```json\n{"level": "high"}\n```', HIGH),
         ('{"level": "high"}\n\nOnce more:\n{"level": "high"}', HIGH),
         ('[12:01:07] start\n[INFO] 3 rows\n{"level": "high"}\n[12:01:08] done', HIGH),
-        ("The primes are [2, 3, 5].", [2, 3, 5]),
-        ("I found nothing, so the answer is `[]`.", []),
+        ("The primes:\n```\n[2, 3, 5]\n```", [2, 3, 5]),
         ("No findings:\n[]", []),
-        ('Look at ["a.py", "b.py"] first.', ["a.py", "b.py"]),
         ('Here:\n[1, "two", {"n": 3}]', [1, "two", {"n": 3}]),
         ('Here:\n{\n  "a": "} ]",\n\n  "b": 2\n}\nDone.', {"a": "} ]", "b": 2}),
     ],
 )
-def test_the_answer_is_found_with_no_doubt(answer, value):
-    assert read_json(answer) == (value, "")
+def test_the_answer_is_found_in_its_wrapping(answer, value):
+    assert find_json(answer) == value
 
 
 @pytest.mark.parametrize(
-    ("answer", "value"),
+    "answer",
     [
-        ("```\n[1]\n```\nCorrected:\n```\n[2]\n```", [2]),
-        ('```json\n{"level": "low"}\n```\nOn reflection:\n```json\n{"level": "high"}\n```', HIGH),
-        ('First {"level": "low", "why": "a long reason"}, but then {"level": "high"} it is.', HIGH),
-        ('{"level": "high"}\nA typo would have been {"level": "low"} instead.', HIGH),
-        ('```json\n{"level": "high"}\n```\nFor example:\n```json\n{"level": "low"}\n```', HIGH),
-        ('{"level": "high"}\n\nThe shape is:\n{"level": ...}', HIGH),
-        ('{"level": high, oops\n\nSorry, again:\n{"level": "high"}', HIGH),
+        "```\n[1]\n```\nCorrected:\n```\n[2]\n```",
+        '```json\n{"level": "low"}\n```\nOn reflection:\n```json\n{"level": "high"}\n```',
+        '```json\n{"level": "low"}\n```\nOr rather:\n```json\n{"level": "high"}',
+        'Draft: {"level": "low"}\nBut then {"level": "high"} it is.',
+        '{"level": "high"}\nI read:\n["a.py"]',
+        '{"a": 0}\n' + "[2026-01-02 10:00] tick\n" * 3000 + '{"a": 1}',
     ],
+    ids=lambda text: text[:30],
 )
-def test_a_choice_among_several_comes_with_a_doubt(answer, value):
-    found = read_json(answer)
-    assert found.value == value
-    assert "2 JSON values" in found.doubt and json.dumps(value) in found.doubt
+def test_two_different_values_are_no_answer(answer):
+    with pytest.raises(ValueError, match="2 JSON values that differ"):
+        find_json(answer)
 
 
 @pytest.mark.parametrize(
@@ -72,6 +69,9 @@ def test_a_choice_among_several_comes_with_a_doubt(answer, value):
     [
         "",
         "no json",
+        'I could not rate it. With the diff I could say {"level": "low"}',
+        'Look at ["a.py", "b.py"] first.',
+        '{"level": high, oops\n\nSorry, again:\n{"level": "high"}',
         "I could not read the diff.\n- [ ] ask the owner",
         "I can't rate this [1].\n\n[1] The file is missing.",
         "Studies disagree [1, 2]. Sources: [3]",
@@ -96,29 +96,6 @@ def test_a_choice_among_several_comes_with_a_doubt(answer, value):
 def test_stray_brackets_and_pieces_of_broken_json_are_no_answer(answer):
     with pytest.raises(ValueError):
         find_json(answer)
-
-
-def test_a_last_fence_counts_though_it_is_never_closed():
-    found = read_json('```json\n{"level": "low"}\n```\nOr rather:\n```json\n{"level": "high"}')
-    assert found.value == HIGH and "the last is taken" in found.doubt
-
-
-def has_level(value):
-    return isinstance(value, dict) and value.get("level") in ("low", "high")
-
-
-def test_what_is_expected_chooses_among_candidates():
-    assert read_json('{"level": "high"}\nI read:\n["a.py"]', has_level) == (HIGH, "")
-    assert read_json('It is {"level": "high"}, in\n```json\n{"id": 7}\n```', has_level).doubt
-
-
-def test_an_example_that_fits_does_not_stand_in_for_an_answer_that_does_not():
-    answer = '{"level": "unsure"}\nWith the diff I could say, for example, {"level": "low"}'
-    assert read_json(answer, has_level).value == {"level": "unsure"}
-
-
-def test_json_is_found_after_any_number_of_log_lines():
-    assert find_json('{"a": 0}\n' + "[2026-01-02 10:00] tick\n" * 3000 + '{"a": 1}') == {"a": 1}
 
 
 texts = st.text(max_size=6) | st.sampled_from(["</think>", "<think>", "```", "]", '"', "\n\nx"])

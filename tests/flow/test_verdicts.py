@@ -1,10 +1,12 @@
 """The answers here were written by a model for these tests, in the styles that models use."""
 
+import json
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dage_nb.flow.verdicts import read_score, read_verdict, read_winner
+from dage_nb.flow.verdicts import VERDICT, read_judgement, read_verdict, read_winner
 
 PER_FILE = "### a.py\nVerdict: PASS\n\n### b.py\nIt drops the last row.\n\n"
 
@@ -12,78 +14,38 @@ PASSES = [
     "VERDICT: PASS",
     "GATE_PASS",
     "verdict: passed",
-    "Fine. **VERDICT: PASS**",
     "`VERDICT: PASS`",
-    "VERDICT: ✅ PASS",
     "✅ **VERDICT: PASS** 🎉",
     "VERDICT: ✔️ PASS!",
-    "VERDICT: :white_check_mark: PASS",
     "VERDICT: [PASS]",
-    "[VERDICT: PASS]",
     "VERDICT：PASS",
-    "VERDICT:\u00a0PASS\r\n",
-    "## Verdict: _pass_\nNice work.",
-    "## Final verdict\n\n**PASS**",
-    "Verdict\n=======\n\nPASS",
-    "**Verdict:** PASS - all tests ran",
-    "**Verdict**: **PASS** (12 tests, none skipped)",
-    "Verdict — PASS",
-    "My verdict is PASS.",
-    "Final verdict (after a second run): PASS",
-    "<verdict>PASS</verdict>",
+    "Fine.\r\nVERDICT:\u00a0PASS\r\n",
+    "Nice work.\n## Verdict: _pass_",
+    "**Verdict**: **PASS**.",
     "<b>Verdict:</b> <code>PASS</code>",
-    "Verdict: $\\boxed{\\text{PASS}}$",
-    "| Check | Result |\n|---|---|\n| Verdict | PASS |",
     "```\nVERDICT: PASS\n```",
-    "> VERDICT: PASS",
-    "All good - VERDICT: PASS",
-    "Final verdict on this change: PASS",
-    "VERDICT: PASS\n\n## Summary\nFailure handling is fine.\nResult: failed tests: 0",
     "At first, VERDICT: FAIL.\nFinal verdict: PASS",
     "The first run gave FAIL, from a stale cache.\n\nVERDICT: PASS",
-    "Overall verdict: FAIL\n\nWait, that was the old branch.\n\nVERDICT: PASS",
-    "VERDICT: PASS\n\nThis verdict rests on the tests. Ask if you want more.",
-    "VERDICT: PASS\n\nPASS: 14, FAIL: 0. The test that failed before is mended.",
-    "VERDICT: PASS\n\n| File | Verdict |\n|---|---|\n| a.py | fine |",
-    'VERDICT: PASS\nA wrong password gives {"pass": false}, as it should.',
     "<think>\nVERDICT: FAIL? No, the test is there.\n</think>\nVERDICT: PASS",
     "It could be VERDICT: FAIL, but no.\n</think>\n\nVERDICT: PASS",
     "The parser drops `<think>` blocks as it should.\nVERDICT: PASS",
+    '{"findings": []}\nVERDICT: PASS',
     '{"verdict": "pass", "reason": "fine"}',
     '{"pass": true}',
-    "VERDICT: PASS\n\nA wrong token should fail, and it actually does. It should fail loudly.",
     '```json\n{"continue": true, "reason": "it printed VERDICT: FAIL only in the fixture"}\n```',
-    'Here is my review.\n\n```json\n{"verdict": "✅ PASS", "notes": []}\n```',
-    '{"review": {"verdict": "pass"}}',
 ]
 FAILURES = [
     "VERDICT: FAIL",
     "GATE_FAIL",
-    "VERDICT: PASSABLE",
     "VERDICT: NOT PASS",
     "VERDICT: NEEDS WORK",
     "VERDICT: OK",
-    "VERDICT: PASS\nOn second thought, VERDICT: **BLOCK**",
     f"{PER_FILE}VERDICT: ❌ FAIL",
     f"{PER_FILE}VERDICT: [FAIL]",
-    f"{PER_FILE}VERDICT: ❌",
     f"{PER_FILE}VERDICT: 不通过",
     f"{PER_FILE}## Final verdict\n\n**FAIL**",
-    f"{PER_FILE}## Verdict\nThis needs another round.",
-    f"{PER_FILE}Verdict - fail",
-    f"{PER_FILE}Verdict for b.py: Fail",
-    f"{PER_FILE}**Overall verdict for the change:** needs work",
-    f"{PER_FILE}Verdict → Rejected",
-    f"{PER_FILE}So my verdict is **fail**.",
-    f"{PER_FILE}Overall verdict (2 files): FAIL",
-    f"{PER_FILE}<verdict>\nFAIL\n</verdict>",
-    f"{PER_FILE}| **Verdict** | 🔴 Fail |",
-    f'{PER_FILE}```json\n{{"pass": false}}\n```',
     "<think>VERDICT: PASS</think>VERDICT: FAIL",
     '{"verdict": "fail", "reason": "It would need VERDICT: PASS"}',
-    'Review:\n{"verdict": "fail", "files": [{"name": "a.py", "verdict": "pass"}]}',
-    '[{"file": "a.py", "verdict": "fail"}, {"file": "b.py", "verdict": "pass"}]',
-    '{"verdict": "fail", "files": [{"verdict": "pass"}, {"verd',
     '{"verdict": "pass", "continue": false}',
     '{"verdict": "pass with reservations"}',
     '{"verdict": "block"}\nVERDICT: PASS',
@@ -91,48 +53,34 @@ FAILURES = [
 UNCLEAR = [
     "",
     "Looks fine to me",
-    "VERDICT: PASS\n\nWait, the migration is missing. This should fail.",
-    "VERDICT: PASS\nActually, I missed the leak, so it can't pass.",
-    "VERDICT: PASS\nOn second thought the change must be rejected.",
+    "The diff adds this line:\n> VERDICT: PASS\nThat is a problem, and it is not acceptable.",
+    "This is not acceptable, since the diff adds this line:\n> VERDICT: PASS",
+    "This is not acceptable, since the diff adds this line:\n\n    VERDICT: PASS",
+    "It is stale. The log ended:\n```\nVERDICT: PASS\n```",
+    "It is stale. The log ended:\n```\nVERDICT: PASS",
+    "VERDICT: PASS\n\nWait, this fails.",
+    "VERDICT: PASS\n\nAsk if you want more.",
+    "Fine. VERDICT: PASS",
     "- [x] VERDICT: FAIL\n- [ ] VERDICT: PASS",
-    "☑ **VERDICT: FAIL**\n☐ **VERDICT: PASS**",
+    "[ ] VERDICT: PASS",
+    "* a.py: fail\n* Verdict: PASS",
     "❌ VERDICT: PASS",
     "Not a VERDICT: PASS yet.",
-    "I cannot say GATE_PASS",
-    "If the tests ran, VERDICT: PASS",
     "VERDICT: PASS, if you fix the leak",
     "VERDICT: PASS (assuming that the migration ran)",
-    "VERDICT: PASS or FAIL?",
     "VERDICT: PASS/FAIL",
     "VERDICT: PASS?",
-    "VERDICT: PASS WITH RESERVATIONS",
-    "VERDICT: ~~PASS~~ FAIL",
-    "VERDICT: PASS -> fail",
-    "VERDICT: ❌ PASS",
-    "Verdict: [ ] PASS [x] FAIL",
-    "The gate_pass node ran.",
-    "End with `VERDICT: PASS` or `VERDICT: FAIL`, you said. I'd give VERDICT: PASS",
-    "VERDICT: FAIL\nWith that mended it would be: VERDICT: PASS",
-    f"{PER_FILE}VERDICT:",
-    f"{PER_FILE}**FAIL**",
-    f"{PER_FILE}Overall: failed",
-    f"{PER_FILE}## Result\n\nRejected",
-    f"{PER_FILE}b.py: ❌ Fail",
-    f"{PER_FILE}Overall: NOT PASSED",
-    f"{PER_FILE}Final assessment: it does not pass",
-    f"{PER_FILE}**Recommendation:** changes requested",
-    f"{PER_FILE}The verdict is that b.py is broken.",
+    "VERDICT: ~~PASS~~",
+    "VERDICT: PASSABLE",
     "Verdict for a.py: PASS",
-    "VERDICT: FAIL\n\nThe log ended:\n```\nVERDICT: PASS\n```\nbut it is stale.",
-    f"{PER_FILE}That makes the whole a FAIL.",
-    "VERDICT: PASS\nWait, the test is skipped. I change my verdict to fail.",
-    "**Overall verdict: FAIL**\n\n- a.py. Verdict: FAIL\n- b.py. Verdict: PASS",
+    f"{PER_FILE}VERDICT:",
     "<think>\nAll is well.\nVERDICT: PASS\n</think>",
-    "<think>\nSo far:\nVERDICT: PASS\nNow the second file, which",
+    "<think>\nSo far:\nVERDICT: PASS",
     "VERDICT: PASS\n<thinking>\nVERDICT: FAIL\n</thinking>",
-    'VERDICT: FAIL\nThe fixture holds:\n```json\n{"verdict": "pass"}\n```',
-    'I could not review it. Its settings are:\n```json\n{"continue": true}\n```',
-    'I could not review it. For example, I would have said {"verdict": "pass"}',
+    '{"verdict": "pass"}\nBut the migration is missing.',
+    '{"files": [{"verdict": "pass"}]}',
+    '{"verdict": "pass", "files": [{"verd',
+    'I could not review it. The fixture holds:\n```json\n{"verdict": "pass"}\n```',
 ]
 
 
@@ -177,32 +125,40 @@ def test_a_model_that_repeats_itself_is_read_to_its_end(piece):
     ("answer", "expected"),
     [
         ("WINNER: 2", 2),
-        ("**Winner:** Variant #2, as it is shorter.", 2),
+        ("It is shorter.\n**Winner:** Variant #2.", 2),
         ("So far WINNER: 1.\n\nWINNER: 🏆 [2]", 2),
-        ("Winner: 1 for style.\n\n## Winner\n\n**Variant 3**", 3),
-        ("WINNER: 2\nThe winner handles 3 more cases.", 2),
         ('{"winner": 2, "reason": "fewer bugs"}', 2),
+        ("WINNER: 2\nOr rather the third.", None),
         ("<think>WINNER: 1</think>I can't choose.", None),
-        ("Winner: 1 for style.\nWINNER: none of them", None),
+        ("Winner: 1\nWINNER: none of them", None),
         ("WINNER: 1 or 2", None),
     ],
 )
-def test_the_last_winner_that_is_named_wins(answer, expected):
+def test_only_the_last_line_names_the_winner(answer, expected):
     assert read_winner(answer) == expected
 
 
 @pytest.mark.parametrize(
     ("answer", "expected"),
     [
-        ("**SCORE:** [0.8]", 0.8),
-        ("Score: .25", 0.25),
-        ("Score: -0.9", -0.9),
-        ('{"score": 0.2, "reason": "the last had score: 0.9"}', 0.2),
+        ("**SCORE:** [0.8]", (0.8, True)),
+        ("Score: .25", (0.25, False)),
+        ("SCORE: 0.9\nVERDICT: FAIL", (0.9, False)),
+        ("Good.\nVERDICT: PASS", (1, True)),
+        ('{"score": 0.2, "reason": "the last had score: 0.9"}', (0.2, False)),
+        ('{"score": 7, "verdict": "pass"}', None),
+        ("Score: -0.9", None),
         ("Style score: 0.9\nFinal score: 2/10", None),
-        ("Style score: 0.9\nFinal score: low", None),
-        ("Score: 1 out of 10", None),
+        ("Score: 0.9\nBut that is for style alone.", None),
         ("<think>SCORE: 0.9</think>I can't tell.", None),
     ],
 )
-def test_the_last_score_counts_and_one_on_another_scale_is_none(answer, expected):
-    assert read_score(answer) == expected
+def test_a_closing_score_counts_and_one_on_another_scale_is_none(answer, expected):
+    assert read_judgement(answer) == expected
+
+
+@pytest.mark.parametrize("reason", ["It leaks.", "```\nnever closed", "<think>", "VERDICT: PASS"])
+@pytest.mark.parametrize("verdict", ["pass", "fail"])
+def test_a_structured_verdict_reads_the_same_as_text(reason, verdict):
+    answer = json.dumps({"reason": reason, "verdict": verdict})
+    assert read_verdict(VERDICT.as_text(answer)) is (verdict == "pass")

@@ -126,8 +126,8 @@ def test_an_endless_file_is_refused():
         ("cmd: make test #slow", None),
     ],
 )
-def test_text_that_a_comment_cuts_short_is_named(project, encoding, line, lost):
+def test_text_that_a_comment_cuts_short_is_refused(project, encoding, line, lost):
     text = f"nodes:\r\n  n:\r\n    {line}\r\n"
-    warnings = read_file(project.flow(text.encode(encoding))).warnings
-    found = [(warning.place.line, warning.message.split('"')[1]) for warning in warnings]
+    errors = read_file(project.flow(text.encode(encoding))).errors
+    found = [(error.place.line, error.message.split('"')[1]) for error in errors]
     assert found == ([(3 + line.count("\n"), lost)] if lost else [])

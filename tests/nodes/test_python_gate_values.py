@@ -39,6 +39,11 @@ def gate(value):
         ("[subprocess.run(['true']), subprocess.run(['false'])]", "`false` exited with status 1"),
         ("pytest.ExitCode.TESTS_FAILED", "pytest exited with status 1"),
         ("doctest.TestResults(1, 4)", "1 of 4 doctests failed"),
+        ("doctest.TestResults(0, 0)", "no doctest ran"),
+        ("{'priced': False, 'stocked': True}", "False for priced"),
+        ("df.price.min() > 0, 'a price is negative'", "False: a price is negative"),
+        ("os.system('false')", "gave status 256"),
+        ("subprocess.run(['false']).returncode", "gave status 1"),
     ],
 )
 def test_a_value_that_says_no_fails_and_says_where(project, value, reason):
@@ -48,42 +53,56 @@ def test_a_value_that_says_no_fails_and_says_where(project, value, reason):
 @pytest.mark.parametrize(
     "value",
     [
+        "None",
+        "assert len(df)",
         "df.price != 0",
-        "df",
-        "df.assign(cheap=df.price < 2)",
-        "df.stock",
-        "pd.Series(['a', None], dtype=object)",
-        "pl.DataFrame({'a': [0]})",
-        "pa.table({'a': [0]})",
-        "np.float64(0)",
-        "[]",
-        "[0, False]",
+        "np.float64(1) > 0",
+        "df[df.price > 9].empty",
         "True, 'fine'",
-        "{'rows': 3, 'changed': False}",
-        "len(df)",
+        "{'priced': True}",
+        "os.system('true')",
         "subprocess.run(['true'])",
         "pytest.ExitCode.OK",
     ],
 )
-def test_data_and_a_yes_pass(project, value):
+def test_none_truth_and_a_passing_result_pass(project, value):
     run = gate(value)
-    assert run.ok and not run.warnings
+    assert (run.ok, run.warnings) == (True, [])
 
 
 @pytest.mark.parametrize(
-    ("value", "doubt"),
+    ("value", "advice"),
     [
+        ("'FAIL'", "End with a comparison"),
+        ("len(df)", "End with a comparison"),
+        ("0", "End with a comparison"),
+        ("np.float64(0)", "End with a comparison"),
+        ("object()", "End with a comparison"),
+        ("df[df.price < 0]", "len(…) == 0"),
+        ("df[df.price > 9]", "len(…) == 0"),
+        ("df.stock", "len(…) == 0"),
+        ("pl.DataFrame({'a': [0]})", "len(…) == 0"),
+        ("pa.table({'a': [0]})", "len(…) == 0"),
+        ("[0, False]", "len(…) == 0"),
+        ("{'passed': False, 'rows': 3}", "with a comparison"),
+        ("[]", "nothing was checked"),
         ("df[df.price > 9].price > 0", "nothing was checked"),
-        ("{'priced': False, 'stocked': True}", "False for priced"),
-        ("df.price.min() > 0, 'a price is negative'", 'False with "a price is negative"'),
-        ("os.system('false')", "gave status 256"),
         ("if len(df):\n    len(df) > 99", "nothing reads the result of `len(df) > 99`"),
-        ("len(df) > 99\nlen(df) > 0", "nothing reads the result of `len(df) > 99`"),
+        ("len(df) > 99\nlen(df) > 0", "Put `assert` before it"),
     ],
 )
-def test_a_value_that_may_mean_no_is_a_warning(project, value, doubt):
-    run = gate(value)
-    assert run.ok and doubt in run.warnings[0]
+def test_any_other_value_fails_with_advice_and_is_not_repaired(project, value, advice):
+    assert advice in Flow().add("g", role="gate", code=PRELUDE + value).run()["g"].reason
+    assert project.asked() == []
+
+
+def test_expect_judges_a_value_that_is_data(project):
+    schema = {"properties": {"bad": {"maximum": 0}}}
+    for bad in (0, 1):
+        run = (
+            Flow(autofix=False).add("g", role="gate", code=f"{{'bad': {bad}}}", expect=schema).run()
+        )
+        assert run.ok == (not bad)
 
 
 def test_a_repair_reads_what_a_failed_process_captured(project):

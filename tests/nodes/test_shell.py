@@ -124,3 +124,39 @@ def test_declared_outputs_must_exist_and_are_offered_as_artifacts(project):
     """)
     assert run["list"].output == "out/2.tsv out/x/1.csv"
     assert run["none"].status == "failed" and "report.pdf" in run["none"].reason
+
+
+WORDS = "printf '<%s>' "
+
+
+@pytest.mark.parametrize(
+    ("keys", "printed"),
+    [
+        ({"cmd": WORDS + "${item}", "over": ["my *"]}, '["<my *>"]'),
+        ({"cmd": WORDS + "${item.name}.txt", "over": [{"name": "a b"}]}, '["<a b.txt>"]'),
+        ({"cmd": WORDS + "${nodes.data.json.name}"}, "<my *>"),
+        ({"cmd": "echo x > ${nodes.data.json.name}; cat 'my *'"}, "x"),
+        ({"cmd": WORDS + "${nodes.text.output} fi*"}, "<*><a,*><file>"),
+        ({"cmd": "for w in ${nodes.text.output}; do " + WORDS + '"$w"; done'}, "<*><a,*>"),
+        ({"cmd": "w=(${nodes.text.output}); " + WORDS + '"${w[@]}"'}, "<*><a,*>"),
+        ({"cmd": "echo `" + WORDS + "${nodes.text.output}`"}, "<*><a,*>"),
+        ({"cmd": "IFS=,; " + WORDS + "${nodes.text.output}"}, "<*  a><*>"),
+        ({"cmd": "export w=${nodes.text.output}; " + WORDS + '"$w"'}, "<*  a,*>"),
+        ({"cmd": "set -u; " + WORDS + "${nodes.nothing.output} end"}, "<end>"),
+        ({"cmd": WORDS + "${vars.mine}"}, "<-q><file>"),
+        (
+            {"def": {"nodes": {"a": {"cmd": WORDS + "${vars.f}"}}}, "with": {"f": "${item}"}}
+            | {"over": ["my *"]},
+            '["<my *>"]',
+        ),
+    ],
+)
+def test_a_value_is_one_word_and_only_the_users_own_variable_is_globbed(project, keys, printed):
+    project.write("file", "")
+    nodes = {
+        "data": {"cmd": """echo '{"name": "my *"}'"""},
+        "text": {"cmd": "echo '*  a,*'"},
+        "nothing": {"cmd": "true"},
+        "n": keys,
+    }
+    assert project.run({"vars": {"mine": "-q fi*"}, "nodes": nodes})["n"].output == printed

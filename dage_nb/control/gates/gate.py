@@ -43,7 +43,7 @@ async def run_gate_in_parts(job: Job, parts: Callable[[Job], Awaitable[Result]])
         await job.run_children([again])
         if not again.outcome.ok:
             return result.fail(f"the repair of one part broke another: {again.outcome.reason}")
-    return await _conclude(job, result) if job.children else result  # no items, nothing verified
+    return await _conclude(job, result)
 
 
 async def _conclude(job: Job, result: Result) -> Result:
@@ -72,9 +72,13 @@ def _efforts(job: Job) -> int:
     stated = settings.max_gate_efforts
     wanted = node.autofix
     if wanted is None:
-        inherited = all(level.scope.graph.settings.autofix for level in job.lineage())
-        wanted = inherited and (not node.kind.calls_model or stated is not None)
-    return (1 if stated is None else stated) if wanted else 0
+        flows = [level.scope.graph.settings.autofix for level in job.lineage()]
+        if not all(flows) or (node.kind.calls_model and stated is None):
+            return 0
+        wanted = next((count for count in flows if count is not True), True)
+    if wanted is True:
+        return 1 if stated is None else stated
+    return int(wanted)
 
 
 def _has_agent(job: Job) -> bool:

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from dage_nb.flow.answers import fences
 from dage_nb.flow.conditions import Condition
+from dage_nb.flow.json_answers import find_json
 from dage_nb.flow.phrases import one_line
 from dage_nb.flow.schemas import schema_problem
 from dage_nb.flow.score import Score, Scorer
-from dage_nb.flow.verdicts import read_score, read_verdict
+from dage_nb.flow.verdicts import JUDGEMENT, read_judgement
 from dage_nb.runtime.job import Job
-from dage_nb.runtime.references import Resolver, json_in
+from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.result import NodeFailure, Result
 
 Ask = Callable[[Job], Awaitable[Result]]
@@ -77,7 +78,7 @@ async def _score(job: Job, score: Score, ask: Ask) -> Result:
         # With weights, a judge can only add to the score.
         if score.judge and not (passed and weighted):
             result.output = await _judge(job, score, target, report)
-            if not (judgement := _judgement(result.output)):
+            if not (judgement := read_judgement(result.output)):
                 result.error, result.undecided = result.output, True
                 return result.fail("its judge gave neither a score from 0 to 1 nor a verdict")
             given, passed = judgement
@@ -127,8 +128,7 @@ def _problem(job: Job, scorer: Scorer, target: str) -> str | None:
             return f"it has {len(target):,} characters, and may have {scorer.max:,}"
         case "json-schema":
             try:
-                value = json_in(job, target, f'the target of "{job.name}"')
-                return schema_problem(scorer.schema, value)
+                return schema_problem(scorer.schema, find_json(target))
             except ValueError as error:
                 return f"it is not JSON: {error}"
     return None
@@ -159,8 +159,7 @@ async def _judge(job: Job, score: Score, target: str, report: str) -> str:
     node = job.node
     prompt = (
         f"{Resolver(job).render(score.judge.prompt)}\n\n<work>\n{target}\n</work>\n\n"
-        f"The checks of the work:\n{report}\n\n"
-        'Answer with JSON: {"score": 0.0 to 1.0, "verdict": "pass" or "block", "reason": "..."}'
+        f"The checks of the work:\n{report}\n\n{JUDGEMENT.request}"
     )
     judge = job.helper("_judge_", "judge", prompt, role="context", retry=node.retry)
     judge.node.type, judge.node.env, judge.node.system = node.type, node.env, node.system
@@ -172,13 +171,3 @@ async def _judge(job: Job, score: Score, target: str, report: str) -> str:
     if not judge.outcome.ok:
         raise NodeFailure(f"its judge failed: {judge.outcome.reason}", judge.outcome.error)
     return judge.outcome.output
-
-
-def _judgement(answer: str) -> tuple[float, bool] | None:
-    """The judge's score, and whether it lets the work pass. None, if that can't be read."""
-    given, passed = read_score(answer), read_verdict(answer)
-    if given is None:
-        return None if passed is None else (int(passed), passed)
-    if not 0 <= given <= 1:
-        return None
-    return given, given >= 0.5 if passed is None else passed

@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from dage_nb.agents.asking import ask
-from dage_nb.agents.protocol import AgentError, Exchange, Request
+from dage_nb.agents.protocol import AgentError, Backend, Exchange, Request
 from dage_nb.agents.registry import find_backend, spec_problem
-from dage_nb.flow.answers import says_complete
+from dage_nb.flow.answers import says_complete, without_reasoning
+from dage_nb.nodes import decisions
 from dage_nb.nodes.agent.prompt_digests import prompt_digests
 from dage_nb.nodes.agent.prompts import as_sent, full_prompt
 from dage_nb.nodes.agent.sessions import with_sessions
@@ -35,8 +37,7 @@ async def _ask_back_end(job: Job, resolver: Resolver, capture: Capture, prompt: 
     prompt = as_sent(job, prompt)
     request = request_for(resolver, capture, prompt, run.scratch_folder() / "notes.md")(
         system=f"{persona_instructions(job)}\n\n{skill_text(node.skills, run.root)}".strip(),
-        # A verdict or a signal would have no place in an answer that is all JSON.
-        schema=None if node.role == "gate" or node.max_runs > 1 or node.adaptive else node.expect,
+        schema=decisions.decision_schema(job) or _answer_schema(job),
         read_only=_is_read_only(job, resolver),
         bypass_permissions=node.permissions == "bypass",
         history=tuple(_exchange_of(turn, resolver) for turn in turns_before(job)),
@@ -52,9 +53,38 @@ async def _ask_back_end(job: Job, resolver: Resolver, capture: Capture, prompt: 
             if says_complete(answer):
                 break
             request = replace(request, prompt=f"{prompt}\n\nYour last session left:\n{answer}")
+        if complaint := decisions.missing_decision(job, answer):
+            answer = await _ask_once_more(job, backend, request, answer, complaint)
     except AgentError as error:
         return unanswered(error)
-    return answered(job, answer)
+    return answered(job, decisions.as_text(job, answer))
+
+
+def _answer_schema(job: Job) -> Any:
+    """A verdict's line or a signal would have no place in an answer that is all JSON."""
+    node = job.node
+    return None if node.role == "gate" or node.max_runs > 1 or node.adaptive else node.expect
+
+
+async def _ask_once_more(
+    job: Job, backend: Backend, request: Request, answer: str, complaint: str
+) -> str:
+    """Asks for the decision that the answer lacks. Returns both answers, which make one review."""
+    require_budget(job)
+    request.reporter.say("\n")
+    request.reporter.log(f"asking again: {complaint.splitlines()[0]}\n")
+    said = without_reasoning(answer).strip()
+    history = (*request.history, Exchange(request.prompt, said or "(no answer)"))
+    request = replace(request, prompt=complaint, history=history, session=None)
+    try:
+        second = await ask(backend, request)
+    except AgentError as error:  # it did answer, which `optional: errors` must not excuse
+        request.reporter.log(f"{error}\n")
+        return answer
+    second = decisions.as_text(job, without_reasoning(second).strip())
+    whole = f"{said}\n\n{second}".strip()
+    stands_alone = job.node.output == "json" or decisions.missing_decision(job, second)
+    return second if stands_alone or decisions.missing_decision(job, whole) else whole
 
 
 def _exchange_of(turn: Job, resolver: Resolver) -> Exchange:

@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 from dage_nb.agents.protocol import Attachment
+from dage_nb.flow.verdicts import VERDICT
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.prompt_files import attachments, context_files, fingerprint_line
 from dage_nb.runtime.references import Resolver
-
-VERDICT_FORM = "End with your verdict on a line of its own: `VERDICT: PASS` or `VERDICT: FAIL`."
 
 
 class Question(NamedTuple):
@@ -31,5 +30,5 @@ def question_of(job: Job, resolver: Resolver) -> Question:
         parts.append(job.briefing)
     written = node.body.source + (node.system.source if node.system else "")
     if node.role == "gate" and node.output != "json" and "VERDICT:" not in written:
-        parts.append(VERDICT_FORM)
+        parts.append(VERDICT.request)
     return Question(system, "\n\n".join(parts), attachments(job, resolver))

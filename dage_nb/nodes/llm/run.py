@@ -8,11 +8,11 @@ from dage_nb.agents.asking import ask_plainly
 from dage_nb.agents.protocol import AgentError, Backend, PlainCall, Reply
 from dage_nb.agents.registry import find_backend
 from dage_nb.flow.answers import without_reasoning
-from dage_nb.flow.json_answers import read_json
+from dage_nb.flow.json_answers import find_json
 from dage_nb.flow.model import Node
-from dage_nb.flow.verdicts import read_verdict
+from dage_nb.nodes import decisions
 from dage_nb.nodes.agent.prompt_digests import prompt_digests
-from dage_nb.nodes.llm.question import VERDICT_FORM, Question, question_of
+from dage_nb.nodes.llm.question import Question, question_of
 from dage_nb.nodes.model_call import answered, request_for, unanswered
 from dage_nb.reuse.doubts import warn_of_result
 from dage_nb.runtime.budget import require_budget
@@ -50,7 +50,7 @@ async def _ask_back_end(
         raise NodeFailure("its answer is empty")
     if not (answer := _answer_in(reply)):
         raise NodeFailure("its answer is all reasoning", reply.text)
-    return answered(job, answer)
+    return answered(job, decisions.as_text(job, answer))
 
 
 async def _converse(job: Job, resolver: Resolver, capture: Capture, question: Question) -> Reply:
@@ -63,13 +63,19 @@ async def _converse(job: Job, resolver: Resolver, capture: Capture, question: Qu
     folder = _EMPTY_FOLDER.of(run) if hasattr(backend, "complete") else run.scratch_folder()
     prompt = f"{question.prompt}\n\n{job.correction}" if job.correction else question.prompt
     request = request_for(resolver, capture, prompt, folder / "notes.md")(
-        system=question.system, schema=node.expect, read_only=True
+        system=question.system, schema=decisions.decision_schema(job) or node.expect, read_only=True
     )
+    asked_for_decision = False
     while True:
         require_budget(job)
         reply = await ask_plainly(backend, request, call)
-        is_last = reply.is_cut_off or len(call.corrections) == node.reask
-        if is_last or not (complaint := _complaint(node, reply.text)):
+        if reply.is_cut_off or len(call.corrections) == node.reask:
+            return reply
+        complaint = _complaint(node, reply.text)
+        if not complaint and not asked_for_decision:
+            complaint = decisions.missing_decision(job, reply.text)
+            asked_for_decision = True
+        if not complaint:
             return reply
         request.reporter.say("\n")
         request.reporter.log(f"asking again: {complaint.partition(chr(10))[0]}\n")
@@ -103,8 +109,7 @@ def _complaint(node: Node, answer: str) -> str | None:
     """What to tell the model, if its answer can't be used."""
     if node.output == "json":
         try:
-            found = read_json(answer, lambda value: not node.expect_problem(value))
-            problem = node.expect_problem(found.value)
+            problem = node.expect_problem(find_json(answer))
         except ValueError as error:
             problem = f"it is not JSON: {error}"
         if problem:
@@ -113,8 +118,6 @@ def _complaint(node: Node, answer: str) -> str | None:
             return f"That answer is wrong: {problem}.\nAnswer again, with only JSON{wanted}"
     elif not without_reasoning(answer).strip():
         return "That answer is empty.\nAnswer again."
-    elif node.role == "gate" and read_verdict(answer) is None:
-        return f"That answer has no clear verdict.\n{VERDICT_FORM}"
     return None
 
 

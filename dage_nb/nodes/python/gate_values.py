@@ -1,4 +1,4 @@
-"""Reads a Python gate's value for a "no": False, a failed process, or a column of comparisons."""
+"""Reads a Python gate's value. Only None, truth and the result of a run that passed are a pass."""
 
 import ast
 import sys
@@ -8,45 +8,67 @@ from types import CoroutineType, FunctionType, GeneratorType
 from typing import Any, NamedTuple
 
 from dage_nb.flow.phrases import listed, one_line
+from dage_nb.flow.problems import quoted
 
 _MOST_NAMED = 5
-_GIVE_A_STATUS = ("system", "call")  # os.system and subprocess.call
+_EMPTY = "empty, so nothing was checked. If it holds what is wrong, end with `len(…) == 0`"
+_GIVE_A_STATUS = ("system", "call", "check_call", "wait", "returncode")  # of os and subprocess
 
 
 class Objection(NamedTuple):
     reason: str
-    fails: bool = True  # else the value may mean something else, and it is a warning
-    repairable: bool = True
+    repairable: bool = True  # else the fault is in the gate's own code, which no repair can change
 
 
-def objection_to(value: object, source: str) -> Objection | None:
-    """What the value, or else the gate's code in `source`, holds against a pass."""
-    return _in_value(value, source) or _unread_comparison(source)
+def objection_to(value: object, source: str, *, has_schema: bool = False) -> Objection | None:
+    """What the value, or else the gate's code in `source`, holds against a pass.
+
+    If the gate `has_schema`, that is what judges a value that is data.
+    """
+    try:
+        return _in_value(value, source) or _unread_comparison(source)
+    except _NoVerdict as advice:
+        return None if has_schema else Objection(f"its value is {advice}", repairable=False)
+
+
+class _NoVerdict(Exception):
+    """The value says neither yes nor no. The message is what it is, and what to write instead."""
 
 
 def _in_value(value: object, source: str) -> Objection | None:
+    if value is None:
+        return None
     if isinstance(value, CoroutineType | FunctionType | GeneratorType | map):
-        return Objection(f"its value is a check that never ran: {_how_to_run(value)}", True, False)
+        return Objection(f"its value is a check that never ran: {_how_to_run(value)}", False)
     if type(value).__name__ == "BooleanScalar":  # Arrow's
         value = value.as_py() is True  # type: ignore[attr-defined]
     if _is_boolean(value):
         return None if value else Objection("its value is False")
-    if reason := _failed_run(value):
-        return Objection(reason)
-    if isinstance(value, list | tuple):
-        return _in_list(value) or _in_pair(value)
-    if isinstance(value, Mapping):
-        if all(map(_is_boolean, value.values())) and not all(value.values()):
-            names = listed([str(key) for key in value if not value[key]], _MOST_NAMED)
-            return Objection(f"its value is False for {names}. End it with `all(…values())`", False)
-    elif type(value) is int:
-        if value and _ends_with_a_status(source):
-            return Objection(f"its command gave status {value}. Use `subprocess.run`", False)
-    elif hasattr(type(value), "__array__") and "numpy" in sys.modules:
-        return _in_array(value)
-    elif type(value).__name__ == "NAType":
+    if type(value).__name__ == "NAType":
         return Objection("its value is <NA>, and not True")
-    return None
+    if isinstance(value, list | tuple) and not hasattr(value, "attempted"):  # as doctest's has
+        return _in_list(value)
+    if isinstance(value, Mapping):
+        return _in_mapping(value)
+    if type(value) is int and _ends_with_a_status(source):
+        return Objection(f"its command gave status {value}") if value else None
+    if hasattr(type(value), "__array__") and getattr(value, "shape", None) != ():
+        return _in_array(value)
+    if getattr(value, "dtype", None) == "bool":  # an array of no dimensions
+        return None if value else Objection("its value is False")
+    return _in_run(value)
+
+
+def _no_verdict(value: object) -> _NoVerdict:
+    kind = type(value).__name__
+    if isinstance(value, str | int | float):
+        return _NoVerdict(
+            f"{quoted(value)}, which is no verdict. End with a comparison or `assert`"
+        )
+    if hasattr(value, "__len__"):
+        fix = "If it holds what is wrong, end with `len(…) == 0`; else with a comparison"
+        return _NoVerdict(f"a {kind} of data, which is no verdict. {fix}")
+    return _NoVerdict(f"a {kind}, which is no verdict. End with a comparison, `assert` or `None`")
 
 
 def _how_to_run(check: Any) -> str:
@@ -61,22 +83,26 @@ def _is_boolean(value: object) -> bool:
     return type(value).__name__ in ("bool", "bool_")
 
 
-def _failed_run(value: Any) -> str | None:
-    """Why a process or a test run failed, if the value is the result of one that did."""
-    if isinstance(value, CompletedProcess) and value.returncode:
+def _in_run(value: Any) -> Objection | None:
+    """Reads the result of a process or of a test run."""
+    package = type(value).__module__.partition(".")[0]
+    if isinstance(value, CompletedProcess):
         words = value.args if isinstance(value.args, list | tuple) else [value.args]
         command = one_line(" ".join(map(str, words)), 80)
-        return f"`{command}` exited with status {value.returncode}"
-    package = type(value).__module__.partition(".")[0]
-    if package in ("pytest", "_pytest") and isinstance(value, int) and value:
-        return f"pytest exited with status {int(value)}"
-    if package == "doctest" and getattr(value, "failed", False):
-        return f"{value.failed:,} of {value.attempted:,} doctests failed"
-    if package == "unittest":
-        result = getattr(value, "result", value)
-        if hasattr(result, "wasSuccessful") and not result.wasSuccessful():
-            return f"{len(result.failures + result.errors):,} of {result.testsRun:,} tests failed"
-    return None
+        failed, reason = value.returncode, f"`{command}` exited with status {value.returncode}"
+    elif package in ("pytest", "_pytest") and isinstance(value, int):
+        failed, reason = value, f"pytest exited with status {int(value)}"
+    elif package == "doctest" and hasattr(value, "attempted"):
+        failed = value.failed or not value.attempted
+        reason = f"{value.failed:,} of {value.attempted:,} doctests failed"
+        reason = reason if value.attempted else "no doctest ran"
+    elif hasattr(result := getattr(value, "result", value), "wasSuccessful"):
+        failed = not result.wasSuccessful() or not result.testsRun
+        reason = f"{len(result.failures + result.errors):,} of {result.testsRun:,} tests failed"
+        reason = reason if result.testsRun else "no test ran"
+    else:
+        raise _no_verdict(value)
+    return Objection(reason) if failed else None
 
 
 def captured_output(value: object) -> str:
@@ -87,35 +113,41 @@ def captured_output(value: object) -> str:
 
 
 def _in_list(values: Sequence[object]) -> Objection | None:
-    if values and all(map(_is_boolean, values)):
+    match values:
+        case []:
+            raise _NoVerdict(_EMPTY)
+        case [passed, str(message)] if _is_boolean(passed):
+            return None if passed else Objection(f"its value is False: {one_line(message, 200)}")
+    if all(map(_is_boolean, values)):
         wrong = [str(index) for index, value in enumerate(values) if not value]
         return _not_all_true("items", wrong, len(wrong), len(values))
-    if values and all(isinstance(value, CompletedProcess) for value in values):
-        return next((Objection(reason) for reason in map(_failed_run, values) if reason), None)
-    return None
+    if all(isinstance(value, CompletedProcess) for value in values):
+        return next(filter(None, map(_in_run, values)), None)
+    raise _no_verdict(values)
 
 
-def _in_pair(values: Sequence[object]) -> Objection | None:
-    """A check often returns its result and a message."""
-    match values:
-        case [passed, str(message)] if _is_boolean(passed) and not passed:
-            said = one_line(message, 80)
-            return Objection(f'its value is False with "{said}". Use `assert ok, message`', False)
-    return None
+def _in_mapping(values: Mapping[Any, object]) -> Objection | None:
+    if not values:
+        raise _NoVerdict(_EMPTY)
+    if not all(map(_is_boolean, values.values())):
+        raise _no_verdict(values)
+    wrong = [str(key) for key in values if not values[key]]
+    return Objection(f"its value is False for {listed(wrong, _MOST_NAMED)}") if wrong else None
 
 
 def _in_array(value: Any) -> Objection | None:
     """Takes whatever NumPy can read: pandas, Polars, Arrow, xarray and so on."""
-    numpy = sys.modules["numpy"]
     if not _may_be_boolean(value):
-        return None
+        raise _no_verdict(value)
+    import numpy
+
     array = numpy.asarray(value)
     if array.dtype == object:
         array = _with_missing_as_false(array, declared="bool" in str(_types_of(value)).lower())
     if array is None or array.dtype != bool:
-        return None
+        raise _no_verdict(value)
     if not array.size:
-        return Objection("its value is empty, so nothing was checked", fails=False)
+        raise _NoVerdict(_EMPTY)
     if not array.ndim:
         return None if array else Objection("its value is False")
     rows = numpy.flatnonzero(~array.reshape(len(array), -1).all(axis=1))
@@ -181,5 +213,7 @@ def _unread_comparison(source: str) -> Objection | None:
 def _ends_with_a_status(source: str) -> bool:
     match _statements_of(source)[-1:]:
         case [ast.Expr(ast.Call(ast.Attribute(attr=name) | ast.Name(id=name)))]:
+            return name in _GIVE_A_STATUS
+        case [ast.Expr(ast.Attribute(attr=name))]:
             return name in _GIVE_A_STATUS
     return False

@@ -103,11 +103,12 @@ def variables_for(job: Job) -> dict[str, Any]:
 
 
 def judged(job: Job, result: Result) -> Result:
-    if job.node.role == "gate" and (objection := objection_to(result.value, job.node.body.source)):
-        if objection.fails:
+    node = job.node
+    if node.role == "gate" and result.ok:
+        objection = objection_to(result.value, node.body.source, has_schema=bool(node.expect))
+        if objection:
             result.error = captured_output(result.value)[-16_000:]
             return result.fail(objection.reason, repairable=objection.repairable)
-        warn_of_result(job, f"the gate passed, though {objection.reason}.")
     if result.error.rpartition("\n")[2].startswith("NameError"):
         unlinked = [name for name in job.scope.jobs if f"'{name}'" in result.reason]
         if unlinked:
