@@ -16,12 +16,13 @@ from acp.client.connection import ClientSideConnection
 from pydantic import ValidationError
 
 from dage_nb.agents.confinement import OutOfBoundsError, confine
+from dage_nb.agents.faults import ApiFault, read_report
 from dage_nb.agents.grants import warn_of_denial
 from dage_nb.agents.program import JsonLines, Program
 from dage_nb.agents.protocol import AgentError, McpServer, Request
 from dage_nb.agents.sessions import Session, earlier_session, folder_of, keep
 from dage_nb.agents.stall import StallWatch
-from dage_nb.agents.wording import api_fault, brief, denied, instructions, main_argument
+from dage_nb.agents.wording import brief, denied, instructions, main_argument
 
 _AUTHENTICATION_REQUIRED = -32000
 _READING_KINDS = ("read", "search", "think")
@@ -125,7 +126,7 @@ def _fault(who: str, error: acp.RequestError) -> AgentError:
     status = 401 if error.code == _AUTHENTICATION_REQUIRED else None
     if isinstance(error.code, int) and 400 <= error.code < 600:
         status = error.code
-    return api_fault(who, message, status, key_fix=f"Check its API key, or sign in to {who}.")
+    return ApiFault(who, read_report(message, status), f"Check its API key, or sign in to {who}.")
 
 
 class _Pipes:

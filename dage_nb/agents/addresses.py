@@ -1,8 +1,11 @@
-"""The environment variables that say where a model's server is."""
+"""Where a model's server is, and what its address says of it."""
 
 from collections.abc import Mapping
+from urllib.parse import urlsplit
 
 _SUFFIX = "_BASE_URL"
+_OPENAI_HOSTS = (".openai.com", ".openai.azure.com")
+_OTHER_MAKERS_HOSTS = (".anthropic.com", ".googleapis.com")
 
 
 def variable_prefix(provider: str) -> str:
@@ -20,3 +23,12 @@ def addresses_for(spec: str, env: Mapping[str, str]) -> dict[str, str]:
     return {
         name: env[name].rstrip("/") for name in names if name.endswith(_SUFFIX) and env.get(name)
     }
+
+
+def is_openai(url: str) -> bool:
+    return (urlsplit(url).hostname or "").endswith(_OPENAI_HOSTS)
+
+
+def shows_schemas(url: str) -> bool:
+    """Whether the server is known to tell its model of a response format, and not only hold it."""
+    return (urlsplit(url).hostname or "").endswith((*_OPENAI_HOSTS, *_OTHER_MAKERS_HOSTS))

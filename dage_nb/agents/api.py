@@ -1,13 +1,15 @@
 """The back ends that talk to an HTTP API: OpenAI's, Anthropic's, and pydantic-ai's others."""
 
 import importlib
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol, TypeVar
 from urllib.parse import urlsplit
 
-from dage_nb.agents.addresses import url_variable, variable_prefix
+from dage_nb.agents.addresses import is_openai, url_variable, variable_prefix
 from dage_nb.agents.api_tools import TOOL_NAMES
+from dage_nb.agents.faults import ApiFault
 from dage_nb.agents.grants import unknown_tool
 from dage_nb.agents.program import missing_extra
 from dage_nb.agents.protocol import McpServer, PlainCall, Reply, Request
@@ -18,6 +20,10 @@ if TYPE_CHECKING:
     from dage_nb.agents.api_faults import Advice
     from dage_nb.agents.http_client import PacedClient
 
+_T = TypeVar("_T")
+
+_WITH_RESPONSES = ("openai", "azure")
+_ASKS_FOR_RESPONSES = re.compile("v1/responses|OpenAIResponsesModel")  # the server, or pydantic-ai
 _NO_KEY = "none"  # local servers take any key, and the clients insist on one
 
 
@@ -28,6 +34,7 @@ class Target(NamedTuple):
     model: str
     url: str
     key: str
+    more: tuple[tuple[str, str], ...] = ()  # further arguments of the provider
 
 
 class _Completer(Protocol):
@@ -38,7 +45,17 @@ class Endpoint:
     """An agent runs in the built-in tool loop. All requests of a run share their clients."""
 
     honours = frozenset(
-        {"temperature", "seed", "max_tokens", "attachments", "tools", "mcp", "history"}
+        {
+            "temperature",
+            "seed",
+            "max_tokens",
+            "attachments",
+            "request",
+            "tools",
+            "mcp",
+            "history",
+            "hide",
+        }
     )
     paces_itself = enforces_read_only = True
     name: str
@@ -73,20 +90,38 @@ class Endpoint:
         return missing or unknown_tool(f'"{self.name}"', tools, TOOL_NAMES)
 
     async def run(self, request: Request) -> str:
-        target = self._target(request.env, request.model)
-        client = await self._client(request, target)
-        model = await request.endpoints.shared(
-            ("agent", target), partial(self._load, target, client)
-        )
-        from dage_nb.agents.api_loop import run_loop
+        async def loop(target: Target) -> str:
+            make = partial(self._load, target, await self._client(request, target))
+            model = await request.endpoints.shared(("agent", target), make)
+            from dage_nb.agents.api_loop import run_loop
 
-        return await run_loop(model, request, self._advice(target))
+            return await run_loop(model, request, self._advice(target))
+
+        return await self._over_either_api("agent", request, loop)
 
     async def complete(self, request: Request, call: PlainCall) -> Reply:
-        target = self._target(request.env, request.model)
-        make = partial(self._completer, target, await self._client(request, target))
-        completer = await request.endpoints.shared(("plain", target), make)
-        return await completer.complete(request, call)
+        async def ask(target: Target) -> Reply:
+            make = partial(self._completer, target, await self._client(request, target))
+            completer = await request.endpoints.shared(("plain", target), make)
+            return await completer.complete(request, call)
+
+        return await self._over_either_api("plain", request, ask)
+
+    async def _over_either_api(
+        self, use: str, request: Request, send: Callable[[Target], Awaitable[_T]]
+    ) -> _T:
+        """Goes over to the Responses API if the server says to, as OpenAI does behind a gateway."""
+        target, moved = self._target(request.env, request.model), request.endpoints.moved
+        if target.provider not in _WITH_RESPONSES:
+            return await send(target)
+        if (use, target) not in moved and not (use == "agent" and is_openai(target.url)):
+            try:
+                return await send(target)
+            except ApiFault as fault:
+                if fault.passing or not _ASKS_FOR_RESPONSES.search(fault.report.message):
+                    raise
+                moved.add((use, target))
+        return await send(target._replace(provider=f"{target.provider}-responses"))
 
     def _target(self, env: Mapping[str, str], model: str | None) -> Target:
         url = env.get(self.url_variable) or self.hosted_url
@@ -125,23 +160,32 @@ class Endpoint:
 
 
 class OpenAi(Endpoint):
+    """Speaks Chat Completions, as other servers do. An agent at OpenAI uses the Responses API.
+
+    There a model that reasons refuses tools over Chat Completions.
+    """
+
     name = "openai"
     hosted_url = "https://api.openai.com/v1"
 
     def _completer(self, target: Target, client: "PacedClient") -> _Completer:
         from dage_nb.agents.chat_completions import ChatCompletions
 
+        if target.provider != self.name:
+            return super()._completer(target, client)
         return ChatCompletions(client, target.model, target.url, target.key or _NO_KEY)
 
     def _connect(self, target: Target, client: "PacedClient") -> "Model":
         from openai import AsyncOpenAI
-        from pydantic_ai.models.openai import OpenAIChatModel
+        from pydantic_ai.models.openai import OpenAIResponsesModel
         from pydantic_ai.providers.openai import OpenAIProvider
 
-        # Chat Completions, because that is what other servers implement.
+        from dage_nb.agents.chat_model import ChatModel
+
         key = target.key or _NO_KEY
         sdk = AsyncOpenAI(base_url=target.url, api_key=key, timeout=None, http_client=client)
-        return OpenAIChatModel(target.model, provider=OpenAIProvider(openai_client=sdk))
+        model_class = ChatModel if target.provider == self.name else OpenAIResponsesModel
+        return model_class(target.model, provider=OpenAIProvider(openai_client=sdk))
 
 
 class Anthropic(Endpoint):

@@ -1,19 +1,30 @@
 """A plain call to any model of pydantic-ai. Needs the `api` extra."""
 
+from collections.abc import Awaitable
 from functools import partial
 
 from pydantic_ai import messages
 from pydantic_ai.direct import model_request_stream
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
-from pydantic_ai.settings import ModelSettings
-from pydantic_ai.usage import RequestUsage
 
 from dage_nb.agents.api_faults import Advice, as_agent_errors
+from dage_nb.agents.api_replies import speaks, tokens_of, transcribe, was_cut_off
+from dage_nb.agents.api_settings import plain_settings
+from dage_nb.agents.cut_prompts import require_whole_question
 from dage_nb.agents.prices import PriceList
-from dage_nb.agents.protocol import AgentError, PlainCall, Reply, Reporter, Request
-from dage_nb.agents.response_formats import Format, FormatChooser, prompt_in
+from dage_nb.agents.protocol import PlainCall, Reply, Request
+from dage_nb.agents.refused_settings import RefusedSettings
+from dage_nb.agents.response_formats import (
+    Format,
+    FormatChooser,
+    answer_in,
+    prompt_in,
+    schema_format,
+)
 from dage_nb.agents.stall import StallWatch
+from dage_nb.agents.structured import as_object, survives_closing
+from dage_nb.agents.transcript import Transcript
 from dage_nb.agents.wording import well_formed
 
 
@@ -23,50 +34,45 @@ class ModelCompletion:
     def __init__(self, model: Model, advice: Advice) -> None:
         self._model, self._advice = model, advice
         self._prices = PriceList(model.model_name, model.base_url, model.system)
-        has_schemas = model.profile.get("supports_json_schema_output", False)
-        self._formats = FormatChooser([Format.SCHEMA] * has_schemas + [Format.TEXT])
+        self._settings = RefusedSettings()
+        self._formats = FormatChooser([schema_format(model.base_url or ""), Format.TEXT])
+        self._has_schemas = model.profile.get("supports_json_schema_output", False)
+        self._takes_any_schema = speaks(model, "OpenAIChatModel") or speaks(
+            model, "OpenAIResponsesModel"
+        )
 
     async def complete(self, request: Request, call: PlainCall) -> Reply:
-        return await self._formats.ask(request, partial(self._ask_in, request, call))
+        def ask_in(form: Format) -> Awaitable[Reply]:
+            return self._settings.ask(request, call, partial(self._send, request, form))
 
-    async def _ask_in(self, request: Request, call: PlainCall, form: Format) -> Reply:
+        if request.schema and self._has_schemas:
+            if self._takes_any_schema or survives_closing(request.schema):
+                return await self._formats.ask(request, ask_in)
+        return await ask_in(Format.TEXT)
+
+    async def _send(self, request: Request, form: Format, call: PlainCall) -> Reply:
         who, watch = self._advice.who, StallWatch(request.env)
+        transcript = Transcript(request.reporter)
         with as_agent_errors(self._advice):
             opening = model_request_stream(
                 self._model,
                 _conversation(request, call, form),
-                model_settings=_settings(call, self._model),
+                model_settings=plain_settings(self._model, request, call),
                 model_request_parameters=_parameters(request, form),
             )
             async with watch.watching(who), opening as stream:
                 try:
                     async for event in stream:
                         watch.heard()
-                        if text := text_in(event):
-                            request.reporter.say(text)
+                        transcribe(event, transcript)
                 finally:
+                    transcript.end_thought()
                     response = stream.get()
-                    self._report(response.usage, request.reporter)
-        if response.finish_reason in ("content_filter", "error"):
-            raise AgentError(f"{who} stopped early: {response.finish_reason}")
-        return Reply(response.text or "", is_cut_off=response.finish_reason == "length")
-
-    def _report(self, usage: RequestUsage, reporter: Reporter) -> None:
-        if usage.total_tokens:
-            written, cached = usage.output_tokens, usage.cache_read_tokens
-            cost = self._prices.cost_usd(usage.input_tokens, written, cached)
-            reporter.usage(usage.total_tokens, cost, cached, output_tokens=written)
-
-
-def text_in(event: messages.AgentStreamEvent) -> str:
-    """The piece of the model's message that the event brings, if any."""
-    match event:
-        case (
-            messages.PartStartEvent(part=messages.TextPart(content=text))
-            | messages.PartDeltaEvent(delta=messages.TextPartDelta(content_delta=text))
-        ):
-            return text
-    return ""
+                    self._prices.report(tokens_of(response.usage), request.reporter)
+        is_cut_off = was_cut_off(who, self._model, response)
+        require_whole_question(who, request, tokens_of(response.usage).input)
+        text = answer_in(form, request, response.text or "", response.thinking or "")
+        return Reply(text, is_cut_off)
 
 
 def _conversation(request: Request, call: PlainCall, form: Format) -> list[messages.ModelMessage]:
@@ -83,21 +89,10 @@ def _conversation(request: Request, call: PlainCall, form: Format) -> list[messa
     return turns
 
 
-def _settings(call: PlainCall, model: Model) -> ModelSettings:
-    settings = ModelSettings()
-    if call.temperature is not None:
-        settings["temperature"] = call.temperature
-        if model.system == "anthropic":  # later versions of its API have no temperature
-            settings["extra_headers"] = {"anthropic-version": "2023-06-01"}
-    if call.seed is not None:
-        settings["seed"] = call.seed
-    if call.max_tokens is not None:
-        settings["max_tokens"] = call.max_tokens
-    return settings
-
-
 def _parameters(request: Request, form: Format) -> ModelRequestParameters:
-    if form is not Format.SCHEMA or request.schema is None:
+    if not form.carries_schema or request.schema is None:
         return ModelRequestParameters()
-    answer = OutputObjectDefinition(dict(request.schema), name="answer")
+    # Left to itself, pydantic-ai closes every object to further keys, so a dict stays empty.
+    strict = None if survives_closing(request.schema) else False
+    answer = OutputObjectDefinition(as_object(request.schema).schema, name="answer", strict=strict)
     return ModelRequestParameters(output_mode="native", output_object=answer)

@@ -4,10 +4,11 @@ import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pydantic_ai.exceptions import AgentRunError, ModelAPIError, ModelHTTPError, UserError
+from pydantic_ai import exceptions as errors
 
+from dage_nb.agents.faults import ApiFault, read_report, unreachable
 from dage_nb.agents.protocol import AgentError
-from dage_nb.agents.wording import api_fault, brief, error_message, unreachable
+from dage_nb.agents.wording import brief
 
 
 class Advice(NamedTuple):
@@ -23,13 +24,22 @@ def as_agent_errors(advice: Advice) -> Iterator[None]:
     who = advice.who
     try:
         yield
-    except ModelHTTPError as error:
-        cause, key_fix = error_message(error.body), f"Check {advice.key_variable}."
-        raise api_fault(who, cause, error.status_code, key_fix=key_fix) from error
-    except ModelAPIError as error:  # no connection, or an error in the middle of a reply
-        raise _own_cause(error) or unreachable(who, error, advice.url_variable) from error
-    except (AgentRunError, UserError) as error:
+    except errors.ModelAPIError as error:
+        raise _own_cause(error) or _fault(advice, error) from error
+    except (errors.AgentRunError, errors.UserError) as error:
         raise AgentError(f"{who} failed: {brief(error.message)}") from error
+
+
+def _fault(advice: Advice, error: errors.ModelAPIError) -> AgentError:
+    status = error.status_code if isinstance(error, errors.ModelHTTPError) else None
+    if status is None and isinstance(error, errors.ModelRequestRejectedError):
+        status = 400  # it knows that the server would refuse, and sent nothing
+    if status is None and not error.body and not error.provider_error_code:
+        return unreachable(advice.who, error, advice.url_variable)
+    # It knows how each of its providers says this.
+    codes = ["usage_limit_reached"] * isinstance(error, errors.ModelQuotaExceededError)
+    report = read_report(error.body or error.message, status, codes)
+    return ApiFault(advice.who, report, f"Check {advice.key_variable}.")
 
 
 def _own_cause(error: BaseException | None) -> AgentError | None:

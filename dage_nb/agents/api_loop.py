@@ -13,12 +13,17 @@ from pydantic_ai.models import Model
 from pydantic_ai.toolsets import AbstractToolset
 from pydantic_ai.usage import RunUsage, UsageLimits
 
-from dage_nb.agents.api_completion import text_in
 from dage_nb.agents.api_faults import Advice, as_agent_errors
+from dage_nb.agents.api_replies import text_given, tokens_of, transcribe, was_cut_off
+from dage_nb.agents.api_settings import loop_settings
 from dage_nb.agents.api_tools import Toolbox
+from dage_nb.agents.cut_prompts import fewest_tokens, require_whole_prompt
+from dage_nb.agents.faults import ApiFault
 from dage_nb.agents.grants import require_remainder, warn_of_denial
 from dage_nb.agents.protocol import AgentError, Exchange, Request
+from dage_nb.agents.refused_settings import stop_if_refused
 from dage_nb.agents.stall import StallWatch
+from dage_nb.agents.transcript import Transcript
 from dage_nb.agents.wording import denied, instructions, main_argument, well_formed
 
 _MOST_REQUESTS = 500
@@ -40,13 +45,14 @@ async def _converse(
 ) -> str:
     who = advice.who
     toolbox, watch = Toolbox(request), StallWatch(request.env)
-    progress = _Progress(request, watch, toolbox)
+    progress = _Progress(request, watch, toolbox, _Replies(who, model))
     preface = instructions(request, can_write_notes=toolbox.writes_notes)
     agent = Agent(
         model,
         instructions=f"Your workspace is {request.cwd}.\n\n{preface}",
         tools=list(map(_as_tool, toolbox.tools())),
         toolsets=servers,
+        model_settings=loop_settings(model, request),
         retries=_BAD_CALLS_IN_A_ROW,
     )
 
@@ -64,10 +70,13 @@ async def _converse(
                     usage_limits=_Limits(request_limit=_MOST_REQUESTS, check_budget=check_budget),
                     event_stream_handler=progress.follow,
                 )
+    except ApiFault as fault:
+        stop_if_refused(fault, ["tools", "tool_choice", *request.fields])
+        raise
     finally:
         progress.report_usage()
-    if result.response.finish_reason in ("length", "content_filter", "error"):
-        raise AgentError(f"{who} stopped early: {result.response.finish_reason}")
+    if was_cut_off(who, model, result.response):
+        raise AgentError(f"{who} stopped early: its answer was cut off at a limit of tokens")
     if toolbox.denied_write and not request.read_only:
         raise denied(who, toolbox.denied_write)
     for tool, fix in toolbox.denials.items():
@@ -105,8 +114,27 @@ class _Limits(UsageLimits):
         self.check_budget()
 
 
+class _Replies:
+    """Checks each reply before its tool calls are made."""
+
+    def __init__(self, who: str, model: Model) -> None:
+        self._who, self._model = who, model
+        self._checked = self._fewest_tokens = 0  # of the conversation's messages so far
+
+    def check_last(self, conversation: Sequence[messages.ModelMessage]) -> None:
+        if not isinstance(reply := conversation[-1], messages.ModelResponse):
+            return
+        self._fewest_tokens += fewest_tokens(text_given(conversation[self._checked :]))
+        self._checked = len(conversation)
+        require_whole_prompt(self._who, tokens_of(reply.usage).input, self._fewest_tokens)
+        was_cut_off(self._who, self._model, reply)  # a cut tool call is asked for again
+
+
 class _Progress:
-    def __init__(self, request: Request, watch: StallWatch, toolbox: Toolbox) -> None:
+    def __init__(
+        self, request: Request, watch: StallWatch, toolbox: Toolbox, replies: _Replies
+    ) -> None:
+        self._replies, self._transcript = replies, Transcript(request.reporter)
         self.usage = RunUsage()  # the agent adds to it
         self._reporter, self._watch, self._toolbox = request.reporter, watch, toolbox
         self._reported = RunUsage()
@@ -115,11 +143,13 @@ class _Progress:
         self, context: RunContext[object], events: AsyncIterable[messages.AgentStreamEvent]
     ) -> None:
         self.report_usage()
+        self._replies.check_last(context.messages)
         async for event in events:
             self._watch.heard()
-            if text := text_in(event):
-                self._reporter.say(text)
+            transcribe(event, self._transcript)
             match event:
+                case messages.PartEndEvent(part=messages.ThinkingPart()):
+                    self._transcript.end_thought()
                 case messages.PartEndEvent(part=messages.TextPart()):
                     self._reporter.say("\n")
                 case messages.FunctionToolCallEvent(part=call):

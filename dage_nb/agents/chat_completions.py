@@ -5,7 +5,7 @@ call than all the rest of a row, which shows in a table of thousands.
 """
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,22 +13,35 @@ import httpx2
 import msgspec
 from msgspec import Struct
 
-from dage_nb.agents.prices import PriceList
+from dage_nb.agents.addresses import is_openai
+from dage_nb.agents.cut_prompts import require_whole_question
+from dage_nb.agents.endings import is_cut_off
+from dage_nb.agents.faults import ApiFault, read_report, unreachable
+from dage_nb.agents.prices import PriceList, Tokens
 from dage_nb.agents.protocol import AgentError, Attachment, PlainCall, Reply, Reporter, Request
-from dage_nb.agents.response_formats import Format, FormatChooser, prompt_in
+from dage_nb.agents.refused_settings import RefusedSettings
+from dage_nb.agents.response_formats import (
+    Format,
+    FormatChooser,
+    answer_in,
+    prompt_in,
+    schema_format,
+)
 from dage_nb.agents.stall import StallWatch
-from dage_nb.agents.structured import output_schema
-from dage_nb.agents.wording import api_fault, brief, error_message, unreachable, well_formed
+from dage_nb.agents.structured import as_object, output_schema
+from dage_nb.agents.transcript import Transcript
+from dage_nb.agents.wording import brief, well_formed
 
 _KEY_FIX = "Check OPENAI_API_KEY."
 _URL_VARIABLE = "OPENAI_BASE_URL"
 _BILLING = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
-_OPENAI_HOSTS = (".openai.com", ".openai.azure.com")
 
 
 class _Message(Struct):
     content: str | list[dict[str, Any]] | None = None
     refusal: str | None = None
+    reasoning_content: Any = None  # as llama.cpp, LM Studio and DeepSeek name it
+    reasoning: Any = None  # and as Ollama, vLLM and OpenRouter do
 
 
 class _Choice(Struct):
@@ -39,12 +52,22 @@ class _Choice(Struct):
 
 class _PromptDetails(Struct):
     cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
 
 
 class _Usage(Struct):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    total_tokens: int | None = None
     prompt_tokens_details: _PromptDetails | None = None
+
+    def tokens(self) -> Tokens:
+        read, details = self.prompt_tokens or 0, self.prompt_tokens_details or _PromptDetails()
+        cache = details.cached_tokens or 0, details.cache_write_tokens or 0
+        counted = Tokens(read, self.completion_tokens or 0, *cache).with_cache()
+        # Gemini's thinking is only in the total.
+        thinking = (self.total_tokens or 0) - counted.input - counted.output
+        return counted._replace(output=counted.output + thinking) if thinking > 0 else counted
 
 
 class _Chunk(Struct):
@@ -69,21 +92,26 @@ class ChatCompletions:
             "User-Agent": "dage-nb",
         }
         self._prices = PriceList(model, url, "openai")
-        self._formats = FormatChooser(list(Format))
+        self._formats = FormatChooser([schema_format(url), Format.JSON_MODE, Format.TEXT])
+        self._settings = RefusedSettings()
         # OpenAI's newer models refuse the old name, and Ollama ignores the new one.
-        self._has_new_limit_name = base.host.endswith(_OPENAI_HOSTS)
+        self._has_new_limit_name = is_openai(url)
         self._takes_stream_options = True
 
     async def complete(self, request: Request, call: PlainCall) -> Reply:
-        return await self._formats.ask(request, partial(self._ask_in, request, call))
+        def ask_in(form: Format) -> Awaitable[Reply]:
+            return self._settings.ask(request, call, partial(self._ask_in, request, form))
 
-    async def _ask_in(self, request: Request, call: PlainCall, form: Format) -> Reply:
-        """Asks again without a field that the server names as one that it doesn't take."""
+        return await self._formats.ask(request, ask_in)
+
+    async def _ask_in(self, request: Request, form: Format, call: PlainCall) -> Reply:
+        """Asks again without a field of its own that the server says it doesn't take."""
         while True:
             body = self._body(request, call, form)
             try:
-                return await self._send(request, body)
-            except AgentError as error:
+                arrived = await self._send(request, body | dict(request.fields))
+                return arrived.reply(request, form)
+            except ApiFault as error:
                 said = str(error) if error.status in (400, 422) else ""
                 if "stream_options" in body and "stream_options" in said:
                     self._takes_stream_options = False
@@ -107,10 +135,10 @@ class ChatCompletions:
         body.update((name, value) for name, value in settings.items() if value is not None)
         if self._takes_stream_options:
             body["stream_options"] = {"include_usage": True}
-        if form is Format.SCHEMA:
+        if form.carries_schema and request.schema:
             named = {
                 "name": "answer",
-                "schema": request.schema,
+                "schema": as_object(request.schema).schema,
                 "strict": _is_strict(request.schema),
             }
             body["response_format"] = {"type": "json_schema", "json_schema": named}
@@ -118,7 +146,7 @@ class ChatCompletions:
             body["response_format"] = {"type": "json_object"}
         return body
 
-    async def _send(self, request: Request, body: dict[str, Any]) -> Reply:
+    async def _send(self, request: Request, body: dict[str, Any]) -> "_Arriving":
         content, watch = msgspec.json.encode(body), StallWatch(request.env)
         billing = {name: request.env[key] for key, name in _BILLING.items() if request.env.get(key)}
         message = httpx2.Request(
@@ -141,77 +169,71 @@ class ChatCompletions:
                 f"Check {_URL_VARIABLE}, which usually ends in /v1."
             ) from error
         finally:
-            self._report(arriving.usage, request.reporter)
-        return arriving.reply()
+            arriving.transcript.end_thought()
+            self._prices.report(arriving.usage.tokens(), request.reporter)
+        return arriving
 
     async def _read(self, response: httpx2.Response, into: "_Arriving", watch: StallWatch) -> None:
         if not response.is_success:
             await response.aread()
-            cause, status = error_message(response.text), response.status_code
-            if status == 404:
-                cause += f" (check the model, and {_URL_VARIABLE}, which usually ends in /v1)"
-            raise api_fault(self._who, cause, status, key_fix=_KEY_FIX)
+            report = read_report(response.text, response.status_code)
+            if report.status == 404:
+                hint = f"check the model, and {_URL_VARIABLE}, which usually ends in /v1"
+                report = report._replace(message=f"{report.message} ({hint})")
+            raise ApiFault(self._who, report, _KEY_FIX)
         if "text/event-stream" not in response.headers.get("content-type", ""):
             whole = _read_chunk(await response.aread())
             if not (whole.choices or whole.error):
                 raise msgspec.DecodeError("it has no choices")
+            into.ending = "stop"  # unless it says otherwise: a body that was cut is no JSON
             into.add(whole)
-            into.is_complete = True
             return
         async for event in httpx2.EventSource(response):
             watch.heard()
-            if event.data == "[DONE]":
-                into.is_complete = True
-            elif event.data:
+            if event.data and event.data != "[DONE]":
                 into.add(_read_chunk(event.data))
-
-    def _report(self, usage: _Usage | None, reporter: Reporter) -> None:
-        if usage and (usage.prompt_tokens or usage.completion_tokens):
-            read, written = usage.prompt_tokens or 0, usage.completion_tokens or 0
-            details = usage.prompt_tokens_details
-            cached = (details and details.cached_tokens) or 0
-            cost = self._prices.cost_usd(read, written, cached)
-            reporter.usage(read + written, cost, cached, output_tokens=written)
 
 
 class _Arriving:
     """A reply, as its chunks come."""
 
     def __init__(self, who: str, reporter: Reporter) -> None:
-        self.usage: _Usage | None = None
-        self.is_complete = False
-        self._who, self._reporter = who, reporter
+        self.usage, self.transcript = _Usage(), Transcript(reporter)
+        self.ending: str | None = None
+        self._who, self._refusal = who, ""
         self._pieces: list[str] = []
-        self._refusal = self._finish_reason = ""
+        self._thoughts: list[str] = []
 
     def add(self, chunk: _Chunk) -> None:
         self.usage = chunk.usage or self.usage
         if chunk.error:
-            said = msgspec.json.encode(chunk.error).decode()
-            raise api_fault(self._who, said, key_fix=_KEY_FIX)
+            raise ApiFault(self._who, read_report(chunk.error), _KEY_FIX)
         for choice in chunk.choices or ():
             if message := choice.delta or choice.message:
-                self._refusal += message.refusal or ""
-                if text := _text_of(message):
-                    self._pieces.append(text)
-                    self._reporter.say(text)
-            if choice.finish_reason:
-                self._finish_reason, self.is_complete = choice.finish_reason, True
+                self._take(message)
+            self.ending = choice.finish_reason or self.ending
 
-    def reply(self) -> Reply:
-        if not self.is_complete:
-            raise AgentError(f"{self._who} failed: its reply broke off", passing=True)
+    def reply(self, request: Request, form: Format) -> Reply:
         if self._refusal:
             raise AgentError(f"{self._who} refused to answer: {brief(self._refusal)}")
-        if self._finish_reason in ("content_filter", "error"):
-            raise AgentError(f"{self._who} stopped early: {self._finish_reason}")
-        return Reply("".join(self._pieces), is_cut_off=self._finish_reason == "length")
+        is_cut = is_cut_off(self._who, self.ending)
+        require_whole_question(self._who, request, self.usage.tokens().input)
+        text = answer_in(form, request, "".join(self._pieces), "".join(self._thoughts))
+        return Reply(text, is_cut)
+
+    def _take(self, message: _Message) -> None:
+        self._refusal += message.refusal or ""
+        if isinstance(thought := message.reasoning_content or message.reasoning, str):
+            self._thoughts.append(thought)
+            self.transcript.think(thought)
+        self._pieces.append(text := _text_of(message))
+        self.transcript.say(text)
 
 
 def _is_strict(schema: Mapping[str, Any] | None) -> bool:
     """Whether OpenAI would take it in strict mode, in which the model can't depart from it."""
     shape = output_schema(schema)
-    return bool(shape and shape.is_closed and not shape.is_wrapped)
+    return bool(shape and shape.is_closed)
 
 
 def _text_of(message: _Message) -> str:

@@ -18,11 +18,22 @@ _OF_A_KIND = {
 }
 _USUAL = ("read", "write", "shell")
 _OWN_NAME = re.compile(r"[A-Z]\w*(?:\(.*\))?|mcp__.+")
+# Each puts work off until after the node has ended, or takes it out of the node's folder.
+_ELSEWHERE = (
+    "ScheduleWakeup",
+    "CronCreate",
+    "RemoteTrigger",
+    "Monitor",
+    "Workflow",
+    "EnterWorktree",
+)
 _ALIASES = {"Agent": "Task"}
 
 
 def tools_problem(who: str, tools: Sequence[str]) -> str | None:
     """Its own names change with its version, so they are checked when it has started."""
+    if barred := next((name for name in map(_tool_of, tools) if name in _ELSEWHERE), None):
+        return f"{who} can't have {barred}, since the node would end before that work. Drop it."
     return unknown_tool(who, [name for name in tools if not _OWN_NAME.fullmatch(name)], TOOL_KINDS)
 
 
@@ -47,6 +58,7 @@ def permission_flags(request: Request) -> list[str]:
         allowed += _path_rules("Edit", request.also_writable)
     if allowed := allowed + [f"mcp__{server.name}" for server in request.mcp_servers]:
         flags.append(f"--allowedTools={','.join(allowed)}")
+    flags.append(f"--disallowedTools={','.join(_ELSEWHERE)}")
     if is_restricted(request):
         built_in = dict.fromkeys(_tool_of(rule) for rule in rules if not rule.startswith("mcp__"))
         flags.append(f"--tools={','.join(built_in)}")

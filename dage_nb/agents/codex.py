@@ -1,6 +1,7 @@
 """The Codex CLI, through the event stream of `codex exec`."""
 
 import contextlib
+import json
 import os
 import re
 import tempfile
@@ -9,13 +10,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from dage_nb.agents import codex_tools, sessions
+from dage_nb.agents.codex_log import RequestLog, log_variables
+from dage_nb.agents.faults import ApiFault, read_report
 from dage_nb.agents.grants import fix_for, granted, warn_of_denial
+from dage_nb.agents.prices import Tokens
 from dage_nb.agents.program import Program, missing_program
 from dage_nb.agents.protocol import AgentError, McpServer, PlainCall, Reply, Request
 from dage_nb.agents.response_formats import Format, prompt_in, with_corrections
 from dage_nb.agents.stall import StallWatch
 from dage_nb.agents.structured import OutputSchema, output_schema
-from dage_nb.agents.wording import api_fault, brief, denied, instructions
+from dage_nb.agents.wording import brief, denied, instructions
 
 _WHO = "Codex"
 _INSTALL = "Install it with `npm install -g @openai/codex`, or choose another agent."
@@ -27,13 +31,13 @@ _OUTSIDE_THE_SANDBOX = (
 # What it refuses without asking anyone is in no event, and only in its log.
 _REFUSED_PATCH = re.compile(r"error=patch rejected: ([^;]*)")
 _REFUSED_COMMAND = re.compile(r"error=approval policy is Never")
+_LONGEST_LOG_LINE = 10_000
 _MOUNT_POINTS = (".agents", ".aws", ".codex", ".git")
 
 
 class Codex:
     honours = frozenset({"tools", "mcp", "session"})
     confines_itself = True
-    uncounted = frozenset({"usd"})
 
     def __init__(self, model: str) -> None:
         self._model = model
@@ -63,7 +67,10 @@ class Codex:
         servers, variables = codex_tools.mcp_flags(request.mcp_servers)
         if request.confinement:
             variables |= request.confinement.variables()
-        request = replace(request, env={**request.env, **variables})
+        # Its commands get the log level that they would have had.
+        own_level = json.dumps(request.env.get("RUST_LOG", ""))
+        argv.append(f"--config=shell_environment_policy.set.RUST_LOG={own_level}")
+        request = replace(request, env={**request.env, **variables, **log_variables(request.env)})
         argv += [*codex_tools.permission_flags(request), *servers]
         if model := request.model or self._model:
             argv.append(f"--model={model}")
@@ -118,11 +125,15 @@ class _Turn:
         self._fault: AgentError | None = None
         self._unwritten: set[str] = set()
         self._unended_line = ""
+        self._requests = RequestLog(request.reporter, watch)
+        self._own_tokens = Tokens()
 
     def take_stderr(self, text: str) -> None:
-        self._reporter.log(text)
-        *lines, self._unended_line = (self._unended_line[:1000] + text).split("\n")
+        *lines, self._unended_line = (self._unended_line[:_LONGEST_LOG_LINE] + text).split("\n")
         for line in lines:
+            if self._requests.take(line):
+                continue
+            self._reporter.log(f"{line}\n")
             if refused := _REFUSED_PATCH.search(line):
                 self._unwritten.add(f"({refused[1]})")
             elif _REFUSED_COMMAND.search(line):
@@ -158,6 +169,10 @@ class _Turn:
         return False
 
     def answer(self) -> str:
+        if not self._requests.has_counted and any(self._own_tokens):  # a version with another log
+            self._reporter.log("its tokens leave out those of any sub-agent, so they are a floor\n")
+            read, written, cached, _ = self._own_tokens
+            self._reporter.usage(read + written, None, cached, output_tokens=written)
         if self._fault:
             raise self._fault
         if self._unwritten:
@@ -175,7 +190,7 @@ class _Turn:
         if before and read > before.input_tokens and written >= before.output_tokens:
             read, written = read - before.input_tokens, written - before.output_tokens
             cached = max(0, cached - before.cache_reads)
-        self._reporter.usage(read + written, None, cached, output_tokens=written)
+        self._own_tokens = Tokens(read, written, cached)
 
     def _take_completed(self, item: object) -> None:
         match item:
@@ -205,6 +220,8 @@ def _tool_call(item: object) -> tuple[str, str] | None:
             return "apply_patch", ", ".join(_paths(changes))
         case {"type": "mcp_tool_call", "server": str(server), "tool": str(tool)}:
             return tool, server
+        case {"type": "collab_tool_call", "tool": str(tool)}:
+            return tool, "a sub-agent"
         case {"type": "web_search", "query": str(query)}:
             return "web_search", query
     return None
@@ -215,4 +232,4 @@ def _paths(changes: list[object]) -> list[str]:
 
 
 def _fault(message: str) -> AgentError:
-    return api_fault(_WHO, message, key_fix=_KEY_FIX)
+    return ApiFault(_WHO, read_report(message), _KEY_FIX)

@@ -16,6 +16,7 @@ class Endpoints:
 
     def __init__(self) -> None:
         self.throttles = defaultdict[Hashable, Throttle](Throttle)
+        self.moved: set[Hashable] = set()  # what a server takes only over its other API
         self.closing = AsyncExitStack()
         self._made: dict[Hashable, asyncio.Future[Any]] = {}
 

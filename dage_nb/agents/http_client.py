@@ -4,10 +4,10 @@ from typing import Any
 
 import httpx2
 
+from dage_nb.agents.faults import Kind, read_report
 from dage_nb.agents.pacing import CURRENT_REQUEST, take_turn
 from dage_nb.agents.protocol import AgentError
 from dage_nb.agents.throttle import Throttle, retry_after
-from dage_nb.agents.wording import is_out_of_credit, is_too_large
 
 _MOST_REFUSALS = 50  # of one request
 _MOST_IN_A_ROW = 8  # while the endpoint takes nobody's request
@@ -46,7 +46,7 @@ class PacedClient(httpx2.AsyncClient):
                     f"{wait / 60:.0f} minutes. Run it again then",
                     fatal=True,
                 )
-            is_hopeless = is_out_of_credit(response.text) or is_too_large(response.text)
+            is_hopeless = read_report(response.text, 429).kind is not Kind.TEMPORARY
             if is_hopeless or refusals == _MOST_REFUSALS or in_a_row == _MOST_IN_A_ROW:
                 response.headers["x-should-retry"] = "false"  # or the SDK above would start over
                 return response

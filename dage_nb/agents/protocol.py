@@ -113,6 +113,8 @@ class Request:
     remainder: Callable[[], Remainder] = Remainder  # as it is now; other nodes spend too
     endpoints: Endpoints = field(default_factory=Endpoints)  # shared with the rest of the run
     rate: float | None = None  # the most requests a second
+    # The node's `request`: further fields for the server, for a back end that honours "request".
+    fields: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Backend(Protocol):
@@ -128,7 +130,8 @@ class Backend(Protocol):
 class DeclaringBackend(Backend, Protocol):
     """What a back end may say of itself. It can leave out any of these."""
 
-    # "tools", "mcp", "history" and "session". A node that sets `tools` or `mcp` needs it here.
+    # "tools", "mcp", "request", "history" and "session". A node that sets `tools` or `mcp` needs it
+    # here.
     honours: frozenset[str]
     uncounted: frozenset[str]  # the units of a budget that it never reports: "usd" and "tokens"
     enforces_read_only: bool  # with its usual tools, a read-only node can't write to the workspace
@@ -137,6 +140,12 @@ class DeclaringBackend(Backend, Protocol):
 
     def grant_problem(self, tools: Sequence[str], servers: Sequence[McpServer]) -> str | None:
         """Why it can't be given just these tools and servers, with the fix."""
+
+    def describe_login(self, env: Mapping[str, str]) -> str:
+        """Says who pays for it, for `dage doctor`. Sends no request."""
+
+    def login_warning(self, env: Mapping[str, str]) -> str | None:
+        """What to say before a run, if it would not be paid for as the user may think."""
 
 
 class Attachment(NamedTuple):

@@ -1,6 +1,7 @@
 """pydantic-ai's other providers, each under its own name, as in `ollama:qwen3`."""
 
 import inspect
+import os
 import re
 from collections.abc import Mapping
 from importlib.util import find_spec
@@ -13,11 +14,43 @@ from dage_nb.agents.wording import brief
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
+    from dage_nb.agents.api_faults import Advice
     from dage_nb.agents.http_client import PacedClient
 
 # Making one of these may ask a cloud for credentials, which a check before the run must not.
 _SIGN_IN_BY_THEMSELVES = ("bedrock", "google-cloud", "openai-codex", "openai-chatgpt")
 _LOCAL_URLS = {"ollama": "http://localhost:11434/v1"}
+_OPENAI = {"base_url": "OPENAI_BASE_URL", "api_key": "OPENAI_API_KEY"}
+_AZURE = {
+    "azure_endpoint": "AZURE_OPENAI_ENDPOINT",
+    "api_key": "AZURE_OPENAI_API_KEY",
+    "api_version": "OPENAI_API_VERSION",
+}
+# A provider would look for its variables only in this process's environment, and miss those of
+# `env` and `env_file`. These have others than NAME_BASE_URL and NAME_API_KEY, by argument.
+_VARIABLES = {
+    "openai-chat": _OPENAI,
+    "openai-responses": _OPENAI,
+    "azure": _AZURE,
+    "azure-responses": _AZURE,
+    "alibaba": {"api_key": "DASHSCOPE_API_KEY"},
+    "bedrock": {
+        "api_key": "AWS_BEARER_TOKEN_BEDROCK",
+        "aws_access_key_id": "AWS_ACCESS_KEY_ID",
+        "aws_secret_access_key": "AWS_SECRET_ACCESS_KEY",
+        "aws_session_token": "AWS_SESSION_TOKEN",
+        "region_name": "AWS_DEFAULT_REGION",
+        "profile_name": "AWS_PROFILE",
+    },
+    "cloudflare": {"account_id": "CLOUDFLARE_ACCOUNT_ID", "api_key": "CLOUDFLARE_API_TOKEN"},
+    "cohere": {"base_url": "CO_BASE_URL", "api_key": "CO_API_KEY"},
+    "google": {"api_key": "GEMINI_API_KEY"},
+    "google-cloud": {"project": "GOOGLE_CLOUD_PROJECT", "location": "GOOGLE_CLOUD_LOCATION"},
+    "heroku": {"base_url": "HEROKU_INFERENCE_URL", "api_key": "HEROKU_INFERENCE_KEY"},
+    "huggingface": {"api_key": "HF_TOKEN"},
+    "snowflake": {"account": "SNOWFLAKE_ACCOUNT", "token": "SNOWFLAKE_TOKEN"},
+    "vercel": {"api_key": "VERCEL_AI_GATEWAY_API_KEY"},
+}
 _HTTPX2 = re.compile(r"httpx2|HTTPClient")  # the rest want a client of the older httpx
 
 
@@ -53,6 +86,23 @@ class Provider(Endpoint):
             return str(error)
         return None
 
+    def _target(self, env: Mapping[str, str], model: str | None) -> Target:
+        target = super()._target(env, model)
+        # What this process has too is left to the provider, which knows which of them wins.
+        more = {
+            argument: value
+            for argument, name in _VARIABLES.get(self.name, {}).items()
+            if (value := env.get(name, "").strip()) and value != os.environ.get(name)
+        }
+        return target._replace(more=tuple(more.items()))
+
+    def _advice(self, target: Target) -> "Advice":
+        advice, own = super()._advice(target), _VARIABLES.get(self.name, {})
+        address = own.get("base_url") or own.get("azure_endpoint") or advice.url_variable
+        return advice._replace(
+            key_variable=own.get("api_key", advice.key_variable), url_variable=address
+        )
+
     def _connect(self, target: Target, client: "PacedClient | None") -> "Model":
         from pydantic_ai.exceptions import UserError
         from pydantic_ai.models import infer_model
@@ -65,8 +115,11 @@ class Provider(Endpoint):
             "api_key": target.key,
             "http_client": client if self.paces_itself else None,
         }
-        arguments = {key: given[key] for key in given if given[key] and key in self._parameters}
+        arguments: dict[str, object] = dict(target.more)
+        arguments |= {key: given[key] for key in given if given[key] and key in self._parameters}
         try:
-            return infer_model(f"{self.name}:{target.model}", lambda _: self._class(**arguments))
+            return infer_model(
+                f"{target.provider}:{target.model}", lambda _: self._class(**arguments)
+            )
         except (UserError, ImportError) as error:
             raise AgentError(f'"{self.name}": {brief(str(error))}', fatal=True) from None

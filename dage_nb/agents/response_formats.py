@@ -5,7 +5,12 @@ from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from enum import Enum
 from typing import Any
 
-from dage_nb.agents.protocol import AgentError, PlainCall, Reply, Request
+from dage_nb.agents.addresses import shows_schemas
+from dage_nb.agents.faults import ApiFault, Kind
+from dage_nb.agents.protocol import PlainCall, Reply, Request
+from dage_nb.agents.schema_hints import describe
+from dage_nb.agents.structured import as_object
+from dage_nb.flow.answers import without_reasoning
 
 _REFUSALS = (400, 415, 422, 501)
 _NAMES = ("response_format", "json_schema", "grammar")
@@ -13,15 +18,39 @@ _NAMES = ("response_format", "json_schema", "grammar")
 
 class Format(Enum):
     SCHEMA = "the schema as a response format"
+    GRAMMAR = "the schema as a grammar"  # sent alike, and described in the prompt
     JSON_MODE = "JSON mode"  # with the schema in the prompt
     TEXT = "plain text"  # with the schema in the prompt, if there is one
+
+    @property
+    def carries_schema(self) -> bool:
+        return self in (Format.SCHEMA, Format.GRAMMAR)
+
+
+def schema_format(url: str) -> Format:
+    """A local server holds its model to a response format, and never shows it to the model."""
+    return Format.SCHEMA if shows_schemas(url) else Format.GRAMMAR
 
 
 def prompt_in(form: Format, request: Request) -> str:
     """The request's prompt, followed by its schema where the format doesn't carry that."""
     if request.schema is None or form is Format.SCHEMA:
         return request.prompt
+    if form is Format.GRAMMAR:
+        return f"{request.prompt}\n\n{describe(request.schema)}"
     return f"{request.prompt}\n\nAnswer with JSON that meets this schema: {_text(request.schema)}"
+
+
+def answer_in(form: Format, request: Request, text: str, reasoning: str) -> str:
+    """The answer of a reply to a request in that format."""
+    if form is Format.TEXT or request.schema is None:
+        return text
+    # LM Studio takes all for reasoning until it sees </think>, which the format forbids.
+    if not text.strip() and _is_json(reasoning):
+        text = reasoning
+    if form.carries_schema and (shape := as_object(request.schema)).is_wrapped:
+        return shape.unwrap(without_reasoning(text) or text)
+    return text
 
 
 def with_corrections(prompt: str, call: PlainCall) -> str:
@@ -41,7 +70,7 @@ class FormatChooser:
 
     async def ask(self, request: Request, send: Callable[[Format], Awaitable[Reply]]) -> Reply:
         schema = request.schema
-        if schema is None:
+        if not schema:  # an empty one allows any JSON, which no format says
             return await send(Format.TEXT)
         if self._taken and (known := self._taken.get(_text(schema))):
             return await send(known)
@@ -51,7 +80,7 @@ class FormatChooser:
                 continue  # that mode gives nothing but objects
             try:
                 reply = await send(form)
-            except AgentError as error:
+            except ApiFault as error:
                 if form is Format.TEXT or not _may_be_refusal(error):
                     raise
                 refusal = refusal or error
@@ -66,10 +95,20 @@ class FormatChooser:
         raise AssertionError("the last format is plain text")
 
 
-def _may_be_refusal(error: AgentError) -> bool:
+def _may_be_refusal(error: ApiFault) -> bool:
+    if error.fatal or error.kind is Kind.OF_THE_PROMPT:
+        return False
     return error.status in _REFUSALS or (
         error.status == 500 and any(name in str(error) for name in _NAMES)
     )
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def _text(schema: Mapping[str, Any]) -> str:

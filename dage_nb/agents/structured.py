@@ -1,4 +1,4 @@
-"""A node's `expect`, cut down to what an agent program takes as the shape of its answer.
+"""A node's `expect`, in the forms that agent programs and servers take as an answer's shape.
 
 What is left out only loosens it, and the whole schema is still checked afterwards.
 """
@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 
 _PLAIN = {"type", "description", "required", "enum", "const"}
 _PLAIN |= {"minimum", "maximum", "minItems", "maxItems"}
+_OPEN_ENDED = {"patternProperties", "prefixItems", "oneOf", "allOf"}
+_DEFINITIONS = ("$defs", "definitions")
 _WRAPPER = "answer"
 _MOST_CHARACTERS = 50_000  # it is one argument of a command
 
 
 class OutputSchema(NamedTuple):
-    """The programs take the schema of an object only, so any other value is put into one."""
+    """Most take the schema of an object only, so any other value is put into one."""
 
     schema: dict[str, Any]
     is_wrapped: bool
@@ -39,16 +41,68 @@ class OutputSchema(NamedTuple):
 
 
 def output_schema(expect: Mapping[str, Any] | None) -> OutputSchema | None:
-    """None, if nothing of it can be handed over."""
+    """What an agent program takes of it. None, if nothing of it can be handed over."""
     if not expect or "type" not in expect or "draft-03" in str(expect.get("$schema")):
         return None
-    schema = _portable(expect, expect.get("$defs", {}).keys())
-    if is_wrapped := schema["type"] != "object":
-        shared = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
-        schema = {"type": "object", "properties": {_WRAPPER: schema}, "required": [_WRAPPER]}
-        schema |= {"additionalProperties": False, **shared}
-    found = OutputSchema(schema, is_wrapped)
+    found = as_object(_portable(expect, expect.get("$defs", {}).keys()))
     return found if len(found.text) <= _MOST_CHARACTERS else None
+
+
+def as_object(expect: Mapping[str, Any]) -> OutputSchema:
+    """All of the schema, with an object at its top."""
+    schema = dict(expect)
+    name = str(schema.get("$ref")).removeprefix("#/$defs/")
+    if isinstance(definition := schema.get("$defs", {}).get(name), Mapping):  # a recursive class
+        del schema["$ref"]
+        schema |= definition
+    if "properties" in schema:
+        schema.setdefault("type", "object")
+    if schema.get("type") == "object" or any(map(_leads_from_top, _references(schema))):
+        return OutputSchema(schema, False)
+    shared = {key: schema.pop(key) for key in _DEFINITIONS if key in schema}
+    wrapper = {"type": "object", "properties": {_WRAPPER: schema}, "required": [_WRAPPER]}
+    return OutputSchema(wrapper | {"additionalProperties": False, **shared}, True)
+
+
+def survives_closing(expect: Mapping[str, Any]) -> bool:
+    """Whether it still allows the answers that are meant when each object is closed to other keys.
+
+    Anthropic takes no other schema, and none with a cycle or with a value of any type.
+    """
+    definitions = expect.get("$defs", {})
+
+    def is_sound(part: object, within: tuple[str, ...]) -> bool:
+        if not isinstance(part, Mapping) or part.keys() & _OPEN_ENDED:
+            return False
+        if "$ref" in part:
+            name = part["$ref"].removeprefix("#/$defs/")
+            return name not in within and is_sound(definitions.get(name), (*within, name))
+        if "anyOf" in part:
+            return all(is_sound(choice, within) for choice in part["anyOf"])
+        types, fields = part.get("type", ()), part.get("properties", {})
+        if "object" in types:
+            is_listed = fields and fields.keys() >= {*part.get("required", ())}
+            if not is_listed or part.get("additionalProperties", False) is not False:
+                return False
+        inner = [*fields.values(), *([part.get("items")] if "array" in types else [])]
+        is_typed = bool(part.keys() & {"type", "enum", "const"})
+        return is_typed and all(is_sound(one, within) for one in inner)
+
+    return is_sound(expect, ())
+
+
+def _references(schema: object) -> Iterator[str]:
+    if isinstance(schema, Mapping):
+        if isinstance(schema.get("$ref"), str):
+            yield schema["$ref"]
+        schema = list(schema.values())
+    for part in schema if isinstance(schema, list) else ():
+        yield from _references(part)
+
+
+def _leads_from_top(reference: str) -> bool:
+    """Whether it would lead elsewhere once the schema is put into an object."""
+    return not reference.startswith(tuple(f"#/{key}/" for key in _DEFINITIONS))
 
 
 def _portable(schema: object, defined: Collection[str]) -> dict[str, Any]:

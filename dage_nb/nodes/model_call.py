@@ -1,12 +1,15 @@
 """What the nodes that call a model share: the request, its reports, and the answer's record."""
 
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from dage_nb.agents.endpoints import Endpoints
-from dage_nb.agents.protocol import AgentError, Request
+from dage_nb.agents.protocol import AgentError, Backend, Request
 from dage_nb.engine import events as ev
 from dage_nb.flow.phrases import one_line
+from dage_nb.flow.request_fields import filled_request
 from dage_nb.reuse.doubts import warn_of_result
 from dage_nb.reuse.own_edits import note_tool_call
 from dage_nb.runtime.budget import remainder
@@ -14,7 +17,7 @@ from dage_nb.runtime.capture import Capture, set_output
 from dage_nb.runtime.context import RunContext, RunLocal
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver
-from dage_nb.runtime.result import Result
+from dage_nb.runtime.result import NodeFailure, Result
 
 
 def _open_endpoints(run: RunContext) -> Endpoints:
@@ -42,7 +45,23 @@ def request_for(resolver: Resolver, capture: Capture, prompt: str, notes: Path) 
         remainder=partial(remainder, job.run),
         endpoints=_ENDPOINTS.of(job.run),
         rate=job.node.rate,
+        fields=_fields(resolver) if job.node.request else {},
     )
+
+
+def _fields(resolver: Resolver) -> dict[str, Any]:
+    try:
+        return filled_request(resolver.job.node.request, resolver.live)
+    except ValueError as error:
+        raise NodeFailure(f"request: {error}".rstrip(".")) from None
+
+
+def warn_if_ignored(job: Job, backend: Backend, keys: Iterable[str]) -> None:
+    """Warns of each of these keys that the node sets, and the back end has no use for."""
+    for key in keys:
+        if getattr(job.node, key) is not None and key not in getattr(backend, "honours", ()):
+            name = job.agent_spec().partition(":")[0]
+            warn_of_result(job, f'the back end "{name}" has no `{key}`, so that is ignored.')
 
 
 def answered(job: Job, answer: str) -> Result:

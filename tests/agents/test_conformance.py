@@ -27,7 +27,6 @@ class Kind:
     write: Callable
     shell: Callable
     other_model: str
-    priced: bool = True
     counts_every_reply: bool = True
     price: Callable = lambda server: Call(f"{server}_price", {"item": "tea"})  # by MCP
     beyond: Call | None = None  # what it is denied unless the node says otherwise
@@ -64,7 +63,6 @@ KINDS = {
         ),
         lambda command: Call("exec_command", {"cmd": command, "yield_time_ms": 30_000}),
         "gpt-5.6-sol",
-        priced=False,
         price=lambda server: Call("price", {"item": "tea"}, namespace=f"mcp__{server}"),
         beyond=Call(
             "exec_command",
@@ -121,8 +119,7 @@ def test_it_writes_a_file_and_reports_its_words_tools_and_usage(kind, bench, api
     assert detail.endswith("answer")
     assert bench.heard.tokens == TOKENS_PER_REPLY * (2 if kind.counts_every_reply else 1)
     assert bench.heard.cache_reads == 90 and not bench.heard.warnings
-    assert ("usd" in getattr(find_backend(kind.spec), "uncounted", ())) == (not kind.priced)
-    assert bench.heard.cost > 0 if kind.priced else bench.heard.cost is None
+    assert bench.heard.cost > 0
 
 
 def test_the_nodes_model_is_asked_and_its_notes_are_its_output(kind, bench, api):
@@ -186,7 +183,10 @@ def test_a_stalled_stream_is_named_and_a_long_tool_call_is_not(kind, bench, api,
     monkeypatch.setattr(StallWatch, "tool_started", shorten_the_limit)
     monkeypatch.setattr(asking, "RETRY_DELAYS", ())
     api.steps = [kind.shell("sleep 1.5; touch slept"), Stall()]
-    with pytest.raises(AgentError, match="stalled") as caught:
+    if kind.spec == "codex":  # which watches its own stream
+        config = bench.home / ".codex/config.toml"
+        config.write_text(config.read_text() + "stream_idle_timeout_ms = 1000\n")
+    with pytest.raises(AgentError, match=r"stalled|idle timeout") as caught:
         bench.ask(kind.spec, **shell_options(kind))
     assert caught.value.passing
     assert (bench.cwd / "slept").exists()

@@ -1,12 +1,15 @@
 """What is particular to the real Claude Code, Codex and OpenCode."""
 
 import json
+import re
 
 import pytest
 from support.agent_programs import claude_env, codex_env, opencode_env
-from support.scripted_api import TOKENS_PER_REPLY, Call, Fail, Say, ScriptedApi
+from support.scripted_api import TOKENS_PER_REPLY, Call, Fail, Say, ScriptedApi, Stall
 
-from dage_nb.agents.protocol import AgentError
+from dage_nb.agents.protocol import AgentError, Remainder
+from dage_nb.agents.registry import find_backend
+from dage_nb.agents.stall import StallWatch
 
 
 @pytest.fixture
@@ -106,3 +109,58 @@ def test_a_reviewer_in_the_users_configuration_cannot_let_a_read_only_codex_writ
         bench.ask("codex", read_only=True)
     assert not (bench.cwd / "made").exists()
     assert len(api.requests) == 2  # the reviewer was not asked
+
+
+def test_claude_has_no_tool_that_puts_its_work_off_or_elsewhere(bench, api):
+    bench.env = claude_env(api, bench.home)
+    api.steps = [Call("ScheduleWakeup", {"delaySeconds": 60, "prompt": "Later."}), Say("Done.")]
+    bench.ask("claude")
+    offered = {tool["name"] for tool in api.requests[0]["tools"]}
+    assert not offered & {"ScheduleWakeup", "Workflow"}
+    assert not re.search(r"CronCreate|EnterWorktree\\n|\\nMonitor", api.heard(0))
+    assert "No such tool" in api.heard()
+
+
+def test_claude_stops_when_another_node_has_spent_the_budget(bench, api):
+    """It was started with a cap of $1, of which its own requests take a thousandth."""
+    bench.env = claude_env(api, bench.home)
+    api.steps = [Call("Bash", {"command": "true"}), Stall()]
+    with pytest.raises(AgentError, match="budget is spent"):
+        bench.ask("claude", remainder=lambda: Remainder(usd=0 if api.requests else 1))
+    assert bench.heard.cost > 0
+
+
+def test_a_key_that_takes_the_place_of_a_subscription_is_named(bench, api):
+    claude, by_key = find_backend("claude"), claude_env(api, bench.home)
+    both = by_key | {"CLAUDE_CODE_OAUTH_TOKEN": "scripted-token"}
+    assert "not by the subscription" in claude.login_warning(both)
+    assert claude.login_warning(by_key) is None
+    assert "uses ANTHROPIC_API_KEY" in claude.describe_login(by_key)
+    assert "uses your subscription" in claude.describe_login(both | {"ANTHROPIC_API_KEY": ""})
+    assert not api.requests
+
+
+def test_codex_may_reason_and_wait_for_a_sub_agent_whose_tokens_count(bench, api, monkeypatch):
+    tool_started = StallWatch.tool_started
+
+    def shorten_the_limit(watch, call):  # only now, so that a slow start can't trip it
+        watch._seconds = 2
+        tool_started(watch, call)
+
+    def step(body):
+        if "Done by the sub-agent." in json.dumps(body):
+            return Say("All done.")
+        if "x-openai-subagent" in body["client_metadata"]:
+            return Say("Done by the sub-agent.", pause=2.5)
+        return calls.pop(0)
+
+    monkeypatch.setattr(StallWatch, "tool_started", shorten_the_limit)
+    task = {"task_name": "help", "message": "Help.", "fork_turns": "none"}
+    calls = [
+        Call("spawn_agent", task, namespace="collaboration"),
+        Call("wait_agent", {"timeout_ms": 60_000}, namespace="collaboration"),
+    ]
+    bench.env, api.steps = codex_env(api, bench.home), [step]
+    assert bench.ask("codex:gpt-5.6-sol") == "All done."
+    assert bench.heard.tokens == 4 * TOKENS_PER_REPLY
+    assert "codex_otel" not in bench.heard.logged

@@ -17,6 +17,7 @@ from dage_nb.formats.cell import Cell, read_cell
 
 SCHEMA = {"type": "object", "properties": {"label": {"enum": ["good", "bad"]}}}
 GOOD = '{"label": "good"}'
+DESCRIBED = 'Rate it.\n\nAnswer in JSON.\nlabel: "good" or "bad"'
 
 
 @pytest.fixture
@@ -53,7 +54,7 @@ def test_the_request_holds_the_nodes_words_and_settings_and_nothing_else(endpoin
             "model": "small",
             "messages": [
                 {"role": "system", "content": "Be brief."},
-                {"role": "user", "content": "Rate it."},
+                {"role": "user", "content": DESCRIBED},
             ],
             "stream": True,
             "stream_options": {"include_usage": True},
@@ -73,7 +74,7 @@ def test_a_wrong_answer_is_asked_for_again_in_the_same_conversation(endpoint):
     node = run(expect=SCHEMA)["n"]
     assert (node.value, node.attempts, node.output_tokens) == ({"label": "good"}, 1, 9)
     texts = [message["content"] for message in endpoint.requests[-1]["messages"]]
-    assert texts[:2] == ["Rate it.", "Hard to say."] and "not JSON" in texts[2]
+    assert texts[:2] == [DESCRIBED, "Hard to say."] and "not JSON" in texts[2]
     assert texts[3] == '{"label": "so-so"}' and "at $.label, 'so-so' is not one of" in texts[4]
 
 
@@ -154,7 +155,7 @@ def test_a_server_that_does_not_stream_is_understood(endpoint):
             "no such model (check the model, and OPENAI_BASE",
             1,
         ),
-        (Raw(429, {"error": {"code": "insufficient_quota", "message": "Pay."}}), "quota: Pay.", 1),
+        (Raw(429, {"error": {"code": "insufficient_quota", "message": "Pay."}}), "429: Pay.", 1),
         (Raw(429, "wait", {"Retry-After": "3600"}), "takes no request for 60 minutes", 1),
         (Raw(429, "Request too large for m"), "HTTP 429: Request too large", 1),
         (Raw(503, "down"), "HTTP 503: down", 4),
@@ -288,9 +289,8 @@ def test_a_pydantic_class_gives_the_schema_and_its_validators_count(endpoint, mo
     assert run(expect=define(2))["n"].value == {"title": "ok"}
 
 
-def test_read_only_agents_of_a_map_share_a_worktree_that_hides_ignored_files(project, endpoint):
+def test_read_only_agents_of_a_map_share_a_copy(project, endpoint):
     project.init_git(**{".gitignore": "private\n"})
-    project.write("private", "secret")
     together = threading.Barrier(4, timeout=60)
 
     def answer(request):
@@ -301,7 +301,8 @@ def test_read_only_agents_of_a_map_share_a_worktree_that_hides_ignored_files(pro
     endpoint.answer = answer
     done = run(type="agent", role="context", over=[1, 2, 3, 4])
     (seen,) = set(done["n"].value)
-    assert "/.dage/worktrees/" in seen and ".gitignore" in seen and "private" not in seen
+    assert "/copies/" in seen
+    assert ".gitignore" in seen
     assert done["n[3]"].changed_files == []
     assert len(set(run(type="agent", over=[1, 2, 3, 4])["n"].value)) == 4
 

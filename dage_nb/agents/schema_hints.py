@@ -1,0 +1,82 @@
+"""Says in a few words what a schema asks for, to a model whose server uses it only as a grammar.
+
+A small model that is shown the schema itself tends to copy that into its answer.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+_Schema = Mapping[str, Any]
+_BOUNDS = {
+    "minimum": "at least {}",
+    "exclusiveMinimum": "above {}",
+    "maximum": "at most {}",
+    "exclusiveMaximum": "below {}",
+    "minItems": "at least {} items",
+    "maxItems": "at most {} items",
+    "maxLength": "at most {} characters",
+    "format": "as {}",
+    "pattern": "matching {}",
+}
+_TYPES = {"string": "text", "boolean": "true or false", "array": "list"}
+
+
+def describe(schema: _Schema) -> str:
+    """A line for each field, with its labels or type, its bounds and its description."""
+    return "\n".join(["Answer in JSON.", *_Describer(schema).lines("", schema)])
+
+
+class _Describer:
+    def __init__(self, whole: _Schema) -> None:
+        self._whole = whole
+        self._open: list[str] = []  # the references that are being described
+
+    def lines(self, path: str, schema: object) -> Iterator[str]:
+        if not isinstance(schema, Mapping) or schema.get("$ref") in self._open:
+            return
+        if "$ref" in schema:
+            self._open.append(schema["$ref"])
+            yield from self.lines(path, self._resolved(schema))
+            self._open.pop()
+            return
+        has_fields = "properties" in schema
+        facts = [*([] if has_fields else self._values(schema)), schema.get("description", "")]
+        if said := ". ".join(" ".join(str(fact).split()) for fact in facts if fact):
+            yield f"{path}: {said}" if path else said
+        yield from self._inner_lines(path, schema)
+
+    def _inner_lines(self, path: str, schema: _Schema) -> Iterator[str]:
+        for name, field in schema.get("properties", {}).items():
+            yield from self.lines(f"{path}.{name}" if path else name, field)
+        yield from self.lines(f"{path}[]", schema.get("items"))
+        yield from self.lines(f"{path}.*" if path else "*", schema.get("additionalProperties"))
+        for choice in _choices(schema):
+            if self._resolved(choice).keys() & {"properties", "items"}:
+                yield from self.lines(path, choice)
+
+    def _values(self, schema: _Schema) -> list[str]:
+        if choices := _choices(schema):
+            return [" or ".join(filter(None, (self._kind(self._resolved(one)) for one in choices)))]
+        return [self._kind(schema)]
+
+    def _kind(self, schema: _Schema) -> str:
+        if labels := schema.get("enum") or ([schema["const"]] if "const" in schema else []):
+            return " or ".join(json.dumps(one, ensure_ascii=False, default=str) for one in labels)
+        types = schema.get("type", [])
+        names = [_TYPES.get(name, name) for name in ([types] if isinstance(types, str) else types)]
+        bounds = [phrase.format(schema[key]) for key, phrase in _BOUNDS.items() if key in schema]
+        return ", ".join(filter(None, [" or ".join(map(str, names)), *bounds]))
+
+    def _resolved(self, schema: _Schema) -> _Schema:
+        """The schema with what its `$ref` names put in its place."""
+        target: Any = self._whole if "$ref" in schema else {}
+        for step in str(schema.get("$ref", "")).split("/")[1:]:
+            target = target.get(step) if isinstance(target, Mapping) else None
+        own = {key: value for key, value in schema.items() if key != "$ref"}
+        return {**target, **own} if isinstance(target, Mapping) else own
+
+
+def _choices(schema: _Schema) -> list[_Schema]:
+    listed = (one for key in ("anyOf", "oneOf", "allOf") for one in schema.get(key, ()))
+    return [one for one in listed if isinstance(one, Mapping)]
