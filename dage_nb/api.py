@@ -13,7 +13,7 @@ from dage_nb.flow.problems import Place
 from dage_nb.formats.reading import read_file
 from dage_nb.jupyter.kernel import cell_of_file, kernel_shell, notebook_path, shell_of_cell
 from dage_nb.launch.execution import forecast_events
-from dage_nb.launch.plan import prepare
+from dage_nb.launch.plan import Plan, prepare
 from dage_nb.launch.run import Run, start
 from dage_nb.runtime.options import Options
 from dage_nb.store.runs import find_run
@@ -104,8 +104,14 @@ class Flow:
             return start(prepare(self._document.copy(), options))
         from dage_nb.jupyter.watch import Watch, in_notebook
 
-        options = in_notebook(shell, options)
-        return Watch(shell, options, lambda options: prepare(self._document.copy(), options))
+        def plan_for(options: Options) -> Plan:
+            plan = prepare(self._document.copy(), options)
+            magics = shell.magics_manager.registry.get("DageMagics")
+            if magics:
+                magics.check_variables(plan)
+            return plan
+
+        return Watch(shell, in_notebook(shell, options), plan_for)
 
     def _options(self, nodes: tuple[str, ...], given: RunOptions) -> Options:
         if unknown := given.keys() - RunOptions.__optional_keys__:

@@ -9,10 +9,12 @@ import sys
 import threading
 import uuid
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from dage_nb.cli.executed_file import ExecutedFile
+from dage_nb.cli.notebook_runs import left_out_warnings
 from dage_nb.cli.progress import Progress, plain
 from dage_nb.cli.questions import TerminalQuestions
 from dage_nb.cli.terminal import exit_status, interrupt_on_signals, print_forecast
@@ -52,6 +54,9 @@ def run_notebook(file: str, notebook: Any, options: Options, arguments: Namespac
         can_ask=options.can_ask,
         dry_run=arguments.dry_run,
     )
+    output = arguments.output and ExecutedFile(Path(arguments.output).expanduser())
+    for warning in () if options.only else left_out_warnings(file):
+        print(f"warning: {warning}", file=sys.stderr)
     add_parameters(notebook, options.vars)
     add_final_run(notebook)
     extent = "up to its first run" if arguments.dry_run else "whole"
@@ -63,8 +68,8 @@ def run_notebook(file: str, notebook: Any, options: Options, arguments: Namespac
         _keep_outputs(notebook, orders, outcome.status)
         with contextlib.suppress(OSError):
             mark_latest_notebook(Path.cwd(), path, outcome.last_run.id)
-    if arguments.output:
-        _save(notebook, Path(arguments.output).expanduser(), _secrets(path, outcome.status))
+    if output:
+        output.save(notebook, _secrets(path, outcome.status))
     print_error(file, outcome)
     if outcome.forecast:
         print_forecast(outcome.forecast, as_json=arguments.json)
@@ -123,12 +128,26 @@ def _exit_status(file: str, outcome: Outcome) -> int:
         raise FlowError("its cells ran, and none of them started a run.", Place(file))
     if outcome.status and (unused := outcome.status.unused_nodes):
         print(f"warning: no flow that ran has the node {listed(unused)}.", file=sys.stderr)
-    # A later run of the same flow may have mended an earlier one.
-    latest = {run._state.start.flow: run for run in outcome.runs.values() if run._state.start}
-    for flow, run in latest.items():
-        if not run.ok and run is not last:
-            print(f"warning: the notebook went on after {flow} had failed.", file=sys.stderr)
+    for run in _unmended(list(outcome.runs.values())):
+        if run is not last:
+            print(f"The notebook went on after the run {run.id} had failed.", file=sys.stderr)
+            return exit_status(run)
     return exit_status(last)
+
+
+def _unmended(runs: list[KernelRun]) -> Iterator[KernelRun]:
+    """The runs that failed, unless later runs of the same flow passed all that they didn't."""
+    for number, run in enumerate(runs):
+        later = [one for one in runs[number + 1 :] if _flow_of(one) == _flow_of(run)]
+        passed = {name for one in later if one.ok for name in one}
+        nodes = run._state.nodes.values()
+        lacking = {n.info.name for n in nodes if n.status == "failed" and not n.info.parent}
+        if not run.ok and not (passed and passed >= lacking):
+            yield run
+
+
+def _flow_of(run: KernelRun) -> str:
+    return run._state.start.flow if run._state.start else run.id
 
 
 def _check_before_running(notebook: Any, flags: dict[str, Any], output: str | None) -> None:
@@ -161,19 +180,3 @@ def _keep_outputs(notebook: Any, orders: Orders, status: Status) -> None:
     ]
     with contextlib.suppress(OSError):  # `share` then takes the file's own outputs
         write_outputs(path, KeptOutputs(kernel=orders.execution, cells=cells))
-
-
-def _save(notebook: Any, path: Path, secrets: Secrets) -> None:
-    import nbformat
-
-    writes: Callable[..., str] = nbformat.writes
-    for cell in notebook.cells:
-        if cell.cell_type == "code":
-            cell.update(outputs=change_outputs(secrets.hide, cell.outputs))
-    draft = path.with_name(f".{path.name}.part")  # it may be the notebook itself
-    try:
-        draft.write_text(writes(notebook) + "\n", encoding="utf-8", errors="replace")
-        draft.replace(path)
-    except OSError as error:
-        raise FlowError(f"it can't be written: {error.strerror}.", Place(str(path))) from None
-    print(f"Saved the executed notebook as {path}.", file=sys.stderr)

@@ -42,6 +42,12 @@ class Dashboard(LiveView):
         self._runs = runs
         self._outputs: list[_Output] = []
         self.marker = ""  # of the first cell that showed it
+        self.is_heard_on_subshell = False  # a page's message has come while the kernel was blocked
+        self._wants_subshell = False
+
+    def listen_on_subshell(self, is_wanted: bool) -> None:
+        """For as long as a cell blocks the kernel's main thread."""
+        self._wants_subshell = is_wanted
 
     def show(self) -> None:
         """Shows it under the running cell. Call `finish` if no more events will come."""
@@ -86,6 +92,7 @@ class _Output:
             self.widget = _Widget(marker=self.marker)
             self._connection = Connection(dashboard, dashboard._runs, self._send)
             self.widget.on_msg(self._on_message)
+            self._allow_subshell(self.widget.comm)
             view = {"application/vnd.jupyter.widget-view+json": self.widget.get_view_spec()}
             self._display({**view, "text/plain": "Running…"})
         elif hasattr(shell, "kernel"):
@@ -107,7 +114,17 @@ class _Output:
             widget.layout.close()
             widget.close()
 
+    def _allow_subshell(self, comm: Any) -> None:
+        """ipykernel moves a click to the thread that last sent on its comm, blocked or not."""
+        if usual := getattr(comm, "_reply_subshell_for", None):
+            dashboard = self.dashboard
+            comm._reply_subshell_for = lambda data, sent_to: (
+                sent_to if dashboard._wants_subshell else usual(data, sent_to)
+            )
+
     def _on_message(self, _widget: object, message: Message, _buffers: object) -> None:
+        if threading.current_thread() is not threading.main_thread():
+            self.dashboard.is_heard_on_subshell = True
         if message.get("kind") == "overlay":
             self.save()
         else:

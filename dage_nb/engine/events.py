@@ -232,6 +232,7 @@ class NodeEnded(Event, frozen=True):
     replayed: bool = False
     receipt: Verbatim[dict[str, Any] | None] = None  # what a later run needs, to reuse the result
     binding: bool = False  # it failed, and that counts although it is optional
+    tried: Verbatim[dict[str, str] | None] = None  # the cache key of a node that has no receipt
 
 
 class RunEnded(Event, frozen=True):

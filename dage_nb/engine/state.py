@@ -24,6 +24,19 @@ class NodeState(Struct):
     question: ev.NodeWaiting | None = None  # while it waits
     answer: ev.NodeAnswered | None = None
     end: ev.NodeEnded | None = None
+    waited: float = 0  # seconds, for a person
+
+    @property
+    def seconds(self) -> float | None:
+        """How long it worked, once it has ended. Its wait for a person doesn't count."""
+        if self.end is None or self.started is None:
+            return None
+        return max(0, self.end.time - self.started - self.waited)
+
+    def end_wait(self, time: float) -> None:
+        if self.question:
+            self.waited += time - self.question.time
+        self.question = None
 
     @property
     def is_optional(self) -> bool:
@@ -88,7 +101,8 @@ class RunState:
                 node.started = node.started or event.time
             case ev.NodeEnded():
                 node = self.nodes[event.node]
-                node.status, node.end, node.question = event.status, event, None
+                node.status, node.end = event.status, event
+                node.end_wait(event.time)
             case ev.NodesAdded():
                 self.nodes.update((info.name, NodeState(info)) for info in event.nodes)
             case ev.NodesRemoved():
@@ -108,7 +122,8 @@ class RunState:
                 node.status, node.question = "waiting", event
             case ev.NodeAnswered():
                 node = self.nodes[event.node]
-                node.status, node.question, node.answer = "running", None, event
+                node.status, node.answer = "running", event
+                node.end_wait(event.time)
             case ev.Warned():
                 self.warnings.append(event)
             case ev.RunStarted():

@@ -50,6 +50,11 @@ class Document:
         self.renamed: Mapping[str, str] = {}  # the new name of each node that had another
         self.follow_up: FollowUp | None = None  # all that a `--follow-up` cell defines
 
+    @property
+    def contents(self) -> list[str]:
+        """Its nodes or its follow-up, as a notice names them."""
+        return [self.follow_up.label] if self.follow_up else list(self.nodes)
+
     @classmethod
     def from_mapping(cls, mapping: object, source: str) -> "Document":
         if not isinstance(mapping, Mapping):

@@ -8,7 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from dage_nb.flow.values import as_text
-from dage_nb.formats.plain_cells import as_python, defines_nodes, names_defined, run_lines
+from dage_nb.formats.plain_cells import as_python, defines_nodes, names_defined
+from dage_nb.formats.run_lines import run_lines
 
 FINAL_RUN = "run = %dage run"
 EXPECTED_ERROR = "raises-exception"  # with this tag, Jupyter and nbclient go on past an error

@@ -1,15 +1,19 @@
 """What a notebook's code cells do to its flows, read from their text alone."""
 
 import re
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from dage_nb.flow.document import Document
 from dage_nb.flow.problems import FlowError, Place, Problem
 from dage_nb.formats.cell import read_cell, split_cell, split_line
 from dage_nb.formats.cell_flow import DEFAULT_NAME, CellFlow
+from dage_nb.formats.run_lines import RunLine, run_lines, without_long_strings
 
 _EDIT_LINE = re.compile(r"^%dage[ \t]+(use|load|rm|reset)\b(.*)", re.MULTILINE)
-_LONG_STRING = re.compile(r"""^%.*|#.*|("{3}|'{3})(?s:.*?)\1""", re.MULTILINE)
+_CELL_MAGIC = re.compile(r"(?:[ \t]*+(?:#[^\n]*+)?\n)*+[ \t]*(%%+ *(\w+))([^\n]*)")
+_OUR_FLAGS = re.compile(r"\s--(?:gate|deps|follow-up)\b")
+_REAL_MAGICS = ("sage", "page", "dagster")  # which only look like ours
 
 
 class Edit(NamedTuple):
@@ -21,6 +25,16 @@ class Edit(NamedTuple):
     key: str = ""  # a later definition with the same key replaces this one
 
 
+class PlannedRun(NamedTuple):
+    """A `%dage run` line, with the flow that Run All would give it."""
+
+    cell: str
+    line: RunLine
+    flow: str
+    cells: CellFlow
+    is_in_function: bool
+
+
 class NamedFlows:
     """A notebook's flows, as its edits leave them."""
 
@@ -28,6 +42,8 @@ class NamedFlows:
         self._source, self._path = source, path
         self.name = DEFAULT_NAME  # of the one in use
         self.flows = {DEFAULT_NAME: CellFlow(source, path)}
+        self.runs: list[PlannedRun] = []
+        self.defined: dict[tuple[str, str], None] = {}  # each node and follow-up, after its key
 
     @property
     def current(self) -> CellFlow:
@@ -44,12 +60,31 @@ class NamedFlows:
                 self.current.remove(name)
         if edit.defined:
             self.current.define(edit.key, edit.defined)
+            self.defined |= dict.fromkeys((edit.key, name) for name in edit.defined.contents)
+
+    def apply_cell(
+        self, cell: str, source: str, edits: Iterable[Edit], apply: Callable[[Edit], None]
+    ) -> None:
+        """Hands each of a cell's edits to `apply`, and notes the runs that stand between them."""
+        lines = [line for line in run_lines(source) if not line.names_a_file]
+        for number, edit in enumerate([*edits, None]):
+            while lines and (lines[0].after <= number or not edit):
+                line = lines.pop(0)
+                is_in_function = line.is_nested and "def " in source
+                self.runs.append(
+                    PlannedRun(cell, line, self.name, self.current.copy(), is_in_function)
+                )
+                self.current.note_run()
+            if edit:
+                apply(edit)
 
 
 def read_edits(source: str, label: str, key: str) -> list[Edit]:
     """`label` names the cell in messages, and `key` tells it from others. Raises FlowError."""
     if cell := split_cell(source):
         return [Edit("define", (), read_cell(cell, label), key)]
+    if (magic := _CELL_MAGIC.match(source)) and _is_meant_as_ours(magic[2], magic[3]):
+        raise FlowError(f'{magic[1]} is no magic. Did you mean "%%dage"?', Place(label))
     if source.lstrip().startswith("%%"):
         return []
     edits = []
@@ -64,14 +99,20 @@ def read_edits(source: str, label: str, key: str) -> list[Edit]:
     return edits
 
 
+def _is_meant_as_ours(magic: str, line: str) -> bool:
+    """Whether it has our flags, or is at most one slip of the fingers from our name."""
+    word, ours = magic.lower(), "dage"
+    if word in _REAL_MAGICS:
+        return False
+    is_swapped = sorted(word) == sorted(ours)
+    is_one_off = any(re.fullmatch(f"{ours[:n]}.?{ours[n + 1 :]}", word) for n in range(4))
+    has_one_more = any(word[:n] + word[n + 1 :] == ours for n in range(len(word)))
+    return is_swapped or is_one_off or has_one_more or bool(_OUR_FLAGS.search(line))
+
+
 def with_file(load: Edit, loaded: Document, flow: CellFlow) -> Edit:
     """A `load`, complete with what its file holds."""
     return load._replace(defined=flow.adopt(loaded), key=f"file {loaded.path}")
-
-
-def without_long_strings(source: str) -> str:
-    """A line that looks like a magic is only text inside triple quotes."""
-    return _LONG_STRING.sub(lambda match: '""' if match[1] else match[0], source)
 
 
 def placed_at(label: str, error: FlowError) -> list[Problem]:

@@ -1,6 +1,6 @@
 """The flow that a notebook's cells add up to."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from copy import copy
 from itertools import count
 from pathlib import Path
@@ -13,7 +13,10 @@ DEFAULT_NAME = "main"  # of a notebook's flow, until `%dage use` names another
 
 
 class CellFlow:
-    """Where two cells define the same thing, the one that ran last wins. Follow-ups add up."""
+    """Where two cells define the same thing, the one that ran last wins. Follow-ups add up.
+
+    A gate or an approval can be replaced only once a run has had it.
+    """
 
     def __init__(self, source: str, path: str) -> None:
         self._source, self._path = source, path
@@ -21,10 +24,12 @@ class CellFlow:
         self._positions: dict[str, int] = {}  # a node keeps its place when its cell runs again
         self._next_position = count()
         self._follow_ups: dict[str, FollowUp] = {}  # by cell, and each keeps its place likewise
+        self._unrun: set[str] = set()  # the cells that were defined since the last run
 
     def define(self, cell: str, defined: Document) -> None:
         earlier = self._cells.pop(cell, None)
         self._cells[cell] = defined
+        self._unrun.add(cell)
         if defined.follow_up:
             self._follow_ups[cell] = defined.follow_up
         else:
@@ -34,6 +39,19 @@ class CellFlow:
             self._positions.setdefault(new, self._positions[old])
         for name in defined.nodes:
             self._positions.setdefault(name, next(self._next_position))
+
+    def note_run(self) -> None:
+        self._unrun = set()
+
+    def contents(self, nodes: Container[str] | None = None) -> Iterator[tuple[str, str]]:
+        """The cell and name of each node and follow-up that counts, of these nodes or of all."""
+        owners = {name: cell for cell, defined in self._cells.items() for name in defined.nodes}
+        for name, cell in owners.items():
+            if nodes is None or name in nodes:
+                yield cell, name
+        for cell, follow_up in self._follow_ups.items():
+            if nodes is None or follow_up.node in nodes:
+                yield cell, follow_up.label
 
     def adopt(self, loaded: Document) -> Document:
         """A file's flow, with each `use` still leading to the sub-flow beside that file."""
@@ -49,7 +67,7 @@ class CellFlow:
     def copy(self) -> "CellFlow":
         twin = copy(self)
         twin._cells, twin._positions = dict(self._cells), dict(self._positions)
-        twin._follow_ups = dict(self._follow_ups)
+        twin._follow_ups, twin._unrun = dict(self._follow_ups), set(self._unrun)
         return twin
 
     def follow_ups_to(self, name: str) -> list[str]:
@@ -85,14 +103,40 @@ class CellFlow:
 
     def document(self) -> Document:
         merged = Document(self._source, self._path)
-        for cell in self._cells.values():
-            merged.update(cell)
+        owners: dict[str, str] = {}
+        for cell, defined in self._cells.items():
+            for name in defined.nodes:
+                if name in owners:
+                    _report_twin(name, merged, defined, is_unrun=owners[name] in self._unrun)
+                owners[name] = cell
+            merged.update(defined)
         nodes, merged.nodes = merged.nodes, Keys(place=merged.nodes.place)
         for name in sorted(nodes, key=self._positions.__getitem__):
             merged.nodes.put(name, nodes[name], nodes.place_of(name))
         for name in dict.fromkeys(one.node for one in self._follow_ups.values()):
             _add_follow_ups(merged, [self._follow_ups[cell] for cell in self.follow_ups_to(name)])
         return merged
+
+
+def _report_twin(name: str, merged: Document, later: Document, *, is_unrun: bool) -> None:
+    first, second = merged.nodes.place_of(name), later.nodes.place_of(name)
+    if first.source == second.source:  # one cell has called the magic twice
+        return
+    twice = f'"{name}" is also defined in {first}'
+    if is_unrun and (check := _check_in(merged.nodes[name]) or _check_in(later.nodes[name])):
+        fix = f"Rename one, or put `%dage rm {name}` between them."
+        merged.errors.append(Problem(second, f"{twice}, and {check} can't be replaced. {fix}"))
+    else:
+        merged.warnings.append(Problem(second, f"{twice}. This one counts."))
+
+
+def _check_in(keys: object) -> str:
+    """Says "a gate" or "an approval", if the node as written is one."""
+    if not isinstance(keys, Mapping):
+        return ""
+    if str(keys.get("type")).lower() == "approval":
+        return "an approval"
+    return "a gate" if str(keys.get("role")).lower() == "gate" else ""
 
 
 def _add_follow_ups(document: Document, follow_ups: list[FollowUp]) -> None:

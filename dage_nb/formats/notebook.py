@@ -12,25 +12,36 @@ import yaml
 from dage_nb.flow.document import Document
 from dage_nb.flow.problems import FlowError, Place, Problem
 from dage_nb.flow.schemas import import_jsonschema
-from dage_nb.formats.cell_edits import NamedFlows, placed_at, read_edits, with_file
+from dage_nb.formats.cell_edits import Edit, NamedFlows, placed_at, read_edits, with_file
 
 TEXT_SUFFIXES = (".py", ".md", ".markdown", ".myst", ".qmd", ".rmd")
 _MENTION = re.compile(rb"%dage\b|dage_nb|language=.dage")
 
 
-def read_notebook(data: bytes, source: str, load: Callable[[str], Document]) -> Document:
-    """Gives the flow that is in use at the notebook's end. `load` serves `%dage load`."""
+def read_flows(
+    data: bytes, source: str, load: Callable[[str], Document]
+) -> tuple[NamedFlows, list[Problem]]:
+    """All of its flows and runs, and its cells' errors. `load` serves `%dage load`."""
     flows = NamedFlows(source, os.path.expanduser(source))
     errors: list[Problem] = []
+
+    def apply(edit: Edit) -> None:
+        if edit.verb == "load":
+            edit = with_file(edit, load(edit.words[0]), flows.current)
+        flows.apply(edit)
+
     for number, _id, text in code_cells(data, source):
         where = f"{source}, cell {number}"
         try:
-            for edit in read_edits(text, where, where):
-                if edit.verb == "load":
-                    edit = with_file(edit, load(edit.words[0]), flows.current)
-                flows.apply(edit)
+            flows.apply_cell(where, text, read_edits(text, where, where), apply)
         except FlowError as error:
             errors += placed_at(where, error)
+    return flows, errors
+
+
+def read_notebook(data: bytes, source: str, load: Callable[[str], Document]) -> Document:
+    """Gives the flow that is in use at the notebook's end."""
+    flows, errors = read_flows(data, source, load)
     document = flows.current.document()
     document.errors += errors
     if not document.nodes:

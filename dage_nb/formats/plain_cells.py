@@ -6,13 +6,13 @@ import symtable
 from collections.abc import Iterable
 
 from dage_nb.formats.cell import split_cell
-from dage_nb.formats.cell_edits import without_long_strings
+from dage_nb.formats.run_lines import without_long_strings
 
-_RUN_LINE = re.compile(
-    r"^[ \t]*(?:\w+ *= *)?%dage[ \t]+run\b(?!.*--(?:dry-run|help))", re.MULTILINE
-)
 _LOAD_LINE = re.compile(r"^%dage[ \t]+load\b", re.MULTILINE)
 _API = re.compile(r"\bdage_nb\.(?:Flow|load)\b|\bfrom dage_nb import\b|\bimport dage_nb\b")
+_FROM_PYTHON = re.compile(
+    r"^[^#\n]*(?:\bFlow\(|\bdage_nb\.load\(|run_(?:cell|line)_magic\(\s*.dage\b)", re.MULTILINE
+)
 _MAGIC_LINE = re.compile(r"^([ \t]*(?:[\w, ]+= *)?)[%!?](?!=).*|^([ \t]*)[\w.]+\?+$", re.MULTILINE)
 _HIDES_NAMES = re.compile(r"import +\*|^[ \t]*%(?:run|store|pylab)\b|\b(?:exec|globals)\(", re.M)
 _RUNS_ITS_BODY = re.compile(r"\s*%%(?:time|capture|prun)\b")
@@ -23,17 +23,17 @@ def is_plain(source: str) -> bool:
     return split_cell(source) is None
 
 
-def run_lines(source: str) -> int:
-    """How many `%dage run` lines the cell has."""
-    return len(_RUN_LINE.findall(without_long_strings(source))) if is_plain(source) else 0
-
-
 def defines_nodes(source: str) -> bool:
     return not is_plain(source) or bool(_LOAD_LINE.search(without_long_strings(source)))
 
 
 def uses_api(source: str) -> bool:
     return is_plain(source) and bool(_API.search(source))
+
+
+def runs_flow_from_python(source: str) -> bool:
+    """Whether it makes a flow with the API, or calls the magics, which no reader can follow."""
+    return is_plain(source) and bool(_FROM_PYTHON.search(without_long_strings(source)))
 
 
 def may_define_any_name(source: str) -> bool:

@@ -1,9 +1,10 @@
 """The notebook's flow as one `%dage` line sees it, at first and at each re-run."""
 
 from dage_nb.flow.document import Document
-from dage_nb.flow.problems import NOWHERE, Problem
+from dage_nb.flow.problems import NOWHERE, FlowError, Problem
 from dage_nb.jupyter.flows import Flows
 from dage_nb.jupyter.open_notebook.alignment import Alignment
+from dage_nb.jupyter.open_notebook.cells import OpenNotebook
 from dage_nb.jupyter.open_notebook.margins import MarginListener
 from dage_nb.jupyter.open_notebook.notice import between
 from dage_nb.jupyter.open_notebook.results import RunResults
@@ -19,6 +20,7 @@ class FlowSource:
         self.listener = MarginListener(flows.margins)
         self._first: Document | None = None
         self._aligned: Alignment | None = None
+        self._has_checked = False
 
     def read(self) -> Document:
         """Raises FlowError."""
@@ -37,10 +39,38 @@ class FlowSource:
             document.warnings.append(Problem(NOWHERE, notice))
         return document
 
+    def check_variables(self, plan: Plan, *, to_run: bool) -> None:
+        """Raises FlowError if a plain cell must run first. Unless `to_run`, it only warns."""
+        if not self._here or not (notebook := self._notebook()):
+            return
+        at, is_first, self._has_checked = self._here.position.cell, not self._has_checked, True
+        try:
+            self._flows.guard.require_current(notebook, at, plan.graph, is_requested=is_first)
+        except FlowError as error:
+            self._flows.margins.refresh()
+            if to_run:
+                raise
+            plan.warnings.extend(error.problems)
+
     def will_run(self, plan: Plan) -> None:
         """`plan` was made from the last `read`."""
         flows, self.listener.upcoming = self._flows, None
         flows.last_run = plan.graph.document
+        flows.drafts[self.name].cells.note_run()
         if self._here and self._aligned:
             at, variables = self._here.position, flows.margins.variables
             self.listener.upcoming = RunResults(plan.graph, self._aligned, at, variables)
+
+    def note_rerun(self) -> None:
+        """A button has given the variable of the flow's `%dage run` line a new run."""
+        if self._here and (notebook := self._notebook()):
+            for cell in notebook.cells:
+                if cell.id == self._here.position.cell:
+                    self._flows.guard.executions.note_rerun(cell.id, cell.source)
+
+    def _notebook(self) -> OpenNotebook | None:
+        """As the request had it and, for a re-run, as it is by then."""
+        assert self._here
+        if not self._has_checked:
+            return self._here.notebook
+        return self._flows.follower.reports.later(self._here.notebook)

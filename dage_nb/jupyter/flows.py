@@ -19,10 +19,12 @@ from dage_nb.jupyter.deletions import Deletions
 from dage_nb.jupyter.draft import Draft
 from dage_nb.jupyter.kernel import cell_label, is_headless, notebook_path, request
 from dage_nb.jupyter.open_notebook.alignment import Alignment, Position
-from dage_nb.jupyter.open_notebook.follower import Follower, Here
+from dage_nb.jupyter.open_notebook.follower import Follower, Here, UpTo
 from dage_nb.jupyter.open_notebook.margins import Margins
 from dage_nb.jupyter.open_notebook.reading import is_computed
+from dage_nb.jupyter.plain_cells.guard import PlainCellGuard
 from dage_nb.jupyter.saved_notebook import disagreements, saved_order
+from dage_nb.launch.plan import Plan
 
 
 class Flows:
@@ -40,7 +42,8 @@ class Flows:
         self.last_run: Document | None = None
         self._history, self._renames = History(), Renames()
         self.follower = Follower(self._history, self._renames, self._path)
-        self.margins = Margins(shell, self.follower)
+        self.guard = PlainCellGuard(shell)
+        self.margins = Margins(shell, self.follower, self.guard)
         self.deletions = Deletions()
         self._deleted: list[str] = []  # nodes that went with their cells, and are not yet told of
         self._homes: dict[str, list[tuple[str, str]]] = {}  # each flow and key of a cell's
@@ -94,7 +97,7 @@ class Flows:
         aligned = None
         if here := self._here():
             self._adopt(aligned := self.follower.align_strictly(*here))
-            notice = self.follower.settle(aligned, here.position)
+            notice = self.follower.settle(here.notebook, aligned, here.position)
         else:
             self._order_as_saved()
             notice = self._compare_with_saved()
@@ -102,8 +105,7 @@ class Flows:
             print(notice, file=sys.stderr if quiet_stdout else sys.stdout)
         return aligned
 
-    def up_to(self) -> tuple[list[str], str] | None:
-        """For "Run up to here": that cell's nodes, and the rest of its flow's `%dage run` line."""
+    def up_to(self) -> UpTo | None:
         return self.follower.up_to(self._metadata())
 
     def define(self, line: str, body: str) -> Document:
@@ -115,9 +117,11 @@ class Flows:
         defined = read_cell(cell, cell_label(self._shell))
         if cell_id and typed:
             key = cell_id
+        elif is_headless(self._shell):  # each cell runs once
+            key = f"call {next(self._serial)}"
         elif not cell_id and len(defined.nodes) == 1 and not defined.settings:
             key = f"node {next(iter(defined.nodes))}"
-        elif not cell_id and defined.follow_up and not is_headless(self._shell):
+        elif not cell_id and defined.follow_up:
             key = self._key_without_id(defined.follow_up)
         else:  # Python can call the magic many times in one cell
             key = f"call {next(self._serial)}"
@@ -126,8 +130,9 @@ class Flows:
         twins = self.drafts[name].cells.defined_elsewhere(key, defined.nodes) if cell_id else {}
         warn(self.drafts[name].define(key, defined))
         for twin, place in twins.items():
-            winner = "The lower one" if here else "The one that ran last"
-            message = f'"{twin}" is also defined in {place}. {winner} counts.'
+            message = (
+                f'"{twin}" is also defined in {place}. Rename one, unless it is to be replaced.'
+            )
             warn([Problem(defined.nodes.place_of(twin), message)])
         if name != self.name:
             print(f'Now using "{name}", the flow of this cell.')
@@ -173,6 +178,12 @@ class Flows:
             keys[:] = [(flow, key) for flow, key in keys if flow != self.name]
         self._record(Edit("reset"))
 
+    def check_variables(self, plan: Plan) -> None:
+        """For a flow of the Python API. Raises FlowError if a plain cell must run first."""
+        here = self._here()
+        if here and here.position.cell != OUTSIDE:  # or a button asks, long after the cell
+            self.guard.require_current(here.notebook, here.position.cell, plan.graph)
+
     def _metadata(self) -> dict[str, Any]:
         return request(self._shell).get("metadata") or {}
 
@@ -192,6 +203,7 @@ class Flows:
                 self._deleted += self._history.get(deleted, CellRecord("", "")).contents
                 self._history[deleted] = CellRecord("", "")
                 self._forget(deleted)
+        self.guard.forget_stop(cell_id)
         if not self._running:
             self._forget(cell_id)
             self._history[cell_id] = CellRecord(source, "")

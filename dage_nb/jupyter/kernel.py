@@ -43,6 +43,12 @@ def hears_clicks_while_awaiting(shell: Any) -> bool:
     return hasattr(shell, "kernel") and sys.modules["ipykernel"].version_info >= (7, 4)
 
 
+def may_click_on_subshell(shell: Any) -> bool:
+    """Whether the front end is JupyterLab, and the kernel has threads for its clicks."""
+    has_subshells = getattr(getattr(shell, "kernel", None), "_supports_kernel_subshells", False)
+    return has_subshells and "dage" in (request(shell).get("metadata") or {})
+
+
 def comm_for_any_page(manager: Any, name: str) -> Any:
     """Makes a comm with a fixed id and no opening message, which a page loaded later can join."""
     if modern := sys.modules.get("comm"):

@@ -10,6 +10,7 @@ from IPython.display import display
 
 from dage_nb.cli.comparing import comparison_from
 from dage_nb.cli.main import carry_out
+from dage_nb.cli.notebook_runs import arguments_of
 from dage_nb.cli.parser import HelpShown, parse, verbs
 from dage_nb.cli.planning import DraftFailed, draft
 from dage_nb.cli.running import command_line
@@ -23,11 +24,13 @@ from dage_nb.formats.writing import as_yaml, write_flow
 from dage_nb.jupyter.flows import Flows, warn
 from dage_nb.jupyter.help import cell_help, line_help
 from dage_nb.jupyter.kernel import is_headless, notebook_path
+from dage_nb.jupyter.open_notebook.follower import UpTo
 from dage_nb.jupyter.open_notebook.notice import between
 from dage_nb.jupyter.rewriting import RunRewriter, take_cell_literally
 from dage_nb.jupyter.run_log import run_log
 from dage_nb.jupyter.running import Interrupted, ReplayRequest, Request, is_flow_file
 from dage_nb.jupyter.watch import Watch, going, on_interrupt
+from dage_nb.launch.plan import Plan
 from dage_nb.launch.run import Run
 from dage_nb.nodes.python.imports import IMPORTS
 from dage_nb.nodes.python.owner import in_node
@@ -49,6 +52,7 @@ class DageMagics:
             (before_cell, lambda _info: IMPORTS.look()),
             (after_cell, self._flows.deletions.after_cell),
             (after_cell, self._flows.margins.after_cell),
+            (after_cell, self._flows.guard.executions.after_cell),
             (shell.input_transformers_cleanup, take_cell_literally),
             (shell.input_transformers_post, rewriter),
         ]
@@ -161,7 +165,10 @@ class DageMagics:
 
     def _start(self, line: str, target: str | None) -> tuple[Request, Watch] | Run | None:
         """Gives the run itself if that has ended already."""
-        if not (arguments := _parse(self._up_to_line() or line)):
+        if up_to := self._flows.up_to():
+            line, target = _line_for(up_to), up_to.line and up_to.line.variable
+            print(f"%dage {head(line, 500)}")
+        if not (arguments := _parse(line)):
             return None
         if arguments.verb == "replay":
             if self._is_left_out(arguments):
@@ -171,23 +178,14 @@ class DageMagics:
         here = Path.cwd()
         kind = ReplayRequest if arguments.verb == "replay" else Request
         request = kind(self._shell, self._flows, arguments)
-        if not (watch := request.start()):
+        if not (watch := request.start(target)):
             return None
         self._elsewhere = None if watch.plan.root == here else watch.plan.root
         if target:
             self._shell.user_ns[target] = watch.run
+        if target and up_to:
+            request.note_rerun()
         return request, watch
-
-    def _up_to_line(self) -> str | None:
-        """A click on "Run up to here" uses the agent and variables of the notebook's own run."""
-        if not (asked := self._flows.up_to()):
-            return None
-        nodes, rest = asked
-        arguments = _parse(f"run {rest}") or parse(["run"], magic=True)
-        arguments.targets = nodes
-        line = command_line("run", arguments)
-        print(f"%dage {head(line, 500)}")
-        return line
 
     def _share(self, arguments: Namespace) -> None:
         from dage_nb.jupyter.sharing import share_notebook
@@ -210,6 +208,10 @@ class DageMagics:
         if is_replay := self._log.is_replay:
             print(f"This is a replay, so `%dage {arguments.verb}` is left out.")
         return is_replay
+
+    def check_variables(self, plan: Plan) -> None:
+        """For a flow of the Python API. Raises FlowError if a plain cell must run first."""
+        self._flows.check_variables(plan)
 
     def sources_on_screen(self) -> list[str]:
         """The text of the open notebook's code cells, if the extension reports them."""
@@ -280,6 +282,13 @@ def _parse(line: str) -> Namespace | None:
         return parse(split_line(line), magic=True)
     except HelpShown:
         return None
+
+
+def _line_for(up_to: UpTo) -> str:
+    """A click on "Run up to here" uses the agent and variables of the notebook's own run."""
+    arguments = arguments_of(up_to.line.rest if up_to.line else "")
+    arguments.targets = up_to.nodes
+    return command_line("run", arguments)
 
 
 def _summary(defined: Document) -> str:

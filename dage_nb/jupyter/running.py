@@ -15,7 +15,6 @@ from dage_nb.cli.progress import plain
 from dage_nb.cli.running import command_line
 from dage_nb.cli.terminal import print_forecast
 from dage_nb.flow.problems import FlowError
-from dage_nb.formats.cell_flow import DEFAULT_NAME
 from dage_nb.formats.reading import read_file
 from dage_nb.jupyter.flow_source import FlowSource
 from dage_nb.jupyter.flows import Flows
@@ -23,7 +22,7 @@ from dage_nb.jupyter.kernel import is_headless
 from dage_nb.jupyter.run_views import StoredRuns
 from dage_nb.jupyter.watch import Watch, in_notebook
 from dage_nb.launch.execution import forecast_events
-from dage_nb.launch.plan import Plan, prepare
+from dage_nb.launch.plan import Plan, in_flow, prepare
 from dage_nb.launch.run import Run, RunFailed
 from dage_nb.runtime.options import Options
 from dage_nb.store.journal import read_events
@@ -63,8 +62,8 @@ class Request:
         """A headless notebook would end, and its kernel with it."""
         return not self._arguments.background or is_headless(self._shell)
 
-    def start(self) -> Watch | None:
-        """None for a dry run."""
+    def start(self, variable: str | None = None) -> Watch | None:
+        """None for a dry run. `variable` is given the run, and each re-run."""
         arguments = self._arguments
         if arguments.dry_run:
             plan = self._prepare(self._options, to_run=False)
@@ -73,7 +72,12 @@ class Request:
         if arguments.json and arguments.background:
             raise FlowError("--json needs the run's end. Drop --background, or use run.report().")
         listeners = [self._source.listener]
-        return Watch(self._shell, self._options, self._prepare, not self.waits, listeners)
+        watch = Watch(self._shell, self._options, self._prepare, not self.waits, listeners)
+        watch.variable, watch.on_rerun = variable, self._source.note_rerun
+        return watch
+
+    def note_rerun(self) -> None:
+        self._source.note_rerun()
 
     def conclude(self, watch: Watch) -> None:
         if self._arguments.json:
@@ -110,17 +114,19 @@ class Request:
     def _prepare(self, options: Options, *, to_run: bool = True) -> Plan:
         if self._file:
             self._flows.last_run = None if to_run else self._flows.last_run
-            return prepare(read_file(self._file), options, to_run=to_run)
-        plan = prepare(self._source.read(), options, to_run=to_run)
-        if self._source.name != DEFAULT_NAME:
-            plan.options.flow += f":{self._source.name}"
+        document = read_file(self._file) if self._file else self._source.read()
+        plan = prepare(document, options, to_run=to_run)
+        self._source.check_variables(plan, to_run=to_run)
+        if self._file:
+            return plan
+        in_flow(plan, self._source.name)
         if to_run:
             self._source.will_run(plan)
         return plan
 
 
 class ReplayRequest(Request):
-    def start(self) -> Watch:
+    def start(self, variable: str | None = None) -> Watch:
         if self._arguments.background:
             raise FlowError("a replay moves the kernel into its scratch copy. Drop --background.")
         return Watch(self._shell, self._options, self._prepare)

@@ -4,6 +4,7 @@ import asyncio
 import signal
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from dage_nb.cli.questions import TerminalQuestions, answer_to, choices, give_up
 from dage_nb.dashboard.widget import Dashboard
 from dage_nb.engine import events as ev
 from dage_nb.flow.problems import FlowError
-from dage_nb.jupyter.kernel import hears_clicks_while_awaiting, is_headless
+from dage_nb.jupyter.kernel import hears_clicks_while_awaiting, is_headless, may_click_on_subshell
 from dage_nb.jupyter.run_views import StoredRuns
 from dage_nb.jupyter.runs_panel import RunReporter
 from dage_nb.launch.execution import forecast_events
@@ -28,6 +29,7 @@ from dage_nb.reuse.decision import FORCED_CAUSE
 from dage_nb.runtime.options import Options
 
 _POLL_SECONDS = 0.1
+_HELLO_SECONDS = 10  # for the page to load a dashboard, and greet the kernel
 _DEAF = "Answer in the field under the cell. Interrupting the kernel cancels the run."
 
 _watches: "WeakSet[Watch]" = WeakSet()  # a run that is going keeps its own alive
@@ -63,8 +65,11 @@ class Watch:
         """
         self._shell, self._options, self._prepare = shell, options, prepare
         self.plan = plan = _refuse_twin(prepare(options))
+        self.variable: str | None = None  # of the notebook, which a re-run is given to
+        self.on_rerun: Callable[[], None] = lambda: None
         runs = StoredRuns(plan.root)
         self._is_deaf = False  # while the kernel waits in a way that hears no button
+        self._expects_subshell, self._began = may_click_on_subshell(shell), time.monotonic()
         self._questions: deque[ev.NodeWaiting] = deque()
         self._dashboard = Dashboard(runs, self) if hasattr(shell, "kernel") else None
         self._terminal: TerminalQuestions | None = None
@@ -85,7 +90,10 @@ class Watch:
         _watches.add(self)
 
     def wait(self) -> Run:
-        """Blocks the kernel, so questions go through `input`. Interrupt cancels the run."""
+        """Blocks the kernel. Interrupt cancels the run.
+
+        Questions go through `input`, unless the page's clicks reach us on a subshell.
+        """
         run = self.run
         try:
             # In a cell that awaits, the kernel's own handler would wait for the next `await`.
@@ -128,7 +136,8 @@ class Watch:
         return self.run
 
     def obstacle(self) -> str:
-        return _DEAF if self._is_deaf else ""
+        has_subshell = self._dashboard and self._dashboard.is_heard_on_subshell
+        return _DEAF if self._is_deaf and not has_subshell else ""
 
     def can_rerun(self) -> bool:
         return self.plan.responder is None  # a replay always runs whole
@@ -156,7 +165,17 @@ class Watch:
             return
         self.plan = self._plan_to_rerun(nodes)
         self._questions.clear()
-        self.run = start(self.plan, self._listeners)
+        earlier, self.run = self.run, start(self.plan, self._listeners)
+        self._hand_over(earlier)
+
+    def _hand_over(self, earlier: Run) -> None:
+        """Makes the notebook's variable give the run that the dashboard now shows."""
+        variables = self._shell.user_ns
+        holders = (name for name, value in list(variables.items()) if value is earlier)
+        self.variable = self.variable or next((n for n in holders if not n.startswith("_")), None)
+        if self.variable and isinstance(variables.get(self.variable), Run):
+            variables[self.variable] = self.run
+            self.on_rerun()
 
     def _plan_to_rerun(self, nodes: Sequence[str]) -> Plan:
         names: dict[str, None] = {}
@@ -177,6 +196,7 @@ class Watch:
     def _set_deaf(self, is_deaf: bool) -> None:
         self._is_deaf = is_deaf
         if self._dashboard:
+            self._dashboard.listen_on_subshell(is_deaf)
             self._dashboard.refresh()
 
     def _finish(self) -> None:
@@ -189,7 +209,10 @@ class Watch:
             self._questions.append(event)
 
     def _ask(self, run: Run) -> None:
-        while self._questions:
+        may_get_subshell = (
+            self._expects_subshell and time.monotonic() < self._began + _HELLO_SECONDS
+        )
+        while self._questions and self.obstacle() and not may_get_subshell:
             question = self._questions.popleft()
             if run[question.node].status != "waiting":
                 continue

@@ -25,15 +25,25 @@ def named_nodes(flags: Mapping[str, Any]) -> list[str]:
 
 
 def with_flags(
-    options: Options, flags: Mapping[str, Any], document: Document, parameters: Collection[str]
+    options: Options,
+    flags: Mapping[str, Any],
+    document: Document | None,
+    parameters: Collection[str],
 ) -> Options:
-    """The flags win over the cell's own. One that names a node counts where the flow has it."""
+    """The flags win over the cell's own. One that names a node counts where the flow has it.
+
+    With no `document`, the notebook has only this run, and every flag is meant for it.
+    """
     given = dict(flags)
     for flag in given.keys() & _NAMING_NODES:
-        own = [name for name in given[flag] if declared_name(name) in document.nodes]
+        own = [
+            name for name in given[flag] if not document or declared_name(name) in document.nodes
+        ]
         earlier = getattr(options, flag)
         given[flag] = (*own,) if own and flag == "only" else (*earlier, *own)
-    if given.get("vars"):
+    if given.get("vars") and not document:
+        given["vars"] = options.vars | given["vars"]
+    elif given.get("vars") and document:
         written = str(document.to_mapping())
         declared = document.settings.get("vars") or ()
         given["vars"] = options.vars | {

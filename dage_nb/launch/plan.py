@@ -16,6 +16,7 @@ from dage_nb.flow.model import Graph
 from dage_nb.flow.problems import NOWHERE, Findings, Problem, did_you_mean
 from dage_nb.flow.validate import unset_variables, validate
 from dage_nb.flow.values import as_text
+from dage_nb.formats.cell_flow import DEFAULT_NAME
 from dage_nb.formats.reading import read_used
 from dage_nb.runtime.options import Options
 
@@ -51,6 +52,7 @@ def prepare(
     options: Options,
     *,
     to_run: bool = True,
+    checks_machine: bool = True,
     responder: "Responder | None" = None,
 ) -> Plan:
     """Checks the flow, its options and the machine. Raises FlowError.
@@ -69,20 +71,22 @@ def prepare(
     whole, graph = graph, _select(graph, options.only)
     values = {**graph.settings.vars, **options.vars}
     root = workspace_of(values, options)
-    lacks = missing_requirements(
-        graph,
-        options,
-        root,
-        remote_problem=lambda: cluster_lack(options),
-        needs_agents=not responder,
-    )
+    lacks = []
+    if checks_machine:
+        lacks += missing_requirements(
+            graph,
+            options,
+            root,
+            remote_problem=lambda: cluster_lack(options),
+            needs_agents=not responder,
+        )
     for name, place in unset_variables(graph, options.vars).items():
         lacks.append(Problem(place, f'the variable "{name}" has no value. Pass --var {name}=...'))
     if not root.is_dir():
         lacks.append(Problem(NOWHERE, f"the workspace {root} is not a folder. Make it first."))
     (findings.errors if to_run else findings.warnings).extend(lacks)
     findings.raise_errors()
-    findings.warnings += [] if responder else uncounted_budget(graph, options)
+    findings.warnings += [] if responder or not checks_machine else uncounted_budget(graph, options)
     if options.repo_dir and Path(options.repo_dir).expanduser().resolve() != root:
         findings.warn(NOWHERE, "vars.repo_dir wins over --repo-dir. Use --var repo_dir=...")
     flow = options.flow or os.path.relpath(document.path or ".", root)
@@ -92,6 +96,13 @@ def prepare(
     options = structs.replace(options, flow=flow, resume=resume, loop=loop)
     forced = _forced(graph, options)
     return Plan(graph, options, root, values, forced, findings.warnings, whole, responder)
+
+
+def in_flow(plan: Plan, name: str) -> Plan:
+    """Keeps the runs of a notebook's flow, as `%dage use` names it, apart from the others'."""
+    if name != DEFAULT_NAME:
+        plan.options.flow += f":{name}"
+    return plan
 
 
 def workspace_of(values: Mapping[str, Any], options: Options) -> Path:

@@ -162,7 +162,7 @@ class Job(Struct, eq=False):
         self.run.emit(ev.AttemptFailed(self.name, result.reason, words, result.exit_code))
 
     def end(self, result: Result, receipt: dict[str, Any] | None = None) -> None:
-        """Records how it ended. `receipt` is what a later run needs in order to reuse that."""
+        """Records how it ended. `receipt` is what a later run needs in order to reuse a success."""
         self.result = result
         if result.status == "failed":
             self._hide_cut_secrets(result)
@@ -179,8 +179,9 @@ class Job(Struct, eq=False):
                 result.blocked_by,
                 result.reused,
                 result.replayed,
-                receipt,
+                receipt if result.ok else None,
                 binding=self.node.optional and result.status == "failed" and not self.is_optional,
+                tried=receipt["parts"] if receipt and not result.ok else None,
             )
         )
 

@@ -9,8 +9,9 @@ from dage_nb.flow.phrases import listed
 from dage_nb.flow.problems import FlowError, Place
 from dage_nb.formats.added_cells import add_final_run, add_parameters, code_sources
 from dage_nb.formats.cell import is_follow_up, split_cell
-from dage_nb.formats.plain_cells import is_plain, run_lines
+from dage_nb.formats.plain_cells import is_plain
 from dage_nb.formats.reading import read_whole_notebook
+from dage_nb.formats.run_lines import run_lines
 from dage_nb.sharing.provenance import StoredRun
 from dage_nb.store.notebook_log import (
     LoggedRun,
@@ -110,7 +111,9 @@ def _run_of(path: Path, notebook: Any, cell: Any, logged: LoggedRun) -> ChosenRu
 
 def _runs_more_than_its_flow(notebook: Any) -> bool:
     sources = code_sources(notebook)
-    return sum(map(run_lines, sources)) > 1 or any("%dage use" in one for one in sources)
+    return sum(len(run_lines(one)) for one in sources) > 1 or any(
+        "%dage use" in one for one in sources
+    )
 
 
 def _take_cells(notebook: Any, on_screen: dict[str, Any]) -> None:

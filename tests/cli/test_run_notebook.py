@@ -91,3 +91,43 @@ def test_a_mistaken_flag_is_refused_before_any_cell_runs(project, flags, message
     )
     assert message in project.dage("run", path, *flags, code=2).stderr
     assert not (project.root / "ran").exists()
+
+
+def test_without_a_kernel_the_run_line_is_obeyed_and_agents_are_cached(project):
+    cells = (
+        "%dage use mine",
+        "%%dage ask\nAbout ${vars.x} and ${vars.y}.",
+        "%%dage deploy --shell --deps ask\ntouch deployed",
+        "run = %dage run ask --var x=1 --var y=1",
+        "%%dage below --shell\ntouch deployed",
+    )
+    path = save_notebook(project.root / "a.ipynb", *cells)
+    done = project.dage("run", path, "--var", "y=2")
+    assert "in a kernel" not in done.stderr
+    assert "no run of it includes deploy, below." in done.stderr
+    assert "About 1 and 2." in project.prompt("ask")
+    assert not (project.root / "deployed").exists()
+    project.dage("run", path, "--var", "y=2", "--all-cells")
+    assert project.asked() == ["ask"]
+
+
+@pytest.mark.parametrize(("between", "code"), [("%dage reset", 1), ("!touch mended", 0)])
+def test_a_failed_run_fails_the_command_unless_a_later_one_mends_it(project, between, code):
+    gate = "%%dage check --gate --autofix false\ntest -e mended"
+    cells = (gate, "%dage run --allow-fail", between, "%%dage b --shell\ntrue", "%dage run")
+    project.dage("run", save_notebook(project.root / "a.ipynb", *cells), code=code)
+
+
+def test_a_cell_that_is_saved_during_the_run_is_kept(project):
+    cells = [
+        "print('old')",
+        "print('same')",
+        "%%dage a --shell\ncp $OUTSIDE/a.ipynb .",
+        "%dage run",
+    ]
+    save_notebook(project.outside / "a.ipynb", "print('new')", *cells[1:], "md:Typed meanwhile.")
+    path = save_notebook(project.root / "a.ipynb", *cells)
+    project.dage("run", path, "-o", path)
+    new, same, *_, typed = nbformat.read(path, 4).cells
+    assert (new.source, new.outputs) == ("print('new')", [])
+    assert (same.outputs[0].text, typed.source) == ("same\n", "Typed meanwhile.")

@@ -15,7 +15,11 @@ from dage_nb.headless.need import needs_kernel
     [
         ("import math", "--python\nmath.pi", True),
         ("import math", "--python\nimport math\nmath.pi", False),
-        ("%load_ext dage_nb\nrun = %dage run\nprint(run)", "--python\nlen('a')", False),
+        ("%load_ext dage_nb\nprint(1)", "--python\nlen('a')", False),
+        ("%dage run\n%dage run", "--python\n1", True),
+        ("for _ in 'ab':\n    %dage run", "--python\n1", True),
+        ("%dage run other.yaml", "--python\n1", True),
+        ("import dage_nb\ndage_nb.Flow().run()", "--python\n1", True),
         ("files = !ls\n%time x = 1", "--shell\necho ${py.files}", True),
         ("%%time\nfor row in range(3):\n    !echo hi", "\nAbout ${py.row}", True),
         ("def load():\n    global df\n    df = 1", "--python\ndf", True),

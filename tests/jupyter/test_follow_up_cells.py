@@ -41,7 +41,9 @@ def test_with_the_extension_they_follow_the_cells_as_they_stand(kernel):
     assert turns(kernel, export) == ["B.", "A."]
     page.order("build", "b", "go", "a")
     page.run("a")
-    assert "below this cell: a follow-up to build." in page.run("go").text
+    page.cells["early"] = "%dage run"
+    page.order("build", "b", "early", "go", "a")
+    assert "In no run of this notebook: a follow-up to build." in page.run("go").text
     del page.cells["build"]
     assert 'a follow-up to "build", which doesn\'t exist' in page.attempt("go").error
 

@@ -46,8 +46,14 @@ class Page:
             assert not cell.error, cell.error
         return cell
 
-    def up_to(self, id):
-        return self.kernel.start("%dage run\npass", dage={**self.report(), "upTo": id}).finish()
+    def up_to(self, id, **more):
+        dage = {**self.report(), "upTo": id, **more}
+        return self.kernel.start("%dage run\npass", dage=dage).finish()
+
+    def offer(self, id):
+        """The cells that the button under this cell's error would run, in their order."""
+        offer = self.marks(lambda marks: "offer" in marks.get(id, ()))[id]["offer"]
+        return [one for one in self.cells if one in offer["cells"]]
 
     def send_edits(self):
         """As after a pause in typing. Returns once the kernel has them."""

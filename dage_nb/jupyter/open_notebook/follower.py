@@ -3,22 +3,21 @@
 import time
 from typing import Any, NamedTuple
 
+from dage_nb.cli.notebook_runs import never_run
 from dage_nb.flow.document import Document
 from dage_nb.flow.problems import FlowError
 from dage_nb.formats.cell_edits import Edit
+from dage_nb.formats.run_lines import RunLine
 from dage_nb.jupyter.cell_history import OUTSIDE, CellRecord, History, Renames, nodes_touched
 from dage_nb.jupyter.open_notebook.alignment import (
     Alignment,
     Position,
     ReadCell,
-    lines_with,
     next_run,
 )
 from dage_nb.jupyter.open_notebook.cells import OpenNotebook, Reports
 from dage_nb.jupyter.open_notebook.notice import Notice
 from dage_nb.jupyter.open_notebook.reading import Reader
-
-_USE_THE_FLOW = ("run", "show", "validate", "export", "share", "replay")
 
 
 class Here(NamedTuple):
@@ -26,6 +25,14 @@ class Here(NamedTuple):
 
     notebook: OpenNotebook
     position: Position
+
+
+class UpTo(NamedTuple):
+    """A click on "Run up to here"."""
+
+    cell: str
+    nodes: list[str]
+    line: RunLine | None  # whose flags it takes
 
 
 class _Settled(NamedTuple):
@@ -57,8 +64,8 @@ class Follower:
     def next_run(self, notebook: OpenNotebook, cell_id: str) -> Position:
         return next_run(self.align(notebook, Position(OUTSIDE)), cell_id)[0]
 
-    def up_to(self, metadata: dict[str, Any]) -> tuple[list[str], str] | None:
-        """The nodes that a request is to run up to, and the flags. Raises FlowError."""
+    def up_to(self, metadata: dict[str, Any]) -> UpTo | None:
+        """None for any other request. Raises FlowError."""
         notebook = self.reports.of_request(metadata)
         if not notebook or not (cell_id := metadata["dage"].get("upTo")):
             return None
@@ -67,7 +74,7 @@ class Follower:
         names = nodes_touched(own.edits)
         if own.problems or not names:
             raise FlowError(own.problems or f"{own.label} defines no node.")
-        return names, next_run(whole, cell_id)[1]
+        return UpTo(cell_id, names, next_run(whole, cell_id)[1])
 
     def align(self, notebook: OpenNotebook, at: Position) -> Alignment:
         """Changes nothing, and skips the cells that are wrong."""
@@ -81,7 +88,7 @@ class Follower:
             raise FlowError(aligned.problems)
         return aligned
 
-    def settle(self, aligned: Alignment, at: Position) -> str:
+    def settle(self, notebook: OpenNotebook, aligned: Alignment, at: Position) -> str:
         """Records the cells as read. Returns a notice of how they differ from what was known."""
         notice, history, document = Notice(), self._history, aligned.flows.current.document()
         last = self._settled.get((at.cell, len(at.done)))
@@ -94,7 +101,9 @@ class Follower:
         present |= {at.cell, *(one.cell.id for one in aligned.above)}
         for cell_id in history.keys() - present - {cell.id for cell in aligned.below}:
             notice.cell_changed(history.pop(cell_id).edits, ())
-        notice.left_below(name for name in self._never_run(aligned) if name not in document.nodes)
+        notice.left_out(
+            name for _, name in never_run(self.align(notebook, Position(OUTSIDE)).flows)
+        )
         if last:
             notice.cells_moved(last.document, document, run_since)
         self._settled[at.cell, len(at.done)] = _Settled(document, time.time())
@@ -110,15 +119,3 @@ class Follower:
         read = CellRecord(one.cell.source, one.label, one.edits, is_computed)
         self._renames.note(record, read)
         self._history[one.cell.id] = read
-
-    def _never_run(self, aligned: Alignment) -> list[str]:
-        """What the user has defined below, with no later cell that would use it."""
-        names: list[str] = []
-        for cell in reversed(aligned.below[1:]):
-            if lines_with(_USE_THE_FLOW, cell.source):
-                return []
-            if lines_with(("use", "reset"), cell.source):
-                names = []  # they belong to another flow
-            elif (record := self._history.get(cell.id)) and record.source == cell.source:
-                names = record.contents + names
-        return names

@@ -4,6 +4,7 @@ import threading
 import time
 from typing import Any
 
+from dage_nb.cli.notebook_runs import never_run
 from dage_nb.dashboard.cell import neighbours
 from dage_nb.engine import events as ev
 from dage_nb.jupyter.cell_history import OUTSIDE, names_in, nodes_touched
@@ -13,6 +14,7 @@ from dage_nb.jupyter.open_notebook.alignment import Alignment, Position, ReadCel
 from dage_nb.jupyter.open_notebook.cells import OpenNotebook
 from dage_nb.jupyter.open_notebook.follower import Follower
 from dage_nb.jupyter.open_notebook.results import RunResults, Variables
+from dage_nb.jupyter.plain_cells.guard import PlainCellGuard
 
 COMM = "dage-cells"  # both its id and its target's name
 _PAUSE_SECONDS = 0.1
@@ -22,8 +24,8 @@ _MOST_NAMES = 1000
 
 
 class Margins:
-    def __init__(self, shell: Any, follower: Follower) -> None:
-        self._shell, self._follower = shell, follower
+    def __init__(self, shell: Any, follower: Follower, guard: PlainCellGuard) -> None:
+        self._shell, self._follower, self._guard = shell, follower, guard
         self.variables = Variables(shell.user_ns)
         self._latest: dict[tuple[str, str], RunResults] = {}  # by cell id and node
         self._drafts: dict[tuple[str, str], Draft] = {}  # by notebook and flow
@@ -66,6 +68,12 @@ class Margins:
         marks = {
             one.cell.id: mark for one in whole.above if (mark := self._mark(one, whole, staleness))
         }
+        left_out = {key for key, _ in never_run(whole.flows)}
+        for one in whole.above:
+            if one.cell.id in marks and any(edit.key in left_out for edit in one.edits):
+                marks[one.cell.id]["leftOut"] = True
+        for cell_id, offer in self._guard.offers(notebook).items():
+            marks.setdefault(cell_id, {})["offer"] = offer
         for flow, cells in whole.flows.flows.items():
             draft = self._drafts.setdefault((notebook.path, flow), Draft(notebook.path))
             for name, around in neighbours(draft.nodes_of(cells)).items():

@@ -14,7 +14,7 @@ class Notice:
     def __init__(self) -> None:
         self._before: dict[str, object] = {}
         self._after: dict[str, object] = {}
-        self._below: list[str] = []
+        self._left_out: list[str] = []
         self._followed_up: set[str] = set()
 
     def cell_changed(self, before: Sequence[Edit], after: Sequence[Edit]) -> None:
@@ -25,12 +25,12 @@ class Notice:
 
     def cells_moved(self, then: Document, now: Document, known: Iterable[str]) -> None:
         """Adds the differences that no edit explains. The user has run the `known` nodes since."""
-        explained = {*self._before, *self._after, *self._below, *self._followed_up, *known}
+        explained = {*self._before, *self._after, *self._left_out, *self._followed_up, *known}
         self._before |= {k: v for k, v in then.nodes.items() if k not in explained}
         self._after |= {k: v for k, v in now.nodes.items() if k not in explained}
 
-    def left_below(self, names: Iterable[str]) -> None:
-        self._below += names
+    def left_out(self, names: Iterable[str]) -> None:
+        self._left_out += names
 
     def names(self) -> list[str]:
         """Of all that differs."""
@@ -43,7 +43,7 @@ class Notice:
             "Read again": [k for k in after if k in before and before[k] != after[k]],
             "Added": [k for k in after if k not in before],
             "Dropped": [k for k in before if k not in after],
-            "Left out, as they stand below this cell": list(dict.fromkeys(self._below)),
+            "In no run of this notebook": list(dict.fromkeys(self._left_out)),
         }
         parts = [
             f"{title}: {name_list(keys, _MOST_NAMED)}." for title, keys in groups.items() if keys

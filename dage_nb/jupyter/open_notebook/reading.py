@@ -7,9 +7,10 @@ from typing import NamedTuple
 from dage_nb.cli.parser import verbs
 from dage_nb.flow.problems import FlowError, Place
 from dage_nb.formats.cell import STRAY_HEADER, split_cell
-from dage_nb.formats.cell_edits import Edit, read_edits, with_file, without_long_strings
+from dage_nb.formats.cell_edits import Edit, read_edits, with_file
 from dage_nb.formats.cell_flow import CellFlow
 from dage_nb.formats.reading import read_file
+from dage_nb.formats.run_lines import without_long_strings
 from dage_nb.jupyter.cell_history import History
 from dage_nb.jupyter.open_notebook.cells import OpenCell
 
@@ -71,7 +72,7 @@ class Reader:
         self._files = {}
 
     def _written(self, cell: OpenCell, label: str) -> list[Edit]:
-        if "%dage" not in cell.source:
+        if "%dage" not in cell.source and "%%" not in cell.source:
             return []
         known = self._readings.get(cell.id)
         if not known or (known.source, known.label) != (cell.source, label):

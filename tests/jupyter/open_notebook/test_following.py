@@ -1,5 +1,7 @@
 """With the extension, the flow that runs is that of the notebook on the screen."""
 
+import json
+
 import pytest
 from support.kernel import journal
 from support.page import Page, outputs
@@ -63,7 +65,27 @@ def test_a_cell_below_the_run_is_left_out_and_named(kernel):
     page.run()
     page.order("a", "go", "gate")
     cell = page.run("go")
-    assert list(outputs(cell)) == ["a"] and "stand below this cell: gate." in cell.warnings
+    assert list(outputs(cell)) == ["a"] and "In no run of this notebook: gate." in cell.warnings
+
+
+def test_a_node_that_no_run_includes_says_so_in_its_margin_and_in_the_notice(kernel):
+    cells = {"a": node("a"), "b": node("b", flags="--deps a"), "gate": node("gate", flags="--gate")}
+    page = Page(kernel, **cells, go=f"{RUN} b")
+    assert page.run().warnings.endswith("In no run of this notebook: gate.\n")
+    marks = page.marks(lambda marks: marks["b"].get("ended"))
+    assert [id for id, mark in marks.items() if mark.get("leftOut")] == ["gate"]
+    page.cells["later"] = RUN
+    assert not page.run("go").warnings
+
+
+@pytest.mark.parametrize("flags", ["--gate", "--role gate", "--type approval"])
+def test_a_gate_or_an_approval_is_replaced_only_after_a_run(kernel, flags):
+    page = Page(kernel, a=f"%%dage check {flags}\nfalse", b=node("check"), go=RUN)
+    assert 'cell 2: "check" is also defined in cell 1, and a' in page.attempt("go").error
+    page.insert(1, "first", "%dage run")
+    cell = page.run("go")
+    assert outputs(cell) == {"check": "check"}
+    assert "This one counts." in json.loads(cell.text)["warnings"][0]
 
 
 def test_running_all_twice_is_quiet_and_each_run_has_the_cells_above_it(kernel):
@@ -121,9 +143,12 @@ def test_text_that_only_looks_like_a_magic_changes_nothing(kernel, source):
     [
         ("x = 1\n\n" + node("gate"), "%%dage stands below other code"),
         (node("gate")[1:], '"gate" is no verb'),
+        ("%%dgae gate\nfalse", '%%dgae is no magic. Did you mean "%%dage"?'),
+        ("# Lint.\n%%Dage lint\nfalse", "%%Dage is no magic"),
+        ("%%flow lint --gate\nfalse", "%%flow is no magic"),
     ],
 )
-def test_a_node_that_was_merged_below_python_or_lost_a_sign_stops_the_run(kernel, source, cause):
+def test_a_node_that_was_merged_below_python_or_is_mistyped_stops_the_run(kernel, source, cause):
     page = Page(kernel, a=node("a"), gate=source, go=RUN)
     assert f"cell 2: {cause}" in page.attempt("go").error
 

@@ -33,8 +33,9 @@ export function nodesOf(panel, cell) {
  * Runs a cell's nodes and their ancestors, with the dashboard as that cell's output.
  * @param {Panel} panel
  * @param {CodeCell} cell
+ * @param {boolean} [skipsCells] go on though the plain cells above have not run
  */
-export async function runUpTo(panel, cell) {
+export async function runUpTo(panel, cell, skipsCells = false) {
   if (running.has(cell)) return;
   running.add(cell);
   try {
@@ -45,7 +46,7 @@ export async function runUpTo(panel, cell) {
     kernel.requestExecute({ code: LOAD, silent: true, store_history: false });
     // The kernel adds the names, and the flags of the notebook's own run.
     const content = { code: "%dage run\npass", store_history: false, stop_on_error: false };
-    const dage = { ...link.report(), upTo: cell.model.id };
+    const dage = { ...link.report(), upTo: cell.model.id, skipsCells };
     const future = kernel.requestExecute(content, false, { dage });
     cell.outputArea.future = future;
     cell.outputHidden = false;
@@ -54,6 +55,27 @@ export async function runUpTo(panel, cell) {
   } finally {
     running.delete(cell);
   }
+}
+
+/**
+ * Runs the plain cells that a run has stopped for and, unless one of them fails, starts it again.
+ * @param {Panel} panel
+ * @param {CodeCell} cell
+ * @param {import("./link.js").Offer} offer
+ */
+export async function catchUp(panel, cell, offer) {
+  if (running.has(cell)) return;
+  running.add(cell);
+  /** @param {Cell} one */
+  const succeeds = (one) => NotebookActions.runCells(panel.content, [one], panel.sessionContext);
+  try {
+    for (const one of panel.content.widgets.filter(({ model }) => offer.cells.includes(model.id))) {
+      if (!(await succeeds(one))) return goTo(panel, one);
+    }
+  } finally {
+    running.delete(cell);
+  }
+  await (offer.upTo ? runUpTo(panel, cell, true) : succeeds(cell));
 }
 
 /**

@@ -1,14 +1,15 @@
 // @ts-check
-// Buttons under one of our errors or warnings, which go to the cells that it names.
+// Buttons under one of our errors or warnings, which go to the cells that it names, or run them.
 
 import { shared } from "../shared.js";
-import { cellOfNode, goTo, nearest } from "./actions.js";
+import { catchUp, cellOfNode, goTo, nearest, runUpTo } from "./actions.js";
+import { linkOf } from "./link.js";
 import { button } from "./margin.js";
 
 const { Widget } = await shared("@lumino/widgets");
 
 // Not the "other.ipynb, cell 3" of a file.
-const CELL = /(?<!, )\bcell (?:\[(\d+)\]|(\d+))/g;
+const CELL = /(?<!, |deleted )\bcell (?:\[(\d+)\]|(\d+))/g;
 const FAILED_NODE = /^"([^"]+)"/;
 const MOST_LINKS = 8;
 
@@ -38,8 +39,10 @@ export class ErrorLinks extends Widget {
   /** A link keeps to its cell, also when that is moved or run again. */
   refresh() {
     const names = namedIn(this.#cell);
-    if (names.join() === this.#shown) return;
-    this.#shown = names.join();
+    const offer = linkOf(this.#panel.context).marks[this.#cell.model.id]?.offer;
+    const shown = JSON.stringify([names, offer]);
+    if (shown === this.#shown) return;
+    this.#shown = shown;
     const links = names.flatMap((name) => {
       const target = this.#find(name);
       if (!target || target === this.#cell) return [];
@@ -49,8 +52,19 @@ export class ErrorLinks extends Widget {
         return found && goTo(this.#panel, found);
       });
     });
-    this.node.replaceChildren(...links);
-    this.setHidden(!links.length);
+    this.node.replaceChildren(...(offer ? this.#buttonsFor(offer) : []), ...links);
+    this.setHidden(!this.node.childElementCount);
+  }
+
+  /** @param {import("./link.js").Offer} offer */
+  #buttonsFor(offer) {
+    const { length } = offer.cells;
+    const cells = length > 1 ? `${length} cells` : "1 cell";
+    const label = length ? `Run ${cells} and go on` : "Go on";
+    const run = button(label, () => catchUp(this.#panel, this.#cell, offer));
+    run.classList.add("dage-cell-button-main");
+    if (!offer.optional) return [run];
+    return [run, button("Go on without", () => runUpTo(this.#panel, this.#cell, true))];
   }
 
   /** @param {string} name */

@@ -14,6 +14,11 @@ const MOST_CHARACTERS = 2_500_000; // the server closes the socket on a message 
  * @typedef {import("@jupyterlab/services").Kernel.IKernelConnection} Kernel
  * @typedef {import("@jupyterlab/notebook").NotebookPanel["context"]} Context
  *
+ * @typedef {object} Offer the plain cells that a run which this cell started has stopped for
+ * @property {string[]} cells their ids
+ * @property {boolean} upTo "Run up to here" started it
+ * @property {boolean} optional the flow reads nothing of them
+ *
  * @typedef {object} Mark what the kernel knows of a cell; times are in seconds, by its clock
  * @property {string[]} [nodes]
  * @property {string} [problem]
@@ -21,6 +26,8 @@ const MOST_CHARACTERS = 2_500_000; // the server closes the socket on a message 
  * @property {string} [status]
  * @property {string} [reason]
  * @property {string} [stale]
+ * @property {boolean} [leftOut] no run of the notebook includes it
+ * @property {Offer} [offer]
  * @property {import("./preview.js").Neighbours} [neighbours] of a cell's only node
  * @property {boolean} [reused]
  * @property {number | null} [started]

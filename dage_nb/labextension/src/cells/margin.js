@@ -67,6 +67,9 @@ export class Margin extends Widget {
 function describe(mark, now) {
   const { status, stale, problem } = mark;
   if (problem) return { state: "wrong", badge: "error", note: problem };
+  if (mark.leftOut && !(mark.started && !mark.ended)) {
+    return { state: "left-out", badge: "not run", note: "no %dage run of this notebook includes it" };
+  }
   if (!status) return { state: "none", badge: "", note: "" };
   const [glyph, word] = LOOKS[status];
   const isOver = Boolean(mark.ended);

@@ -75,7 +75,7 @@ function addCommands(app, tracker) {
   }
   /** @type {(panel: Panel, cell: CodeCell) => boolean} */
   const hasNodes = (panel, cell) => nodesOf(panel, cell).length > 0;
-  add("run-up-to", "Run Up to This Node", runUpTo, hasNodes);
+  add("run-up-to", "Run Up to This Node", (panel, cell) => runUpTo(panel, cell), hasNodes);
   add("show-result", "Show This Node's Last Result", showResult, hasNodes);
   add("go-to-node", "Go to a Node's Cell…", askForNode, (panel) => allNodes(panel).length > 0);
   for (const [kind, title] of Object.entries(KINDS)) {

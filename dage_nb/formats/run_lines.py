@@ -1,0 +1,40 @@
+"""The `%dage run` lines of a cell, read from its text alone."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+from dage_nb.formats.cell import split_cell
+
+_LONG_STRING = re.compile(r"""^%.*|#.*|("{3}|'{3})(?s:.*?)\1""", re.MULTILINE)
+_VERB_LINE = re.compile(r"^([ \t]*)(?:([\w.]+)[ \t]*=[ \t]*)?%dage[ \t]+(\w+)(.*)", re.MULTILINE)
+_RUNS_NOTHING = re.compile(r"--(?:dry-run|help)\b|\s-h\b|^\s*\?")
+_NAMES_A_FILE = re.compile(r"""\s*(?:"[^"]*|\S*)\.(?:ya?ml|json|ipynb)\b""", re.IGNORECASE)
+
+
+class RunLine(NamedTuple):
+    rest: str  # what follows `%dage run`
+    after: int  # how many of the cell's lines have edited the flow before it
+    variable: str | None  # that is given the run
+    is_nested: bool  # Python decides whether and how often it runs
+
+    @property
+    def names_a_file(self) -> bool:
+        return bool(_NAMES_A_FILE.match(self.rest))
+
+
+@lru_cache(maxsize=2048)
+def run_lines(source: str) -> tuple[RunLine, ...]:
+    if "%dage" not in source or split_cell(source):
+        return ()
+    found, edits = [], 0
+    for indent, variable, verb, rest in _VERB_LINE.findall(without_long_strings(source)):
+        if verb == "run" and not _RUNS_NOTHING.search(rest):
+            found.append(RunLine(rest.rstrip(), edits, variable or None, bool(indent)))
+        edits += verb in ("load", "rm", "reset") or (verb == "use" and bool(rest.strip()))
+    return tuple(found)
+
+
+def without_long_strings(source: str) -> str:
+    """A line that looks like a magic is only text inside triple quotes."""
+    return _LONG_STRING.sub(lambda match: '""' if match[1] else match[0], source)

@@ -1,0 +1,236 @@
+"""Compares the variables that a flow reads with those of Restart and Run All, and finds the fix."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from dage_nb.flow.phrases import listed
+from dage_nb.flow.problems import NOWHERE, Place, Problem
+from dage_nb.jupyter.open_notebook.cells import OpenNotebook
+from dage_nb.jupyter.plain_cells.executions import Execution
+from dage_nb.jupyter.plain_cells.statements import ANY_NAME, Statement, statements_of
+from dage_nb.jupyter.plain_cells.versions import Input, Step, Value, Versions
+
+_BROKEN = -1  # marks the work of a statement that stopped half way
+_CONSOLE = "console"
+
+
+class Lag(NamedTuple):
+    """How the kernel is behind the notebook."""
+
+    problems: list[Problem]
+    cells: list[str]  # the ids of those that a click may run to mend it, if that would do
+
+
+class Check:
+    """The kernel's variables beside those that Run All would have on reaching a cell's run."""
+
+    def __init__(
+        self,
+        notebook: OpenNotebook,
+        at: str,
+        executions: Sequence[Execution],
+        namespace: Mapping[str, Any],
+        *,
+        is_running: bool = False,
+        in_console: bool = False,
+    ) -> None:
+        """`is_running` says that the cell `at` has just got as far as its run."""
+        self._notebook, self._at, self._executions = notebook, at, executions
+        self._cells: dict[str, Sequence[Statement]] = {}
+        for cell in notebook.cells:
+            if cell.id == at:
+                self._cells[at] = _up_to_run(statements_of(cell.source))
+                break
+            self._cells[cell.id] = statements_of(cell.source)
+        if in_console:
+            typed = (one for one in executions if one.is_from_console)
+            self._cells[_CONSOLE] = [statement for one in typed for statement in one.done]
+        self._is_running = is_running
+        self._marks: dict[tuple[str, int], int] = {}  # of each cell's latest run of a flow
+        for number, execution in enumerate(executions, 1):
+            for statement in execution.done:
+                if statement.starts_run:
+                    self._marks[execution.cell, statement.key] = number
+        self._expected = Versions(namespace, _first_sets(self._cells.values()))
+        self._actual = self._expected.copy()
+        self._steps = {cell: self._run(self._expected, cell) for cell in self._cells}
+        for number, execution in enumerate(executions, 1):
+            cell_id = execution.cell or f"#{number}"
+            for statement in execution.done:
+                self._actual.apply(cell_id, statement, number if statement.starts_run else 0)
+            if execution.broken:
+                self._actual.apply(cell_id, execution.broken, _BROKEN)
+        if is_running and at in self._cells:
+            self._run(self._actual, at)
+
+    def lag(self, names: Collection[str]) -> Lag | None:
+        """None if these variables are as they should be."""
+        wanted = self._expected.inputs((name, None) for name in sorted(names))
+        behind = _steps_behind(wanted)
+        chosen = {step.cell for step in behind} & self._unrun
+        if not chosen and not any(_differing(wanted, self._actual)):
+            return None
+        while True:
+            left = list(self._left_after(chosen, behind, wanted))
+            more = {cell for one, found in left for cell in _cells_between(found, one)} - chosen
+            if not more:
+                break
+            chosen |= more
+        strays = {one.name: found for one, found in left if found and not one.value}
+        if strays:
+            return Lag([self._stray(name, value) for name, value in strays.items()], [])
+        own = {self._at} if self._is_running else set()
+        cells = [cell for cell in self._cells if cell in chosen - own - {_CONSOLE}]
+        read = [one.name for one in wanted if self._is_from(one, chosen) and one.name in names]
+        problems = [Problem(Place(self._labels[cell]), self._cause(cell)) for cell in cells]
+        summary = f"The flow reads {listed(read or sorted(names))}, so run"
+        summary += " that cell first." if len(cells) == 1 else " these cells first."
+        if not cells:
+            summary = f"The flow reads {listed(sorted(names))}. Restart the kernel, and run all."
+        is_mended = not left and not any(map(self._starts_run, cells))
+        return Lag([*problems, Problem(NOWHERE, summary)], cells if is_mended else [])
+
+    def untouched_above(self, cell_id: str) -> list[str]:
+        """The plain cells above this one that need no flow, unless one of them has run."""
+        found: list[str] = []
+        of_flows = set[str]()
+        for cell in self._notebook.cells:
+            if cell.id in (cell_id, self._at):
+                break
+            statements = self._cells[cell.id]
+            reads = {name for statement in statements for name, _ in statement.reads}
+            if "%dage" in cell.source or self._starts_run(cell.id) or reads & of_flows:
+                of_flows.update(name for statement in statements for name in statement.sets)
+            elif statements and cell.source.split()[1:] != ["dage_nb"]:
+                found.append(cell.id)
+        return found if self._unrun.issuperset(found) else []
+
+    @cached_property
+    def _labels(self) -> dict[str, str]:
+        return self._notebook.labels()
+
+    @cached_property
+    def _unrun(self) -> set[str]:
+        """The cells whose present code has never run."""
+        ran = {_shape(statements_of(one.source)) for one in self._executions}
+        cells = (cell for cell in self._notebook.cells if cell.id != self._at)
+        return {cell.id for cell in cells if _shape(statements_of(cell.source)) not in ran}
+
+    def _run(self, versions: Versions, cell: str) -> list[Step]:
+        return [self._apply(versions, cell, statement) for statement in self._cells[cell]]
+
+    def _apply(self, versions: Versions, cell: str, statement: Statement) -> Step:
+        mark = self._marks.get((cell, statement.key), 0) if statement.starts_run else 0
+        return versions.apply(cell, statement, mark)
+
+    def _left_after(
+        self, chosen: Collection[str], behind: Collection[Step], wanted: list[Input]
+    ) -> Iterator[tuple[Input, Value | None]]:
+        """What would be wrong on the way, or in the end, if just these cells were run."""
+        versions = self._actual.copy()
+        for cell, steps in self._steps.items():
+            if cell in chosen or (cell == self._at and self._is_running):
+                for step in steps:
+                    if step in behind:
+                        yield from _differing(step.inputs, versions)
+                    self._apply(versions, cell, step.statement)
+        yield from _differing(wanted, versions)
+
+    def _is_from(self, wanted: Input, cells: Collection[str]) -> bool:
+        inputs = self._expected.inputs([(wanted.name, None)])
+        return any(step.cell in cells for step in _steps_behind(inputs))
+
+    def _starts_run(self, cell_id: str) -> bool:
+        return any(statement.starts_run for statement in statements_of(self._source_of(cell_id)))
+
+    def _cause(self, cell_id: str) -> str:
+        (cell,) = (cell for cell in self._notebook.cells if cell.id == cell_id)
+        shape = _shape(statements_of(cell.source))
+        own = [
+            one
+            for one in self._executions
+            if one.cell == cell_id
+            or (not one.cell and (one.prompt == cell.count or one.source == cell.source))
+            if one.source
+        ]
+        if not own:
+            return "it has not been run."
+        if _shape(statements_of(own[-1].source)) != shape:
+            return "it has been edited since it ran."
+        if own[-1].has_failed:
+            return "it ended in an error."
+        return "what it reads or sets has changed since it ran."
+
+    def _stray(self, name: str, value: Value) -> Problem:
+        """For a variable that no cell above the run sets."""
+        cell = value.step.cell
+        if cell.startswith("#"):
+            execution = self._executions[int(cell[1:]) - 1]
+            twins = (one.id for one in self._notebook.cells if one.source == execution.source)
+            cell = next(twins, "")
+        else:
+            execution = next(one for one in reversed(self._executions) if one.cell == cell)
+        name = "names that no cell spells out" if name == ANY_NAME else name
+        if cell not in self._labels:
+            cause = f"it set {name}, which the flow reads, and is no longer in the notebook."
+            fix = f"Bring it back, or set {name} in a cell above the run."
+            return Problem(Place(f"the deleted cell [{execution.prompt}]"), f"{cause} {fix}")
+        if any(name in one.sets for one in statements_of(self._source_of(cell))):
+            cause = f"it sets {name} too late for the flow, or for a cell that the flow needs."
+            return Problem(Place(self._labels[cell]), f"{cause} Move it up.")
+        cause = f"it has been edited, and no longer sets {name}, which the flow reads."
+        return Problem(Place(self._labels[cell]), f"{cause} Set that in a cell above the run.")
+
+    def _source_of(self, cell_id: str) -> str:
+        return next(cell.source for cell in self._notebook.cells if cell.id == cell_id)
+
+
+def _up_to_run(statements: Sequence[Statement]) -> Sequence[Statement]:
+    """Those before the cell's first run, with the loop or `try` that it stands in."""
+    for index, statement in enumerate(statements):
+        if statement.starts_run:
+            return statements[: index + (not statement.is_simple)]
+    return statements
+
+
+def _first_sets(cells: Iterable[Sequence[Statement]]) -> set[tuple[int, str]]:
+    first: dict[str, int] = {}
+    for statements in cells:
+        for statement in statements:
+            for name in statement.sets:
+                first.setdefault(name, statement.key)
+    return {(key, name) for name, key in first.items()}
+
+
+def _shape(statements: Sequence[Statement]) -> tuple[int, ...]:
+    return tuple(statement.key for statement in statements)
+
+
+def _differing(inputs: Iterable[Input], versions: Versions) -> Iterator[tuple[Input, Value | None]]:
+    for one in inputs:
+        found = versions.get(one.name)
+        if one.version != one.version_of(found) and (one.value or versions.has(one.name)):
+            yield one, found
+
+
+def _steps_behind(inputs: Iterable[Input]) -> set[Step]:
+    """All that had a part in these variables."""
+    steps, seen = set[Step](), set[int]()
+    pending = [one.value for one in inputs]
+    while pending:
+        if (value := pending.pop()) and id(value) not in seen:
+            seen.add(id(value))
+            pending.append(value.previous)
+            if value.step not in steps:
+                steps.add(value.step)
+                pending += [one.value for one in value.step.inputs]
+    return steps
+
+
+def _cells_between(found: Value | None, wanted: Input) -> Iterator[str]:
+    """The cells that turn the value that was found into the wanted one, or that make that anew."""
+    value, version = wanted.value, wanted.version_of(found)
+    while value and wanted.version_of(value) != version:
+        yield value.step.cell
+        value = value.previous

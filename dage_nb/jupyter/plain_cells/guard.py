@@ -1,0 +1,106 @@
+"""Stops a run whose variables are behind the notebook, and offers the cells that mend that."""
+
+from collections.abc import Collection
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from dage_nb.flow.model import Graph
+from dage_nb.flow.names_read import globals_read
+from dage_nb.flow.notebook_names import notebook_names
+from dage_nb.flow.phrases import counted
+from dage_nb.flow.problems import FlowError
+from dage_nb.jupyter.cell_history import OUTSIDE
+from dage_nb.jupyter.kernel import request
+from dage_nb.jupyter.open_notebook.cells import OpenNotebook
+from dage_nb.jupyter.plain_cells.check import Check
+from dage_nb.jupyter.plain_cells.executions import Execution, Executions
+from dage_nb.jupyter.plain_cells.statements import statements_of
+
+
+class _Stop(NamedTuple):
+    at: str  # the cell of the run line
+    names: Collection[str]
+    is_up_to: bool
+    offers_all: bool = False  # of the plain cells above, and not only those that the flow needs
+
+
+class PlainCellGuard:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self.executions = Executions(shell)
+        self._stops: dict[str, _Stop] = {}  # by the cell that shows the error
+        self._may_skip_cells = False  # the user has answered the offer of a fresh kernel
+
+    def check(self, notebook: OpenNotebook, at: str, *, is_running: bool = False) -> Check:
+        executions = self.executions.so_far()
+        return Check(notebook, at, executions, self._shell.user_ns, is_running=is_running)
+
+    def require_current(
+        self, notebook: OpenNotebook, at: str, graph: Graph, *, is_requested: bool = True
+    ) -> None:
+        """Raises FlowError. A run that isn't `is_requested` by a cell or a margin is a re-run."""
+        message = request(self._shell) if is_requested else {}
+        report = (message.get("metadata") or {}).get("dage") or {}
+        up_to, names = report.get("upTo", ""), variables_of(graph)
+        self._may_skip_cells |= bool(report.get("skipsCells"))
+        may_offer_all = bool(up_to) and not self._may_skip_cells
+        self.forget_stop(up_to or at)
+        if not names and not may_offer_all:
+            return
+        executions, in_console = self.executions.so_far(), at == OUTSIDE and not up_to
+        if in_console:
+            code = message.get("content", {}).get("code", "")
+            executions.append(Execution("", None, code, statements_of(code), is_from_console=True))
+        is_running = is_requested and not up_to
+        check = Check(
+            notebook,
+            at,
+            executions,
+            self._shell.user_ns,
+            is_running=is_running,
+            in_console=in_console,
+        )
+        lag, above = check.lag(names), check.untouched_above(up_to) if may_offer_all else []
+        if not lag and not above:
+            return
+        self._stops = self._stops | {up_to or at: _Stop(at, names, bool(up_to), bool(above))}
+        if lag:
+            raise FlowError(lag.problems)
+        raise FlowError(
+            f"this kernel has not run the {counted(len(above), 'plain cell')} above, which may "
+            "set up what the nodes need."
+        )
+
+    def forget_stop(self, cell_id: str) -> None:
+        self._stops = {cell: stop for cell, stop in self._stops.items() if cell != cell_id}
+
+    def offers(self, notebook: OpenNotebook) -> dict[str, dict[str, Any]]:
+        """For each cell whose run has stopped, the cells that it needs by now."""
+        offers = {}
+        for cell_id in self._stops.keys() & {cell.id for cell in notebook.cells}:
+            if not (stop := self._stops.get(cell_id)):
+                continue
+            check = self.check(notebook, stop.at, is_running=not stop.is_up_to)
+            lag = check.lag(stop.names)
+            if lag and not lag.cells:
+                continue
+            cells = {*(lag.cells if lag else ())}
+            cells.update(check.untouched_above(cell_id) if stop.offers_all else ())
+            is_optional = bool(cells) and not lag
+            offers[cell_id] = {
+                "cells": sorted(cells),
+                "upTo": stop.is_up_to,
+                "optional": is_optional,
+            }
+        return offers
+
+
+def variables_of(graph: Graph) -> set[str]:
+    """The notebook's variables that the flow reads, with those behind its functions."""
+    names = notebook_names(graph)
+    for node in graph.nodes.values():
+        function = node.program and node.program.function
+        if isinstance(function, FunctionType) and function.__module__ == "__main__":
+            names |= {function.__name__} & function.__globals__.keys()
+            names |= globals_read(function.__code__)
+    return names

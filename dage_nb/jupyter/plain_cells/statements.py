@@ -1,0 +1,380 @@
+"""Reads a plain cell as statements, each with the variables that it reads, sets and changes."""
+
+import ast
+import re
+import warnings
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from IPython.core.inputtransformer2 import TransformerManager
+
+from dage_nb.formats.cell import split_cell
+
+ANY_NAME = "*"  # stands for what `import *`, `%run` or `exec` may set
+
+# Methods and functions that are called for what they do to an object.
+_CHANGING = re.compile(
+    r"(?:append|extend|pop|rotate)(?:left|item)?|insert(?:_column)?|remove|clear|sort|reverse"
+    r"|(?:\w+_)?update|add|discard|subtract|setdefault|move_to_end|fill|resize|put|drop_in_place"
+    r"|(?:partial_)?fit(?:_transform|_predict)?|shuffle|(?:manual_)?seed|setattr|heap(?:push|pop|ify)"
+)
+_CHANGES_ARGUMENT = re.compile(r"shuffle|setattr|heap\w+")
+_WRAPPER_LINE = re.compile(r"\A(\s*)%%(?:time|capture|prun)\b(.*)")
+_TIMED = re.compile(r"^([ \t]*(?:[\w, ]+= *)?)%time[ \t]+", re.MULTILINE)
+_SET_BY_MAGIC = re.compile(r"(?:--out|--err|-o)[ =](\w+)|(\w+) *<<")
+_SET_IN_BROKEN_CODE = re.compile(r"^(?:(\w+) *=|(?:def|class) +(\w+))", re.MULTILINE)
+_WORD = re.compile(r"[^\W\d]\w*")
+_INTERPOLATED = re.compile(r"[{$]([^\W\d]\w*)")
+_MAGIC_CALLS = ("run_line_magic", "run_cell_magic", "system", "getoutput")
+
+Read = tuple[str, str | None]  # a variable, and its key if only that is read, as in df["a"]
+
+
+class Slot(NamedTuple):
+    """A part of a variable that is set whole, so that setting it twice is the same as once."""
+
+    name: str
+    path: str  # as written, such as df['a']
+    key: str | None
+
+
+@dataclass(eq=False)
+class Statement:
+    """One statement at the top of a cell, or what the functions in one do once they are called."""
+
+    key: int = 0  # equal for equal code, whatever its comments and layout
+    last_line: int = 0
+    is_simple: bool = False  # if it raises, it has done nothing
+    starts_run: bool = False
+    reads: dict[Read, None] = field(default_factory=dict)
+    sets: dict[str, None] = field(default_factory=dict)
+    may_set: set[str] = field(default_factory=set)  # those of `sets` that stand under a condition
+    deletes: set[str] = field(default_factory=set)
+    changes: set[str] = field(default_factory=set)  # in place
+    may_change: set[str] = field(default_factory=set)  # by a method that we don't know
+    slots: list[Slot] = field(default_factory=list)
+    aliases: list[tuple[str, str, bool]] = field(default_factory=list)  # new, old, is only a part
+    calls: dict[str, set[str]] = field(default_factory=dict)  # a function, and its arguments
+    mentions: set[str] = field(default_factory=set)  # what it reads other than to call it
+    body: "Statement | None" = None
+    changes_arguments: bool = False  # of a body
+    makes_functions: bool = False  # of a body: what it returns may read variables later
+
+
+@lru_cache(maxsize=4096)
+def statements_of(source: str) -> tuple[Statement, ...]:
+    """None for a `%%dage` cell. A cell that doesn't parse is one, which sets what it seems to."""
+    if split_cell(source):
+        return ()
+    captured = []
+    if wrapper := _WRAPPER_LINE.match(source):
+        captured = [word for word in wrapper[2].split() if word.isidentifier()]
+        source = source[wrapper.end() :]
+    try:
+        statements = [_read(node) for node in _single_imports(_parse(source).body)]
+    except (SyntaxError, ValueError, RecursionError):
+        names = [plain or defined for plain, defined in _SET_IN_BROKEN_CODE.findall(source)]
+        return (Statement(hash(source), sets=dict.fromkeys(names)),)
+    if captured:
+        statements.append(Statement(hash(source), 1 << 30, sets=dict.fromkeys(captured)))
+    return tuple(statements)
+
+
+def _parse(source: str) -> ast.Module:
+    with warnings.catch_warnings(action="ignore"):  # running the cell gives them
+        try:
+            return ast.parse(source.lstrip("\n"))
+        except SyntaxError:
+            transformer = TransformerManager()  # type: ignore[no-untyped-call]
+            return ast.parse(transformer.transform_cell(_TIMED.sub(r"\1", source)))
+
+
+def _single_imports(nodes: list[ast.stmt]) -> list[ast.stmt]:
+    """One more name in an import leaves the others as they were."""
+    single: list[ast.stmt] = []
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            single += [ast.copy_location(ast.Import([one]), node) for one in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            parts = (ast.ImportFrom(node.module, [one], node.level) for one in node.names)
+            single += [ast.copy_location(part, node) for part in parts]
+        else:
+            single.append(node)
+    return single
+
+
+def _read(node: ast.stmt) -> Statement:
+    statement = Statement(hash(ast.dump(node)), node.end_lineno or 0)
+    statement.is_simple = not hasattr(node, "body") and not isinstance(node, ast.Match)
+    _Reader(statement, is_top=statement.is_simple).visit(node)
+    return statement
+
+
+class _Reader(ast.NodeVisitor):
+    """Visits code in the order that it runs, and fills in the statement."""
+
+    def __init__(self, statement: Statement, *, is_top: bool = False) -> None:
+        self._statement, self._is_top = statement, is_top
+        self._local: set[str] = set()  # of the comprehensions that it is within
+        self._conditions = 0
+
+    def visit_Name(self, node: ast.Name) -> None:
+        if isinstance(node.ctx, ast.Store):
+            self._set(node.id)
+        elif isinstance(node.ctx, ast.Del):
+            self._statement.deletes.add(node.id)
+        else:
+            self._note_read(node.id)
+
+    def visit_Subscript(self, node: ast.Subscript) -> None:
+        if not isinstance(node.ctx, ast.Load):
+            self._store_into(node)
+        elif isinstance(node.value, ast.Name):
+            self._note_read(node.value.id, _text_key(node))
+            self.visit(node.slice)
+        else:
+            self.generic_visit(node)
+
+    def visit_Attribute(self, node: ast.Attribute) -> None:
+        if isinstance(node.ctx, ast.Load):
+            self.visit(node.value)
+        else:
+            self._store_into(node)
+
+    def visit_Assign(self, node: ast.Assign) -> None:
+        self._assign(node.targets, node.value)
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> None:
+        if node.value:
+            self._assign([node.target], node.value)
+
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> None:
+        self._assign([node.target], node.value)
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> None:
+        self.visit(node.value)
+        if name := _root(node.target):
+            self._note_read(name)
+            if isinstance(node.target, ast.Name):
+                self._set(name)
+            else:
+                self.generic_visit(node.target)
+            self._change(name)
+
+    def visit_Expr(self, node: ast.Expr) -> None:
+        self.visit(node.value)
+        call = node.value.value if isinstance(node.value, ast.Await) else node.value
+        if isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute):
+            if name := _root(call.func):
+                self._statement.may_change.add(name)
+
+    def visit_Call(self, node: ast.Call) -> None:
+        arguments = [*node.args, *(keyword.value for keyword in node.keywords)]
+        for argument in arguments:
+            self.visit(argument)
+        passed = {name for name in map(_root, arguments) if name}
+        if isinstance(node.func, ast.Name):
+            verb = node.func.id
+            self._note_read(verb, is_called=True)
+            self._statement.calls.setdefault(verb, set()).update(passed)
+            if verb == "exec" or verb == "globals":
+                self._set(ANY_NAME, is_sure=False)
+        else:
+            self.visit(node.func)
+            verb = getattr(node.func, "attr", "")
+            in_place = any(keyword.arg == "inplace" for keyword in node.keywords)
+            if (name := _root(node.func)) and (in_place or _CHANGING.fullmatch(verb)):
+                self._change(name)
+            if verb in _MAGIC_CALLS:
+                self._magic([str(one.value) for one in node.args if isinstance(one, ast.Constant)])
+        if _CHANGES_ARGUMENT.fullmatch(verb) and node.args and (name := _root(node.args[0])):
+            self._change(name)
+
+    def visit_Import(self, node: ast.Import | ast.ImportFrom) -> None:
+        for alias in node.names:
+            self._set(alias.asname or alias.name.partition(".")[0], is_sure=alias.name != ANY_NAME)
+
+    visit_ImportFrom = visit_Import
+
+    def visit_For(self, node: ast.For | ast.AsyncFor) -> None:
+        self._conditions += 1
+        self._assign([node.target], node.iter, is_part=True)
+        for inner in (*node.body, *node.orelse):
+            self.visit(inner)
+        self._conditions -= 1
+
+    visit_AsyncFor = visit_For
+
+    def visit_If(self, node: ast.AST) -> None:
+        self._conditions += 1
+        self.generic_visit(node)
+        self._conditions -= 1
+
+    visit_While = visit_Try = visit_TryStar = visit_Match = visit_If
+
+    def visit_ExceptHandler(self, node: ast.ExceptHandler | ast.MatchAs | ast.MatchStar) -> None:
+        if node.name:
+            self._set(node.name)
+        self.generic_visit(node)
+
+    visit_MatchAs = visit_MatchStar = visit_ExceptHandler
+
+    def visit_ListComp(self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp) -> None:
+        self._comprehension(node.generators, [node.elt])
+
+    visit_SetComp = visit_GeneratorExp = visit_ListComp
+
+    def visit_DictComp(self, node: ast.DictComp) -> None:
+        self._comprehension(node.generators, [node.key, node.value])
+
+    def visit_Lambda(self, node: ast.Lambda) -> None:
+        self._function(node.args, [node.body])
+
+    def visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
+        for decorator in node.decorator_list:
+            self.visit(decorator)
+        self._function(node.args, node.body)
+        self._set(node.name)
+
+    visit_AsyncFunctionDef = visit_FunctionDef
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> None:
+        for part in (*node.decorator_list, *node.bases, *node.keywords):
+            self.visit(part)
+        inside = _read_all(node.body)
+        for name, key in inside.reads:
+            self._note_read(name, key)
+        for field_ in node.body:  # a dataclass or a pydantic model is made of its annotations
+            if isinstance(field_, ast.AnnAssign):
+                self.visit(field_.annotation)
+        if inside.body:
+            self._add_body(inside.body, set(), set())
+            self._body().makes_functions = True
+        self._set(node.name)
+
+    def _assign(self, targets: list[ast.expr], value: ast.expr, *, is_part: bool = False) -> None:
+        self.visit(value)
+        for target in targets:
+            self.visit(target)
+            names = [one.id for one in ast.walk(target) if isinstance(one, ast.Name)]
+            for old, is_inner in _held_by(value) if not _is_within(target) else ():
+                self._statement.aliases += [(new, old, is_part or is_inner) for new in names]
+
+    def _store_into(self, target: ast.Attribute | ast.Subscript) -> None:
+        name, steps = _root(target), _steps(target)
+        indexes = [step.slice for step in steps if isinstance(step, ast.Subscript)]
+        is_fixed = all(isinstance(index, ast.Constant) for index in indexes)
+        if name and self._is_top and is_fixed and isinstance(target.ctx, ast.Store):
+            self._statement.slots.append(Slot(name, ast.unparse(target), _text_key(steps[-1])))
+            return
+        self.generic_visit(target)
+        if name:
+            self._change(name)
+
+    def _comprehension(self, loops: list[ast.comprehension], results: list[ast.expr]) -> None:
+        outer = set(self._local)
+        for loop in loops:
+            self.visit(loop.iter)
+            self._local |= {one.id for one in ast.walk(loop.target) if isinstance(one, ast.Name)}
+            for condition in loop.ifs:
+                self.visit(condition)
+        for result in results:
+            self.visit(result)
+        self._local = outer
+
+    def _function(self, arguments: ast.arguments, code: list[ast.stmt] | list[ast.expr]) -> None:
+        for default in filter(None, (*arguments.defaults, *arguments.kw_defaults)):
+            self.visit(default)
+        inside = _read_all(code)
+        nodes = [node for part in code for node in ast.walk(part)]
+        declared = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
+        parameters = {one.arg for one in ast.walk(arguments) if isinstance(one, ast.arg)}
+        local = (inside.sets.keys() - declared) | parameters | self._local
+        self._add_body(inside, local, parameters - {"self"})
+        if inside.body:
+            self._add_body(inside.body, local, set())
+            self._body().makes_functions = True
+
+    def _add_body(self, inside: Statement, local: set[str], parameters: set[str]) -> None:
+        body = self._body()
+        body.reads |= {(name, None): None for name, _ in inside.reads if name not in local}
+        body.changes |= (inside.changes | inside.sets.keys()) - local
+        body.changes_arguments |= not parameters.isdisjoint(inside.changes)
+
+    def _body(self) -> Statement:
+        self._statement.body = self._statement.body or Statement()
+        return self._statement.body
+
+    def _magic(self, texts: list[str]) -> None:
+        """`texts` are the magic's name and line, or a shell command."""
+        name, line = [*texts, "", ""][:2]
+        for word in _INTERPOLATED.findall(" ".join(texts)) if name != "dage" else ():
+            self._note_read(word)
+        if name == "dage":
+            self._statement.starts_run |= line.split()[:1] in (["run"], ["replay"])
+        elif name in ("run", "pylab") or (name == "store" and line.strip() == "-r"):
+            self._set(ANY_NAME, is_sure=False)
+        elif name == "store" and line.startswith("-r"):
+            self._statement.sets |= dict.fromkeys(_WORD.findall(line[2:]))
+        elif len(texts) == 3:
+            for flagged, piped in _SET_BY_MAGIC.findall(line):
+                self._set(flagged or piped)
+
+    def _note_read(self, name: str, key: str | None = None, *, is_called: bool = False) -> None:
+        if name not in self._local and name not in self._statement.sets:
+            self._statement.reads[name, key] = None
+            if not is_called:
+                self._statement.mentions.add(name)
+
+    def _set(self, name: str, *, is_sure: bool = True) -> None:
+        if (self._conditions or not is_sure) and name not in self._statement.sets:
+            self._statement.may_set.add(name)
+        self._statement.sets[name] = None
+
+    def _change(self, name: str) -> None:
+        if name not in self._local:
+            self._statement.changes.add(name)
+
+
+def _read_all(code: list[ast.stmt] | list[ast.expr]) -> Statement:
+    statement = Statement()
+    reader = _Reader(statement)
+    for node in code:
+        reader.visit(node)
+    return statement
+
+
+def _is_within(node: ast.expr) -> bool:
+    return isinstance(node, ast.Attribute | ast.Subscript)
+
+
+def _steps(node: ast.expr) -> list[ast.Attribute | ast.Subscript]:
+    """The steps of `a.b["c"]`, from the last to the first."""
+    steps = []
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        steps.append(node)
+        node = node.value
+    return steps
+
+
+def _root(node: ast.expr) -> str | None:
+    """The `a` of `a.b["c"]`."""
+    first = steps[-1].value if (steps := _steps(node)) else node
+    return first.id if isinstance(first, ast.Name) else None
+
+
+def _text_key(node: ast.expr) -> str | None:
+    match node:
+        case ast.Subscript(slice=ast.Constant(str(key))):
+            return key
+    return None
+
+
+def _held_by(value: ast.expr) -> list[tuple[str, bool]]:
+    """The variables whose very objects the value is or holds, and whether only a part of them."""
+    if isinstance(value, ast.List | ast.Tuple | ast.Dict):
+        items = value.values if isinstance(value, ast.Dict) else value.elts
+        return [held for item in items for held in _held_by(item)]
+    name = _root(value)
+    return [(name, _is_within(value))] if name else []

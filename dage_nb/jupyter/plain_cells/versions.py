@@ -1,0 +1,198 @@
+"""Goes through statements without running them, and gives each variable a version.
+
+Two variables have the same version if the same code made them from the same versions.
+"""
+
+import builtins
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from os import PathLike
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from dage_nb.data.shapes import shape_of
+from dage_nb.jupyter.plain_cells.statements import ANY_NAME, Read, Statement
+
+_GIVEN = frozenset((*vars(builtins), "get_ipython", "display"))
+_IMMUTABLE = (str, bytes, int, float, complex, frozenset, type(None), FunctionType, PathLike)
+_KNOWN = (list, dict, set, tuple, ModuleType, type)  # only the methods that we know change these
+
+
+class Input(NamedTuple):
+    """A variable as some code found it."""
+
+    name: str
+    key: str | None
+    own_slot: str  # the part that the code sets, which it doesn't read
+    value: "Value | None"
+
+    @property
+    def version(self) -> int | None:
+        return self.version_of(self.value)
+
+    def version_of(self, value: "Value | None") -> int | None:
+        if value is None or not value.slots:
+            return value and value.version
+        seen = [
+            (path, version)
+            for path, (key, version) in value.slots.items()
+            if path != self.own_slot or (key and key == self.key)
+            if self.key is None or key in (None, self.key)
+        ]
+        return hash((value.version, *seen)) if seen else value.version
+
+
+@dataclass(eq=False)
+class Step:
+    """One execution of a statement."""
+
+    cell: str
+    statement: Statement
+    inputs: list[Input]
+
+
+class Value(NamedTuple):
+    version: int
+    slots: Mapping[str, tuple[str | None, int]]  # the key and version of each part that was set
+    bodies: tuple[Statement, ...]  # of the functions that it is or holds
+    step: Step  # the last to set or change it
+    previous: "Value | None"  # if that step only changed it
+
+
+class Versions:
+    def __init__(self, namespace: Mapping[str, Any], first_sets: set[tuple[int, str]]) -> None:
+        """`first_sets` has each statement and name that no statement above it sets."""
+        self._namespace, self.first_sets = namespace, first_sets
+        self.values: dict[str, Value] = {}
+        self._aliases: dict[str, frozenset[str]] = {}
+
+    def copy(self) -> "Versions":
+        twin = Versions(self._namespace, self.first_sets)
+        twin.values, twin._aliases = dict(self.values), dict(self._aliases)
+        return twin
+
+    def get(self, name: str) -> Value | None:
+        return self.values.get(name) or (None if name in _GIVEN else self.values.get(ANY_NAME))
+
+    def has(self, name: str) -> bool:
+        """Whether the kernel really has the variable."""
+        return name in self._namespace
+
+    def inputs(self, reads: Iterable[Read], own_slot: str = "") -> list[Input]:
+        """These variables, and those that the functions among them read."""
+        pending = list(reads)
+        seen, found = set(pending), []
+        for name, key in pending:
+            found.append(Input(name, key, own_slot, value := self.get(name)))
+            for body in value.bodies if value else ():
+                pending += [read for read in body.reads if read not in seen]
+                seen.update(body.reads)
+        return found
+
+    def apply(self, cell: str, statement: Statement, mark: int = 0) -> Step:
+        """`mark` tells this execution from others that the same code and inputs would give."""
+        slots = statement.slots
+        inputs = self.inputs(statement.reads, slots[0].path if slots else "")
+        inputs += [Input(slot.name, "\0", "", self.get(slot.name)) for slot in slots]
+        step = Step(cell, statement, inputs)
+        read = [one.version for one in inputs[: len(inputs) - len(slots)]]
+        version, bodies = hash((statement.key, mark, *read)), self._bodies(step)
+        for name in statement.sets:
+            self._set(name, version, bodies, step)
+        for new, old, is_part in statement.aliases:
+            self._alias(new, old, is_part)
+        for slot in slots:
+            self._set_slot(slot.name, slot.path, slot.key, version, bodies, step)
+            for other in self._aliases.get(slot.name, ()):
+                self._set_slot(other, slot.path, None, version, bodies, step)
+        for name in self._changed_by(step):
+            self._change(name, version, bodies, step)
+        for name in statement.deletes:
+            self.values.pop(name, None)
+        return step
+
+    def _bodies(self, step: Step) -> tuple[Statement, ...]:
+        """The functions that may be in what the statement sets."""
+        statement = step.statement
+        held = [
+            body
+            for one in step.inputs
+            if one.value and (one.name, one.key) in statement.reads
+            for body in one.value.bodies
+            if one.name in statement.mentions or body.makes_functions
+        ]
+        return tuple(dict.fromkeys([*held, statement.body] if statement.body else held))
+
+    def _set(self, name: str, version: int, bodies: tuple[Statement, ...], step: Step) -> None:
+        statement = step.statement
+        if bodies and self._is_data(name):  # a lambda in `df.apply` has done its work
+            bodies = ()
+        is_first = (statement.key, name) in self.first_sets
+        if name in statement.may_set and name in self.values and not is_first:
+            return self._set_slot(name, str(statement.key), None, version, bodies, step)
+        if name not in statement.changes:  # `a += b` keeps its aliases
+            for other in self._aliases.pop(name, ()):
+                self._aliases[other] -= {name}
+        self.values[name] = Value(version, {}, bodies, step, None)
+
+    def _alias(self, new: str, old: str, is_part: bool) -> None:
+        value = self._namespace.get(old)
+        shape = shape_of(value)
+        is_copy = is_part and shape is not None and shape.form != "array"
+        if new != old and not is_copy and not isinstance(value, (*_IMMUTABLE, ModuleType, type)):
+            for other in {old, *self._aliases.get(old, ())} - {new}:
+                self._aliases[new] = self._aliases.get(new, frozenset()) | {other}
+                self._aliases[other] = self._aliases.get(other, frozenset()) | {new}
+
+    def _changed_by(self, step: Step) -> set[str]:
+        statement = step.statement
+        names = {*statement.changes, *filter(self._is_object, statement.may_change)}
+        if statement.calls or statement.may_change:
+            for one in step.inputs:
+                for body in one.value.bodies if one.value else ():
+                    names |= body.changes
+                    if body.changes_arguments:
+                        names |= statement.calls.get(one.name, set())
+        names |= {other for name in names for other in self._aliases.get(name, ())}
+        return {name for name in names - statement.sets.keys() if not self._is_flow(name)}
+
+    def _change(self, name: str, version: int, bodies: tuple[Statement, ...], step: Step) -> None:
+        value = self.values.get(name)
+        if isinstance(self._namespace.get(name), ModuleType):
+            if name in step.statement.changes and step.statement.is_simple:
+                # A seed or a path that is given twice is as good as once.
+                self._set_slot(name, "a call", None, step.statement.key, (), step)
+        elif value and not any(one.name == name for one in step.inputs):
+            step.inputs.append(before := Input(name, None, "", value))
+            self.values[name] = Value(
+                hash((version, before.version)), {}, value.bodies, step, value
+            )
+        else:
+            held = (*(value.bodies if value else ()), *(() if self._is_data(name) else bodies))
+            self.values[name] = Value(version, {}, tuple(dict.fromkeys(held)), step, value)
+
+    def _set_slot(
+        self,
+        name: str,
+        path: str,
+        key: str | None,
+        version: int,
+        bodies: tuple[Statement, ...],
+        step: Step,
+    ) -> None:
+        if value := self.values.get(name):
+            held = (*value.bodies, *(() if self._is_data(name) else bodies))
+            slots = {**value.slots, path: (key, version)}
+            self.values[name] = Value(value.version, slots, tuple(dict.fromkeys(held)), step, value)
+
+    def _is_data(self, name: str) -> bool:
+        value = self._namespace.get(name)
+        return isinstance(value, str | int | float) or shape_of(value) is not None
+
+    def _is_object(self, name: str) -> bool:
+        value = self._namespace.get(name)
+        return not isinstance(value, (*_IMMUTABLE, *_KNOWN)) and shape_of(value) is None
+
+    def _is_flow(self, name: str) -> bool:
+        """Our own objects keep track of themselves."""
+        return str(type(self._namespace.get(name)).__module__).startswith("dage_nb.")
