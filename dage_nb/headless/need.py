@@ -2,6 +2,7 @@
 
 import builtins
 import os
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from dage_nb.formats.notebook import read_flows
 from dage_nb.formats.reading import read_file, read_used
 from dage_nb.formats.run_lines import run_lines
 from dage_nb.sharing.verdict import is_ours
+
+_VARIABLE = re.compile(r"""--var[ =]+["']?([^\s="']+)""")
 
 
 def read_notebook_flows(file: str) -> tuple[NamedFlows, list[Problem]]:
@@ -55,7 +58,8 @@ def needs_kernel(file: str, notebook: Any, given: Collection[str]) -> bool:
         return True
     if any(map(plain_cells.runs_flow_from_python, sources)):
         return True
-    read = notebook_names(validate(flow_to_run(file)[0], read_used, given))
+    on_line = [name for line in lines for name in _VARIABLE.findall(line.rest)]
+    read = notebook_names(validate(flow_to_run(file)[0], read_used, [*given, *on_line]))
     if read & plain_cells.names_defined(sources):
         return True
     is_lacking = bool(read - vars(builtins).keys())
