@@ -36,7 +36,7 @@ _MOUNT_POINTS = (".agents", ".aws", ".codex", ".git")
 
 
 class Codex:
-    honours = frozenset({"tools", "mcp", "session"})
+    honours = frozenset({"tools", "mcp", "hide", "session"})
     confines_itself = True
 
     def __init__(self, model: str) -> None:

@@ -14,6 +14,7 @@ _BUILT_IN = {
     "openai": "dage_nb.agents.api:OpenAi",
     "anthropic": "dage_nb.agents.api:Anthropic",
     "command": "dage_nb.agents.command:Command",
+    "scripted": "dage_nb.agents.command:Command",  # a stand-in, which also runs unconfined
 }
 # These take their program or model from the spec, so a survey stands one in to check the rest.
 _SURVEYED_AS = {
@@ -63,7 +64,8 @@ def spec_problem(spec: str, env: Mapping[str, str], model: str | None = None) ->
 
 def survey(env: Mapping[str, str]) -> list[tuple[str, str | None]]:
     """Each back end's name, and its problem if it has one."""
-    return [(name, spec_problem(_SURVEYED_AS.get(name, name), env)) for name in _known()]
+    names = (name for name in _known() if name != "scripted")
+    return [(name, spec_problem(_SURVEYED_AS.get(name, name), env)) for name in names]
 
 
 def _known() -> dict[str, str]:

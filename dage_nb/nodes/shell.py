@@ -36,8 +36,14 @@ async def run_shell(job: Job, resolver: Resolver, capture: Capture) -> Result:
         script, notes = watched, job.run.scratch_folder() / "failures"
         env[shell_failures.NOTES_VARIABLE] = str(notes)
     argv = bash_argv(_BASH.of(job.run), script, values, env, job.run.scratch_folder)
+    processes, is_confined = job.run.processes, False
+    if job.is_agents_work:
+        from dage_nb.runtime import sandbox  # a flow of commands starts sooner without it
+
+        limits = sandbox.sandbox_for(resolver, notes.parent if notes else None)
+        processes, is_confined = limits.processes, bool(limits.confinement)
     try:
-        process = job.run.processes.start(
+        process = processes.start(
             argv,
             cwd=resolver.folder(),
             env=env,
@@ -49,7 +55,8 @@ async def run_shell(job: Job, resolver: Resolver, capture: Capture) -> Result:
         raise NodeFailure(f"bash could not start: {error}") from None
     async with process:
         code = await process.wait()
-    return exit_result(code, capture, shell_failures.read_notes(notes) if notes else "")
+    result = exit_result(code, capture, shell_failures.read_notes(notes) if notes else "")
+    return sandbox.noting_confinement(result) if is_confined and not result.ok else result
 
 
 def exit_result(code: int, capture: Capture, notes: str) -> Result:

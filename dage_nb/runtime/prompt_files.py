@@ -12,6 +12,7 @@ from dage_nb.runtime.globs import matching_files
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.result import NodeFailure
+from dage_nb.runtime.sandbox import may_be_shown
 from dage_nb.runtime.skills import skill_file
 
 _MEDIA_TYPES = {
@@ -84,6 +85,9 @@ def _context_names(job: Job, resolver: Resolver, with_lists: bool = True) -> Ite
             raise NodeFailure(f'no file matches its context "{pattern}"')
         if not names:
             job.run.warn(f'"{job.name}": no file matches its context "{pattern}".', job.name)
+        for name in names if job.is_added_by_agent else ():
+            if not may_be_shown(job, resolver.path(name)):
+                raise NodeFailure(f"its context {name} is hidden from what an agent adds")
         yield from names
 
 

@@ -17,12 +17,12 @@ from dage_nb.runtime.job import JOBS, Job
 from dage_nb.runtime.package_caches import package_caches
 from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.responder import RESPONDER
-from dage_nb.runtime.result import NodeFailure
+from dage_nb.runtime.result import NodeFailure, Result
 from dage_nb.store import secret_sources as sources
 from dage_nb.store.credentials import credentials_of_user
 from dage_nb.workspace.copy_folders import copy_folders, top_of_copy
 
-CONFINED_NOTE = (
+_CONFINED_NOTE = (
     "It ran confined: `writable: [PATH]` or DAGE_WRITABLE lets it write more, and "
     "`sandbox: false` or DAGE_SANDBOX=off lifts that"
 )
@@ -53,14 +53,27 @@ def sandbox_for(resolver: Resolver, notes: Path | None = None) -> Sandbox:
     hidden, allowed = hidden_paths(job), _allowed(job)
     workspaces = (level.root for level in job.lineage() if level.root != resolver.root)
     linked_to = tuple(dict.fromkeys((*workspaces, *[run.root] * (resolver.root != run.root))))
-    confinement = None
+    confinement, by_itself = None, bool(spec) and sandbox_rules.confines_itself(spec)
     if _is_confined(job, spec):
         writable = [*_own_folders(resolver), *allowed, *filter(None, [notes])]
-        shared = _real([*needs.folders, *_CACHES.of(run)])
+        # A program that confines only its own commands keeps its state beyond their reach.
+        shared = _real([*(() if by_itself else needs.folders), *_CACHES.of(run)])
         writable += [folder for folder in shared if not run.root.is_relative_to(folder)]
         confinement = _confinement(resolver, _real(writable), hidden, _real(needs.files))
-    around = None if spec and sandbox_rules.confines_itself(spec) else confinement
+    around = None if by_itself else confinement
     return Sandbox(run.processes.restricted(around, withheld), confinement, linked_to, allowed)
+
+
+def noting_confinement(failure: Result) -> Result:
+    failure.reason = f"{failure.reason.rstrip('.')}. {_CONFINED_NOTE}"
+    return failure
+
+
+def confinement_lack(job: Job) -> str | None:
+    """Why an agent that helps this job could not be confined here."""
+    spec = job.agent_spec()
+    is_exempt = _is_lifted(job) or sandbox_rules.is_scripted(spec)
+    return None if is_exempt else sandbox_rules.confining_problem(job.node, spec)
 
 
 def hidden_paths(job: Job) -> tuple[Path, ...]:
@@ -168,10 +181,13 @@ def _confinement(
             readable += map(Path, all_but(top, hidden))
         hidden += _real([run.root / ".dage", *copy_folders()])
     hidden += _real([*_CREDENTIALS.of(run), run.root / ".dage/store"])
+    shown = {*writable, *files}
+    hidden = [path for path in dict.fromkeys(hidden) if not is_below(path, shown)]
+    every = set(hidden)
     return Confinement(
         temporary=run.scratch_folder(),
         writable=tuple(writable),
-        hidden=tuple(path for path in hidden if not is_below(path, (*writable, *files))),
+        hidden=tuple(path for path in hidden if not is_below(path.parent, every)),
         readable=tuple(readable),
     )
 

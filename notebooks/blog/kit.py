@@ -15,7 +15,7 @@ from IPython.display import display
 
 HERE = Path(__file__).resolve().parent
 SITES = HERE.parent / "blog-sites"  # beside the notebook, where Jupyter's file browser reaches
-SCRIPTED_AGENT = "command:" + shlex.join([sys.executable, str(HERE / "scripted_agent.py")])
+SCRIPTED_AGENT = "scripted:" + shlex.join([sys.executable, str(HERE / "scripted_agent.py")])
 _ONE_AT_A_TIME = """
 .site-page { display: none; scroll-margin-top: 100vh; }
 .site-page:target, body:not(:has(.site-page:target)) #page-0 { display: block; }

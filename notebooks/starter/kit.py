@@ -8,7 +8,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 WORK = HERE.parent / "quickstart-work"  # beside the notebook, where Jupyter's file browser reaches
-SCRIPTED_AGENT = "command:" + shlex.join([sys.executable, str(HERE / "scripted_agent.py")])
+SCRIPTED_AGENT = "scripted:" + shlex.join([sys.executable, str(HERE / "scripted_agent.py")])
 
 
 def enter_new_folder() -> None:

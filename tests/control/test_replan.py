@@ -83,7 +83,7 @@ def test_modes_and_limits_hold_a_change_back(project, settings, cause):
 def test_approve_confirms_a_change(project):
     log, _ = propose(
         project,
-        "justification: x\nadd: {x: {cmd: echo x >> log}}",
+        "justification: x\nadd: {x: {cmd: echo x >> log, deps: tell}}",
         "replan: {mode: confirm}",
         "--approve",
         "look",

@@ -1,6 +1,7 @@
 """Confinement on Linux. Landlock only grants, so a path is hidden by granting all around it."""
 
 import contextlib
+import ctypes
 import glob
 import os
 import subprocess
@@ -28,6 +29,9 @@ _OF_A_FOLDER = (
 _NEVER = AccessFS.MAKE_CHAR | AccessFS.MAKE_BLOCK
 # Not all of /dev, where root could write to a disk.
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm", "mqueue")
+_PR_CAPBSET_DROP = 24
+# CAP_SYS_ADMIN and CAP_PERFMON, with which root reads our environment in spite of Landlock.
+_PRYING_CAPABILITIES = (21, 38)
 _GPUS = ("nvidia*", "dri", "kfd", "dxg", "accel*")
 
 
@@ -43,6 +47,8 @@ def start(confinement: Confinement, argv: Sequence[str], popen: Popen) -> subpro
     """Starts it from a thread of its own, since a ruleset binds one thread and its children."""
 
     def restrict_and_start() -> subprocess.Popen[bytes]:
+        for capability in _PRYING_CAPABILITIES:  # which fails, harmlessly, for anyone but root
+            ctypes.CDLL(None).prctl(_PR_CAPBSET_DROP, ctypes.c_ulong(capability), 0, 0, 0)
         ruleset.restrict()
         return popen(argv)
 
