@@ -101,7 +101,7 @@ class Feed:
             node.status,
             head(dotted(node.info.variant, node.info.item), _CELL_CHARACTERS),
             said,
-            node.started and round(node.started, 3),
+            node.started and round(node.started + node.waited, 3),  # for the time that it took
             end and round(end.time, 3),
             node.tokens,
             node.cost_usd,

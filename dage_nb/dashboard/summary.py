@@ -164,7 +164,7 @@ def mark_of(node: NodeState) -> str:
 
 
 def time_taken(node: NodeState) -> str:
-    return duration(node.end.time - node.started) if node.end and node.started else ""
+    return "" if node.seconds is None else duration(node.seconds)
 
 
 def facts(node: NodeState) -> str:

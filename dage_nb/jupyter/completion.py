@@ -110,9 +110,9 @@ class Completer:
                 return typed, _AGENTS
             case "--var":
                 return typed, (f"{name}=" for name in _variables(document))
-            case "--concurrency" | "--repo-dir":
+            case "--concurrency" | "--repo-dir" | "--run":
                 return None
-        if verb in ("run", "rm", "logs"):
+        if verb in ("run", "rm", "logs", "diff", "undo", "apply"):
             return typed, (name for name in document.nodes if name not in before[1:])
         return (typed, self._flows.drafts) if verb == "use" else None
 

@@ -66,7 +66,7 @@ def _row(node: NodeState, cost: float) -> str:
     cells = (
         _code(node.info.name, 80) + " (gate)" * (node.info.role == "gate"),
         ", ".join(["**failed**" if node.status == "failed" else node.status, *notes]),
-        duration(end.time - node.started) if end and node.started else "",
+        "" if node.seconds is None else duration(node.seconds),
         dollars(cost) if cost else "",
         _code(end.reason, 120) if end else "",
     )

@@ -19,7 +19,7 @@ def figures_of(node: NodeState, parts: Iterable[Figures] = ()) -> Figures:
     receipt = node.end.receipt if node.end else None
     if receipt and (first := receipt.get("figures")):
         return Figures(*first)
-    seconds = round(node.end.time - node.started, 4) if node.end and node.started else None
+    seconds = node.seconds and round(node.seconds, 4)
     spent = [Figures(node.tokens, node.cost_usd), *parts]
     tokens = [one.tokens for one in spent if one.tokens is not None]
     costs = [one.cost_usd for one in spent if one.cost_usd is not None]

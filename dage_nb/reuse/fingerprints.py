@@ -1,10 +1,13 @@
 """Digests that change when a value or a file does. Nothing is pickled."""
 
+import dataclasses
 import datetime as dt
 import hashlib
 import math
 import os
+import re
 from decimal import Decimal
+from enum import Enum
 from functools import lru_cache
 from pathlib import Path
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
@@ -37,7 +40,7 @@ def file_digest(path: Path) -> str:
 
 
 def fingerprint(value: object) -> str:
-    """Digests plain data, tables, arrays, and the user's functions with all that they read.
+    """Digests data, dataclasses, tables, arrays, and the user's functions with their variables.
 
     Raises Opaque.
     """
@@ -63,11 +66,53 @@ def fingerprint(value: object) -> str:
             words.append("function")
             stack += _what_it_reads(item) if id(item) not in seen else ()
             seen.add(id(item))
+        elif isinstance(item, re.Pattern):
+            words.append(f"pattern {item.pattern!r} {item.flags}")
+        elif isinstance(item, Enum):
+            words.append(f"{type(item).__qualname__}.{item.name}")
+            stack.append(item.value)
+        elif dataclasses.is_dataclass(item) and (not isinstance(item, type) or _is_local(item)):
+            words.append("dataclass")
+            stack += _parts_of_dataclass(item) if id(item) not in seen else ()
+            seen.add(id(item))
         elif isinstance(item, CodeType):
             words.append(_of_code(item))
         else:
             words.append(_of_data(item) or _imported_name(item))
     return digest("\0".join(words))
+
+
+def _is_local(definition: Any) -> bool:
+    return definition.__module__ == "__main__" or "<locals>" in definition.__qualname__
+
+
+def _parts_of_dataclass(item: Any) -> list[object]:
+    """An instance's class and attributes, or a class's fields and the code written in it."""
+    fields = dataclasses.fields(item)
+    if not isinstance(item, type):
+        named = {one.name: getattr(item, one.name, None) for one in fields}
+        return [type(item), named | getattr(item, "__dict__", {})]
+    parts: list[object] = [item.__qualname__, item.__bases__]
+    names = {one.name for one in fields}
+    for one in fields:
+        defaults = (one.default, one.default_factory)
+        parts += [one.name, [value for value in defaults if value is not dataclasses.MISSING]]
+    for name, member in vars(item).items():
+        for holder in ("fget", "func", "__func__"):  # a property, or a class or static method
+            member = getattr(member, holder, member)
+        code = getattr(getattr(member, "__wrapped__", member), "__code__", None)
+        if code and not _is_generated(code):
+            parts += [name, *_what_it_reads(getattr(member, "__wrapped__", member))]
+        elif not code and not name.startswith("_") and name not in names:
+            parts += [name, member]
+    return parts
+
+
+def _is_generated(code: CodeType) -> bool:
+    is_by_dataclasses = (
+        code.co_filename == dataclasses.__file__ or "__create_fn__" in code.co_qualname
+    )
+    return is_by_dataclasses or code.co_name == "__annotate__"
 
 
 def _of_data(item: Any) -> str | None:
@@ -108,7 +153,7 @@ def _imported_name(item: object) -> str:
         return item.__name__
     is_bound = not isinstance(getattr(item, "__self__", None), ModuleType | None)
     if isinstance(item, type | FunctionType | BuiltinFunctionType) and not is_bound:
-        if item.__module__ != "__main__" and "<locals>" not in item.__qualname__:
+        if not _is_local(item):
             return f"{item.__module__}.{item.__qualname__}"
     raise Opaque(f"of type {type(item).__name__}")
 

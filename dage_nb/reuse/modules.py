@@ -1,20 +1,37 @@
 """Finds the workspace's modules that a Python node imports, without importing any."""
 
 import ast
+import dataclasses
 import dis
 import importlib.util
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
 
 from dage_nb.flow.names_read import globals_read
 from dage_nb.reuse.fingerprints import digest
 from dage_nb.runtime.context import RunContext, RunLocal
+from dage_nb.runtime.imported_names import origin_of
 
 _INSTALLED = frozenset(("site-packages", "dist-packages", ".dage"))
 _HOMES = RunLocal(lambda _: dict[str, list[Path]]())  # the folders that may hold a top-level name
+
+
+class Imported(NamedTuple):
+    """Stands for a constant that a cell took from this module."""
+
+    module: str
+
+
+def values_of(names: Iterable[str], namespace: Mapping[str, Any]) -> Iterator[object]:
+    """These variables of a notebook, as `module_digests` takes them."""
+    for name in namespace.keys() & names:
+        yield namespace[name]
+        if origin := origin_of(name, namespace):
+            yield Imported(origin[0])
 
 
 def module_digests(run: RunContext, values: Iterable[object]) -> dict[str, str]:
@@ -36,11 +53,11 @@ def module_digests(run: RunContext, values: Iterable[object]) -> dict[str, str]:
 
 
 def _modules_behind(values: Iterable[object]) -> list[str]:
-    names, pending, seen = set[str](), list(values), set[int]()
+    names, pending, seen = set[str](), list(values), dict[int, object]()
     while pending:
         if id(value := pending.pop()) in seen:
             continue
-        seen.add(id(value))
+        seen[id(value)] = value
         if isinstance(value, CodeType):
             names |= _imported_by_code(value)
         elif isinstance(value, ModuleType):
@@ -50,12 +67,15 @@ def _modules_behind(values: Iterable[object]) -> list[str]:
             pending += _read_by(value)
         elif isinstance(value, FunctionType | type):
             names.add(value.__module__)
+        elif isinstance(value, Imported):
+            names.add(value.module)
+        elif dataclasses.is_dataclass(value):
+            names.add(type(value).__module__)
     return [name for name in names if name and name != "__main__"]
 
 
 def _read_by(function: FunctionType) -> list[object]:
-    known = function.__globals__
-    return [function.__code__, *(known[n] for n in globals_read(function.__code__) if n in known)]
+    return [function.__code__, *values_of(globals_read(function.__code__), function.__globals__)]
 
 
 @lru_cache(maxsize=1024)

@@ -1,7 +1,9 @@
 """Python nodes see the workspace's modules as they are now."""
 
+import importlib
 import sys
 from importlib import import_module
+from types import ModuleType
 
 import nbformat
 import pytest
@@ -49,6 +51,36 @@ def test_what_a_cell_imported_is_brought_up_to_date(project, monkeypatch, code):
     flow = Flow().add("edit", cmd="echo 'def price(): return 2' > shop/prices.py")
     assert flow.add("read", deps="edit", code=code).run()["read"].value == 2
     assert eval(code, cell) == 1
+    importlib.reload(cell["shop"].prices)
+    assert cell["shop"].prices.price() == 2
+
+
+@pytest.mark.parametrize(
+    ("cell", "code", "value"),
+    [
+        ("from shop import LIMIT", "LIMIT", 999),
+        ("from shop import LIMIT as most", "most", 999),
+        ("from shop import *", "LIMIT", 999),
+        ("from shop import LIMIT\ndef limit(): return LIMIT", "limit()", 999),
+        (
+            "import shop\ndef inner(): return shop.LIMIT\ndef outer(): return inner()",
+            "outer()",
+            999,
+        ),
+        ("from shop import LIMIT\ndef limit(): return LIMIT", "limit", 999),
+        ("from shop import LIMIT\nLIMIT = 1", "LIMIT", 1),
+    ],
+)
+def test_a_constant_and_a_helpers_imports_are_brought_up_to_date(
+    project, monkeypatch, cell, code, value
+):
+    project.write("shop.py", "LIMIT = 1\n")
+    monkeypatch.setitem(sys.modules, "__main__", notebook := ModuleType("__main__"))
+    notebook._ih = [cell]
+    exec(cell, vars(notebook))
+    flow = Flow().add("edit", cmd="echo 'LIMIT = 999' > shop.py")
+    flow.add("read", deps="edit", code=notebook.limit if code == "limit" else code)
+    assert flow.run()["read"].value == value
 
 
 def test_unchanged_and_installed_modules_are_imported_once(project, monkeypatch):

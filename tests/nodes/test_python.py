@@ -118,3 +118,17 @@ def test_expect_checks_a_live_value(project):
         .run()
     )
     assert run["good"].value == (1, 2) and "at $[1]" in run["bad"].reason
+
+
+@pytest.mark.parametrize(
+    ("make", "edit", "read"),
+    [
+        ("[{'a': 1}]", "source[0]['a'] = 2", "source[0]['a']"),
+        ("import pandas\npandas.DataFrame({'a': [1]})", "source['a'] = 2", "int(source.a[0])"),
+        ("import numpy\n{'x': numpy.ones(1)}", "source['x'][0] = 2", "int(source['x'][0])"),
+    ],
+)
+def test_two_dependants_do_not_see_each_others_edits(project, make, edit, read):
+    flow = Flow().add("source", code=make).add("edit", deps="source", code=edit)
+    run = flow.add("read", deps=["source", "edit"], code=read).run()
+    assert (run["edit"].status, run["read"].value) == ("success", 1)

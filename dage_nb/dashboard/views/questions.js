@@ -87,6 +87,7 @@ class QuestionCard {
       spellcheck: false,
       rows: Math.min(14, Math.max(3, (edit || proposal).split("\n").length + 1)),
       placeholder: proposal ? "" : `${purpose} Ctrl+Enter sends it.`,
+      oninput: () => this.#keepDraft(),
       onkeydown: (/** @type {KeyboardEvent} */ event) => {
         if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) this.#sendText();
       },
@@ -96,6 +97,8 @@ class QuestionCard {
     const picker = { "aria-label": "Agent", "data-lm-suppress-shortcuts": true };
     this.#agent = /** @type {HTMLSelectElement} */ (h("select", picker, agents));
     this.#agent.selectedIndex = agents.length - 1;
+    this.#agent.addEventListener("change", () => this.#keepDraft());
+    this.#restoreDraft();
     const asWritten = h("details", {}, h("summary", {}, "As written"), h(".text", {}, text));
     this.element = h(
       "section.card",
@@ -141,11 +144,32 @@ class QuestionCard {
     setTimeout(() => this.#app.redraw(), LINGER_MS);
   }
 
+  /** One for each node of a run, so that a review which asks again still knows its agent. */
+  get #draftKey() {
+    return `dage-draft ${this.#app.store.run.id} ${this.question.node}`;
+  }
+
+  /** It outlasts a reload, and the tab's end takes it away. */
+  #keepDraft() {
+    const note = this.#editing && !this.#decision ? this.#editor.value : null;
+    const draft = { note, agent: this.#agent.value };
+    storage()?.setItem(this.#draftKey, JSON.stringify(draft));
+  }
+
+  #restoreDraft() {
+    const { note, agent } = JSON.parse(storage()?.getItem(this.#draftKey) ?? "{}");
+    if (this.question.review?.agents.includes(agent)) this.#agent.value = agent;
+    if (typeof note !== "string") return;
+    this.#editor.value = note;
+    this.#editing = true;
+  }
+
   #choices() {
     const { proposal, review } = this.question;
     /** @param {boolean} editing */
     const turnTo = (editing) => () => {
       this.#editing = editing;
+      this.#keepDraft();
       this.render();
       if (editing) this.#editor.focus();
     };
@@ -178,6 +202,7 @@ class QuestionCard {
     const note = this.#editing ? this.#editor.value : "";
     this.#app.send({ kind: "answer", node, decision, note, asked, agent: this.#agent.value });
     this.#decision = decision;
+    this.#keepDraft();
     this.render();
   }
 }
@@ -202,6 +227,15 @@ function reviewedWork(app, node, { gates }) {
     labelled("Gates", results.length ? results : h("span.soft", {}, "No gate checked this work")),
     h(".combined", {}, diffView(app, { review: node })),
   ];
+}
+
+/** None in a sandboxed frame. */
+function storage() {
+  try {
+    return window.sessionStorage;
+  } catch {
+    return null;
+  }
 }
 
 /** @param {Question} question */

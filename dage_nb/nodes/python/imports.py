@@ -1,16 +1,22 @@
-"""Imports the workspace's modules again once they change, so that a gate judges today's files."""
+"""Imports the workspace's modules again once they change, so that a gate judges today's files.
+
+Afterwards the kernel gets its own modules back, which `%autoreload` and `importlib.reload` need.
+"""
 
 import os
 import sys
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import FunctionType, ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from dage_nb.flow.names_read import globals_read, names_mentioned
+from dage_nb.runtime.imported_names import origin_of
 
 _LIBRARIES = tuple(
     os.path.join(os.path.realpath(folder), "")
@@ -19,6 +25,7 @@ _LIBRARIES = tuple(
 
 
 class _Loaded(NamedTuple):
+    module: ModuleType
     spec: ModuleSpec
     path: str
     stamp: tuple[int, int] | None  # None if the file may have changed since it was imported
@@ -33,6 +40,9 @@ class Imports:
         self._seen: set[str] = set()
         self._loaded: dict[str, _Loaded] = {}
         self._forgotten: set[str] = set()
+        self._runs = 0  # that have Python nodes, and are going
+        # The modules as they were before those runs first dropped them.
+        self._displaced: dict[str, tuple[ModuleType, _Loaded | None]] = {}
         # A module that wasn't seen yet was imported after this time.
         self._looked: int | None = None
         self._count = 0  # of all modules, when they were last compared
@@ -42,6 +52,28 @@ class Imports:
         with self._lock:
             self._note_new()
 
+    def begin_run(self) -> None:
+        with self._lock:
+            self._runs += 1
+
+    def end_run(self, namespace: Mapping[str, Any]) -> None:
+        """Puts the dropped modules back, if a variable of the notebook still holds one."""
+        with self._lock:
+            self._runs -= 1
+            if self._runs or not self._displaced:
+                return
+            displaced, self._displaced = self._displaced, {}
+            if displaced.keys().isdisjoint(map(_module_behind, list(namespace.values()))):
+                return
+            self._note_new()
+            for name in self._of_workspaces():
+                self._forget(name)
+            for name, (module, loaded) in displaced.items():
+                sys.modules[name] = module
+                self._seen.add(name)
+                if loaded:
+                    self._loaded[name] = loaded
+
     def forget_outdated(self, root: Path) -> None:
         """Drops the workspace's modules if one has changed: any may hold what another defined."""
         here = f"{root}{os.sep}"
@@ -50,9 +82,7 @@ class Imports:
             self._note_new()
             if not self._loaded:
                 return
-            roots = tuple(self._roots)
-            ours = {name: one for name, one in self._loaded.items() if one.path.startswith(roots)}
-            if not ours:
+            if not (ours := self._of_workspaces()):
                 return
             changed = [one for one in ours.values() if one.stamp != _stamp(one.path)]
             if not changed and all(one.path.startswith(here) for one in ours.values()):
@@ -61,11 +91,50 @@ class Imports:
                 # Bytecode is trusted if the source has the same size and second.
                 with suppress(OSError):
                     os.unlink(one.spec.cached or "")
+            if not self._displaced:
+                names = {package for name in ours for package in _with_packages(name)}
+                self._displaced = {
+                    name: (sys.modules[name], ours.get(name)) for name in names & sys.modules.keys()
+                }
             for name, one in ours.items():
                 if not getattr(one.spec, "_initializing", False):  # another node is importing it
                     self._forget(name)
 
-    def current(self, value: object, names: Collection[str]) -> object:
+    def updates(
+        self, names: Collection[str], used: Collection[str], namespace: Mapping[str, Any]
+    ) -> dict[str, object]:
+        """Today's version of those of these variables that are, or call on, an outdated import.
+
+        `used` are all names in the code that reads them.
+        """
+        if not self._forgotten:
+            return {}
+        pending, used, helpers = [name for name in names if name in namespace], {*used}, {}
+        for name in pending:
+            if isinstance(helper := namespace[name], FunctionType) and is_from_a_cell(helper):
+                helpers[name] = helper
+                used |= names_mentioned(helper.__code__)
+                pending += (globals_read(helper.__code__) & namespace.keys()).difference(pending)
+        found = {name: self._of_variable(name, used, namespace) for name in pending}
+        updates = {name: value for name, value in found.items() if value is not namespace[name]}
+        if updates and helpers:
+            variables = {**namespace, **updates}
+            updates |= {name: with_globals(one, variables) for name, one in helpers.items()}
+            variables |= updates
+        return updates
+
+    def _of_variable(
+        self, name: str, used: Collection[str], namespace: Mapping[str, Any]
+    ) -> object:
+        origin = origin_of(name, namespace, self._module)
+        if origin and origin[0] in self._forgotten and not isinstance(namespace[name], ModuleType):
+            return getattr(import_module(origin[0]), origin[1])
+        return self._current(namespace[name], used)
+
+    def _module(self, name: str) -> ModuleType | None:
+        return import_module(name) if name in self._forgotten else sys.modules.get(name)
+
+    def _current(self, value: object, names: Collection[str]) -> object:
         """Gives today's version of what a cell imported. `names` are those that the code uses."""
         if isinstance(value, ModuleType) and value.__name__ in self._forgotten:
             for name in tuple(self._forgotten):
@@ -79,8 +148,17 @@ class Imports:
             )
         return value
 
+    def _of_workspaces(self) -> dict[str, _Loaded]:
+        roots = tuple(self._roots)
+        return {name: one for name, one in self._loaded.items() if one.path.startswith(roots)}
+
     def _note_new(self) -> None:
         since, self._looked = self._looked or _process_start(), time.time_ns()
+        for name, one in list(self._loaded.items()):
+            if sys.modules.get(name) is not one.module:  # someone else has dropped it
+                del self._loaded[name]
+                self._seen.discard(name)
+                self._count = 0
         if len(sys.modules) == self._count:  # comparing them all takes longer than a short node
             return
         modules = sys.modules.copy()
@@ -90,16 +168,40 @@ class Imports:
             if name != "__main__" and (spec := _source_spec(modules[name])):
                 path = os.path.realpath(spec.origin or "")
                 stamp = _stamp(path)
-                self._loaded[name] = _Loaded(spec, path, stamp if stamp[0] < since else None)
+                self._loaded[name] = _Loaded(
+                    modules[name], spec, path, stamp if stamp[0] < since else None
+                )
 
     def _forget(self, name: str) -> None:
         del self._loaded[name]
         self._count = 0
-        while name:  # its packages hold it as an attribute
-            sys.modules.pop(name, None)
-            self._seen.discard(name)
-            self._forgotten.add(name)
-            name = name.rpartition(".")[0]
+        for module in _with_packages(name):  # which hold it as an attribute
+            sys.modules.pop(module, None)
+            self._seen.discard(module)
+            self._forgotten.add(module)
+
+
+def is_from_a_cell(function: FunctionType) -> bool:
+    return function.__globals__.get("__name__") == "__main__"
+
+
+def with_globals(function: FunctionType, variables: dict[str, Any]) -> FunctionType:
+    twin = FunctionType(
+        function.__code__, variables, function.__name__, function.__defaults__, function.__closure__
+    )
+    twin.__kwdefaults__, twin.__dict__ = function.__kwdefaults__, function.__dict__
+    return twin
+
+
+def _with_packages(name: str) -> list[str]:
+    steps = name.split(".")
+    return [".".join(steps[:depth]) for depth in range(1, len(steps) + 1)]
+
+
+def _module_behind(value: object) -> object:
+    if isinstance(value, ModuleType):
+        return value.__name__
+    return (value if isinstance(value, FunctionType | type) else type(value)).__module__
 
 
 def _source_spec(module: object) -> ModuleSpec | None:

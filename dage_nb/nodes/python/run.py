@@ -3,15 +3,17 @@
 import asyncio
 import linecache
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from types import FunctionType
 from typing import Any
 
-from dage_nb.flow.names_read import names_mentioned, names_read
+from dage_nb.flow.names_read import globals_read, names_mentioned, names_read
 from dage_nb.flow.phrases import one_line
 from dage_nb.flow.programs import RESULT, Program
 from dage_nb.nodes.python.folder import SharedFolder
 from dage_nb.nodes.python.gate_values import captured_output, objection_to
-from dage_nb.nodes.python.imports import IMPORTS
+from dage_nb.nodes.python.imports import IMPORTS, is_from_a_cell, with_globals
+from dage_nb.nodes.python.own_copies import for_dependant
 from dage_nb.nodes.python.owner import Output, Owner
 from dage_nb.nodes.python.routing import route_output, unroute_output
 from dage_nb.nodes.python.threads import Workers
@@ -25,11 +27,15 @@ from dage_nb.runtime.map_results import MapResults, frames_read
 from dage_nb.runtime.references import Resolver, value_of
 from dage_nb.runtime.result import NO_VALUE, Result
 
+_NOTEBOOK = "__dage_notebook__"  # its variables, and the names of the node's own that hide some
+
 
 def _start_workers(run: RunContext) -> Workers:
     workers = Workers()
     lend_to_process(run, run.env, tuple(run.file_env))
     run.cleanups += [lambda: take_back(run), lambda: unroute_output(run), workers.close]
+    IMPORTS.begin_run()
+    run.cleanups.append(lambda: IMPORTS.end_run(run.options.namespace or {}))
     return workers
 
 
@@ -42,9 +48,10 @@ async def run_python(job: Job, resolver: Resolver, capture: Capture) -> Result:
     assert program
     variables = variables_for(job)
     if program.code:
-        variables = {"__name__": "__main__", **(run.options.namespace or {}), **variables}
-    IMPORTS.forget_outdated(run.root)
+        notebook, given = run.options.namespace or {}, tuple(variables)
+        variables = {"__name__": "__main__", **notebook, **variables, _NOTEBOOK: (notebook, given)}
     workers = _WORKERS.of(run)
+    IMPORTS.forget_outdated(run.root)
     route_output(run)
     with _FOLDER.of(run).kept(program) as stay:
         result = await evaluate(program, variables, capture, workers, run.options.loop)
@@ -85,7 +92,7 @@ def variables_for(job: Job) -> dict[str, Any]:
     for name in node.upstream + node.soft_deps:
         # What is still on a remote host, the code doesn't read.
         if name in jobs and (value := value_of(jobs[name])) is not NO_VALUE:
-            inputs[name] = value
+            inputs[name] = for_dependant(job, name, value)
     for name, frame in frames_read(job, program).items() if inputs and program else ():
         if isinstance(values := inputs.get(name), list):
             inputs[name] = MapResults(values, frame)
@@ -126,14 +133,25 @@ def invoke(program: Program, variables: dict[str, Any]) -> Any:
     """Gives the value or, if the program awaits, a coroutine to pass to `value_after`."""
     if program.function:
         names = program.parameters + program.optional_parameters
-        return program.function(**{name: variables[name] for name in names if name in variables})
+        return _up_to_date(program.function)(
+            **{name: variables[name] for name in names if name in variables}
+        )
     assert program.code
-    used = names_mentioned(program.code)
-    for name in (variables.keys() & names_read(program)).difference(variables.get("inputs", ())):
-        variables[name] = IMPORTS.current(variables[name], used)
+    notebook, given = variables.pop(_NOTEBOOK, ({}, ()))
+    read = names_read(program).difference(given)
+    updates = IMPORTS.updates(read, names_mentioned(program.code), notebook)
+    variables |= {name: value for name, value in updates.items() if name in read}
     variables[RESULT] = None
     coroutine = eval(program.code, variables)
     return coroutine if program.awaits else variables[RESULT]
+
+
+def _up_to_date(function: Callable[..., Any]) -> Callable[..., Any]:
+    if not isinstance(function, FunctionType) or not is_from_a_cell(function):
+        return function
+    code, notebook = function.__code__, function.__globals__
+    updates = IMPORTS.updates(globals_read(code), names_mentioned(code), notebook)
+    return with_globals(function, notebook | updates) if updates else function
 
 
 async def value_after(coroutine: Any, program: Program, variables: Mapping[str, Any]) -> Any:
