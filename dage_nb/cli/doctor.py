@@ -1,10 +1,12 @@
 """`doctor`."""
 
+import contextlib
 import os
 import shutil
 from argparse import Namespace
 
-from dage_nb.agents.registry import spec_problem, survey
+from dage_nb.agents.protocol import AgentError
+from dage_nb.agents.registry import find_backend, spec_problem, survey
 from dage_nb.cli.progress import plain
 from dage_nb.dashboard.drawing import graphviz_problem
 from dage_nb.flow.phrases import counted
@@ -23,15 +25,25 @@ def doctor(arguments: Namespace) -> int:
         "Graphviz": graphviz_problem(),
     }
     default = agent_spec(None, None)
-    agents = [*survey(os.environ), (f"the default, {default}", spec_problem(default, os.environ))]
+    surveyed = survey(os.environ)
+    agents = [*surveyed, (f"the default, {default}", spec_problem(default, os.environ))]
+    logins = {name: _login(name) for name, problem in surveyed if not problem}
     fault = try_confinement()
     agents.append(("confinement", fault and f"{fault}. {WAY_OUT}"))
     for title, checks in (("Tools", tools.items()), ("Agents", agents)):
         print(title)
         for name, problem in checks:
-            print(f"  ✗ {name}: {problem}" if problem else f"  ✓ {name}")
+            print(f"  ✗ {name}: {problem}" if problem else f"  ✓ {name}{logins.get(name, '')}")
     _report_copies()
     return int(any(tools.values()))
+
+
+def _login(name: str) -> str:
+    with contextlib.suppress(AgentError):  # one that needs more than its name has no login
+        describe = getattr(find_backend(name), "describe_login", None)
+        if describe and (words := describe(os.environ)):
+            return f": {words}"
+    return ""
 
 
 def _report_copies() -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from dage_nb.control.items import Expansion
 from dage_nb.data.cells import free_name
-from dage_nb.data.frames import Column, as_table, column_names, extended
+from dage_nb.data.frames import Column, as_table, column_names, extended, renamed
 from dage_nb.flow.problems import DageError
 from dage_nb.reuse.figures import Figures
 from dage_nb.reuse.state import job_figures, receipt_of
@@ -19,19 +19,27 @@ _RUN_TYPES = {"_status": str, "_error": str, "_tokens": int, "_cost_usd": float,
 def build_frame(job: Job, expansion: Expansion, children: list[Job]) -> Any:
     """Raises DageError."""
     table = as_table(expansion.source, job.node.item_name)
+    # An earlier map's table has these too, and they must be about this map.
+    own = {*_RUN_TYPES, *(["_sample"] if job.node.samples else [])}
     taken = set() if table is None else set(column_names(table))
+    if not taken.isdisjoint(own):
+        table = renamed(table, {name: free_name(name, taken, "_item") for name in own & taken})
+        taken = set(column_names(table))
+    taken |= own
     columns: dict[Hashable, Column] = {}
 
-    def add(named: Iterator[_Column], suffix: str, types: Mapping[Any, type] = {}) -> None:
+    def add(named: Iterator[_Column], suffix: str) -> None:
         for name, cells in named:
             taken.add(free := free_name(name, taken, suffix))
-            columns[free] = Column(cells, types.get(name))
+            columns[free] = Column(cells)
 
     if table is None and job.node.over is not None:
         add(_item_columns(expansion, job.node.item_name), "_item")
     add(_grid_columns(job, expansion), "_grid")
+    if job.node.samples:
+        columns["_sample"] = Column([case.sample for case in expansion.cases])
     add(_answer_columns(job, children), "_answer")
-    add(_run_columns(children), "_answer", _RUN_TYPES)
+    columns |= {name: Column(cells, _RUN_TYPES[name]) for name, cells in _run_columns(children)}
     try:
         return extended(table, [case.position for case in expansion.cases], columns)
     except ImportError:
@@ -50,8 +58,6 @@ def _item_columns(expansion: Expansion, item_name: str) -> Iterator[_Column]:
 def _grid_columns(job: Job, expansion: Expansion) -> Iterator[_Column]:
     for name in job.node.grid.axes if job.node.grid else ():
         yield name, [case.combination[name].label for case in expansion.cases]
-    if job.node.samples:
-        yield "_sample", [case.sample for case in expansion.cases]
 
 
 def _answer_columns(job: Job, children: list[Job]) -> Iterator[_Column]:
@@ -73,7 +79,7 @@ def _answer(child: Job) -> object:
     return value_of(child)
 
 
-def _run_columns(children: list[Job]) -> Iterator[_Column]:
+def _run_columns(children: list[Job]) -> Iterator[tuple[str, list[Any]]]:
     rows = list(map(_run_cells, children))
     for index, name in enumerate(_RUN_TYPES):
         yield name, [row[index] for row in rows]

@@ -1,24 +1,24 @@
 """Runs a node once for each item of a list or a table, each combination of a grid, and sample."""
 
 from collections import Counter
-from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 from msgspec import structs
 
 from dage_nb.control.children import gathered, listed
+from dage_nb.control.estimate import warn_of_rest
 from dage_nb.control.frame import build_frame
 from dage_nb.control.items import Expansion, expand
-from dage_nb.flow.phrases import counted, dollars, duration
+from dage_nb.flow.phrases import counted
 from dage_nb.flow.problems import DageError
-from dage_nb.reuse.state import job_figures
 from dage_nb.runtime.cases import CASES, CUT_SHORT, Case
 from dage_nb.runtime.context import RunLocal
 from dage_nb.runtime.item_preview import item_preview
 from dage_nb.runtime.job import Job, detached
 from dage_nb.runtime.result import Result
 
+_ALIKE_FAILURES = 10
 _EXPANDED = RunLocal(lambda _: dict[Job, tuple[Expansion, list[Job]]]())
 _FAILURES = RunLocal(lambda _: Counter[Job]())  # of each map's items
 _STOPPED_BY = RunLocal(lambda _: dict[Job, Job]())  # the item whose failure stopped a map
@@ -33,8 +33,7 @@ async def run_map(job: Job) -> Result:
     if left_out := _EXPANDED.of(job.run)[job][0].left_out:
         CUT_SHORT.of(job.run).append(job)
     await job.run_children(children, job.node.concurrency)
-    if left_out:
-        job.run.warn(_partial_note(job, children, left_out), job.name)
+    warn_of_rest(job, children, left_out, job.most_at_once())
     result = _outcome(job, children)
     result.frame = partial(frame_of, job)
     return result
@@ -94,9 +93,17 @@ def count_failure(item: Job) -> None:
         return
     _FAILURES.of(run)[whole] += 1
     tolerance, size = whole.node.tolerate, len(_EXPANDED.of(run)[whole][1])
+    if item.outcome.by_server and _FAILURES.of(run)[whole] == _ALIKE_FAILURES:
+        item.outcome.fatal |= _all_failed_alike(whole, item)
     if _is_fatal(item) or (tolerance and _FAILURES.of(run)[whole] > tolerance.of(size)):
         _STOPPED_BY.of(run)[whole] = item
         run.runner.cancel(whole.name, spare=item.name)
+
+
+def _all_failed_alike(whole: Job, last: Job) -> bool:
+    """Whether each item that has ended got this refusal, which is then about none of them."""
+    ended = (child.result for child in whole.children if child.result)
+    return all(result.reason == last.outcome.reason for result in ended)
 
 
 def _is_fatal(job: Job) -> bool:
@@ -115,22 +122,3 @@ def _stopped(job: Job, children: list[Job], last: Job) -> Result:
     reason = f'it stopped, {why}; "{last.name}" failed: {last.outcome.reason}'
     result = gathered(job, children, "items")
     return structs.replace(result, reason=reason, error=last.outcome.error)
-
-
-def _partial_note(job: Job, children: list[Job], left_out: int) -> str:
-    """Says what --limit left out, and what that would cost at the mean of the items that ran."""
-    ran = [job_figures(one) for one in children if one.outcome.status in ("success", "failed")]
-
-    def rest(figures: Iterable[float | None]) -> float:
-        known = [figure for figure in figures if figure is not None]
-        return sum(known) / len(known) * left_out if known else 0
-
-    run = job.run
-    caps = (job.node.concurrency, run.options.concurrency or run.settings.concurrency, left_out)
-    tokens, cost = rest(one.tokens for one in ran), rest(one.cost_usd for one in ran)
-    seconds = rest(one.seconds for one in ran) / min(filter(None, caps))
-    parts = [dollars(cost)] * bool(cost) + [f"{tokens:,.0f} tokens"] * bool(tokens)
-    parts += [duration(seconds)] * bool(seconds)
-    total = counted(len(children) + left_out, "item")
-    note = f'this run is partial: "{job.name}" ran {len(children):,} of its {total}.'
-    return note + f" The other {left_out:,} would take about {', '.join(parts)}." * bool(parts)

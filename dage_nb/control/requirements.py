@@ -88,7 +88,9 @@ def missing_requirements(
                 agent_spec(options.agent, node.agent or inherited), node, graph, options
             )
             # A node's own PATH or endpoint may hold references, and is only known when it starts.
-            own_setting = any(name == "PATH" or name.endswith("_URL") for name in node.env)
+            own_setting = any(
+                name == "PATH" or name.endswith(("_URL", "_ENDPOINT")) for name in node.env
+            )
             names = tuple(node.env)
             problem = agent_problem(spec, node.model, names) if spec and not own_setting else None
             note(node, "agent", problem)
@@ -181,4 +183,27 @@ def uncounted_budget(graph: Graph, options: Options) -> list[Problem]:
             for unit in sorted(getattr(find_backend(spec), "uncounted", ())):
                 if getattr(budget, unit) is not None:
                     warnings.append(Problem(NOWHERE, uncounted_warning(budget, unit, spec)))
+    return warnings
+
+
+def login_warnings(graph: Graph, options: Options, root: Path) -> list[Problem]:
+    """Warns of each back end that would not be paid for as the user may think."""
+    asking = [pair for pair in _nodes(graph, None) if pair[0].kind.calls_model]
+    if not asking:
+        return []
+    from dage_nb.agents.protocol import AgentError
+    from dage_nb.agents.registry import find_backend
+
+    env = run_environment(read_env_files(graph.settings.env_file, root))
+    specs = {
+        agent_spec(options.agent, node.agent or inherited or env.get("DAGE_AGENT"))
+        for node, inherited in asking
+        if not any(name.endswith("_API_KEY") for name in node.env)  # which was a choice
+    }
+    warnings = []
+    for name in sorted({spec.partition(":")[0] for spec in specs}):
+        with contextlib.suppress(AgentError):  # which is reported by itself
+            warn = getattr(find_backend(name), "login_warning", None)
+            if warn and (warning := warn(env)):
+                warnings.append(Problem(NOWHERE, warning))
     return warnings

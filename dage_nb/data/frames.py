@@ -54,6 +54,17 @@ def column_names(table: Any) -> list[Hashable]:
     return [name[0] if isinstance(name, tuple) else name for name in names]
 
 
+def renamed(table: Any, names: Mapping[str, Hashable]) -> Any:
+    """A copy in which these columns have other names."""
+    shape = shape_of(table)
+    assert shape
+    if shape.library == "pandas":
+        return table.rename(columns=names, level=0)
+    if shape.library == "polars":
+        return table.rename(dict(names))
+    return table.rename_columns([names.get(name, name) for name in table.column_names])
+
+
 def extended(table: Any, positions: Sequence[int], columns: Columns) -> Any:
     """The table's rows at these positions, with the columns added.
 

@@ -33,14 +33,19 @@ class Runner:
         self.is_pending = self._scheduler.is_pending
 
     async def run(
-        self, tasks: Sequence[sch.Task], parent: str | None = None, cap: int | None = None
+        self,
+        tasks: Sequence[sch.Task],
+        parent: str | None = None,
+        cap: int | None = None,
+        *,
+        has_own_slots: bool = False,
     ) -> None:
         """Runs the tasks to their end, as the run's own or as the children of `parent`.
 
         A parent holds no slot meanwhile, and has to `reclaim` one if it has more to do.
         """
         settled = self._settled[parent] = asyncio.Event()
-        self._send(sch.Add(tasks, parent, cap))
+        self._send(sch.Add(tasks, parent, cap, has_own_slots=has_own_slots))
         if parent is not None:
             self.release(parent)
         try:

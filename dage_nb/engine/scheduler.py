@@ -30,6 +30,7 @@ class Add(Struct, frozen=True):
     parent: str | None = None
     cap: int | None = None  # how many of the parent's children may be under way at once
     remove: Sequence[str] = ()
+    has_own_slots: bool = False  # `cap` of them, for all below the parent, in place of the run's
 
 
 class Finish(Struct, frozen=True, gc=False):
@@ -99,10 +100,16 @@ class _State(Enum):
     ENDED = auto()
 
 
+class _Slots(Struct, eq=False):
+    free: float
+    ready: list["_Ticket"] = []  # the tasks that wait for one
+
+
 class _Group(Struct):
     """A parent's children."""
 
     parent: str | None
+    slots: _Slots
     cap: int | None = None
     under_way: int = 0
     open: dict[str, "_Entry"] = {}
@@ -127,11 +134,11 @@ _NEEDS, _ANY_OF, _AFTER = range(3)
 
 class Scheduler:
     def __init__(self, concurrency: int | None) -> None:
-        self._free = float("inf") if concurrency is None else concurrency
+        self._slots = _Slots(float("inf") if concurrency is None else concurrency)
+        self._own_slots: dict[str | None, _Slots] = {}  # by parent, while it has children
         self._entries: dict[str, _Entry] = {}
         self._groups: dict[str | None, _Group] = {}
         self._dependants: dict[str, list[tuple[_Entry, int]]] = {}
-        self._ready: list[_Ticket] = []
         self._ready_without_slot: list[_Ticket] = []
         self._ended: deque[_Entry] = deque()  # whose dependants have yet to hear of it
         self._serial = count()
@@ -160,13 +167,15 @@ class Scheduler:
         return instructions
 
     def _add(self, event: Add) -> None:
-        group = self._groups.setdefault(event.parent, _Group(event.parent))
+        parent = self._entries[event.parent] if event.parent is not None else None
+        group = self._groups.setdefault(event.parent, _Group(event.parent, self._slots))
         if not group.open:
-            group.cap = event.cap
+            group.cap, group.slots = event.cap, parent.group.slots if parent else self._slots
+            if event.has_own_slots and event.cap and event.tasks:
+                group.slots = self._own_slots[event.parent] = _Slots(event.cap)
         for name in event.remove:
             self._entries.pop(name).state = _State.ENDED
             del group.open[name]
-        parent = self._entries[event.parent] if event.parent is not None else None
         ranks = _ranks(event.tasks)
         added = []
         for task in event.tasks:
@@ -203,7 +212,7 @@ class Scheduler:
             self._queue(heappop(held)[2])
 
     def _release(self, entry: _Entry) -> None:
-        self._free += entry.has_slot
+        entry.group.slots.free += entry.has_slot
         entry.has_slot = False
 
     def _end(self, entry: _Entry, blame: str | None) -> None:
@@ -215,6 +224,7 @@ class Scheduler:
             self._hear(dependant, kind, entry.blame)
         del entry.group.open[entry.task.name]
         if not entry.group.open:
+            self._own_slots.pop(entry.group.parent, None)
             self._out.append(Settle(entry.group.parent))
 
     def _hear(self, entry: _Entry, kind: int, blame: str | None) -> None:
@@ -240,12 +250,13 @@ class Scheduler:
         self._queue(entry)
 
     def _queue(self, entry: _Entry) -> None:
-        queue = self._ready if entry.task.takes_slot else self._ready_without_slot
+        queue = entry.group.slots.ready if entry.task.takes_slot else self._ready_without_slot
         heappush(queue, (-entry.rank, next(self._serial), entry))
 
     def _dispatch(self) -> None:
-        while self._ready_without_slot or (self._ready and self._free):
-            self._start(heappop(self._ready_without_slot or self._ready))
+        for slots in (self._slots, *self._own_slots.values()):
+            while self._ready_without_slot or (slots.ready and slots.free):
+                self._start(heappop(self._ready_without_slot or slots.ready))
 
     def _start(self, ticket: _Ticket) -> None:
         entry = ticket[2]
@@ -262,7 +273,7 @@ class Scheduler:
             group.under_way += 1
             self._out.append(Start(entry.task.name))
         entry.state, entry.has_slot = _State.RUNNING, entry.task.takes_slot
-        self._free -= entry.has_slot
+        group.slots.free -= entry.has_slot
 
     def _cancel(self, parent: str | None, spare: str | None = None) -> None:
         parents = [parent]

@@ -1,6 +1,6 @@
 """A run as it stands: its events, folded."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -8,6 +8,14 @@ from msgspec import Struct
 from dage_nb.engine import events as ev
 
 _Number = TypeVar("_Number", int, float)
+
+
+class Spending(Struct):
+    tokens: int | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_reads: int = 0
+    cost_usd: float | None = None
 
 
 class NodeState(Struct):
@@ -24,6 +32,7 @@ class NodeState(Struct):
     question: ev.NodeWaiting | None = None  # while it waits
     answer: ev.NodeAnswered | None = None
     end: ev.NodeEnded | None = None
+    with_parts: Spending | None = None  # of a map or the like, whose children do its work
     waited: float = 0  # seconds, for a person
 
     @property
@@ -44,6 +53,7 @@ class NodeState(Struct):
 
     def report(self) -> dict[str, Any]:
         end = self.end or ev.NodeEnded(self.info.name, self.status)
+        spent = self.with_parts or self
         return {
             "status": self.status,
             "output": end.output,
@@ -56,10 +66,10 @@ class NodeState(Struct):
             "reused": end.reused,
             "replayed": end.replayed,
             "changed_files": list(self.change.files) if self.change else None,
-            "cost_usd": self.cost_usd,
-            "tokens": self.tokens,
-            "input_tokens": self.input_tokens,
-            "output_tokens": self.output_tokens,
+            "cost_usd": spent.cost_usd,
+            "tokens": spent.tokens,
+            "input_tokens": spent.input_tokens,
+            "output_tokens": spent.output_tokens,
         }
 
 
@@ -109,7 +119,7 @@ class RunState:
                 for name in event.nodes:
                     del self.nodes[name]
             case ev.UsageReported():
-                for spender in (self, self.nodes[event.node]):
+                for spender in self._spenders(event.node):
                     spender.tokens = _plus(spender.tokens, event.tokens)
                     spender.input_tokens = _plus(spender.input_tokens, event.input_tokens)
                     spender.output_tokens = _plus(spender.output_tokens, event.output_tokens)
@@ -130,6 +140,16 @@ class RunState:
                 self.start = event
             case ev.RunEnded():
                 self.end = event
+
+    def _spenders(self, name: str) -> Iterator["RunState | NodeState | Spending"]:
+        """All that a node's spending counts toward."""
+        yield from (self, self.nodes[name])
+        node: NodeState | None = self.nodes[name]
+        while node:
+            if node.info.expands:
+                node.with_parts = node.with_parts or Spending()
+                yield node.with_parts
+            node = self.nodes.get(node.info.parent or "")
 
     def failures(self) -> list[NodeState]:
         """The nodes that fail the run. A child's failure counts through its parent."""

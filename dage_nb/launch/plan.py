@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from msgspec import structs
 
 from dage_nb.cluster.selection import cluster_lack, misplaced_executors, uses_cluster
-from dage_nb.control.requirements import missing_requirements, uncounted_budget
+from dage_nb.control.requirements import login_warnings, missing_requirements, uncounted_budget
 from dage_nb.flow.child_names import any_item, declared_name
 from dage_nb.flow.document import Document
 from dage_nb.flow.graph import dependants_of, reachable
@@ -66,7 +66,6 @@ def prepare(
     findings.warnings += graph.warnings
     findings.errors += misplaced_executors(graph)
     _check_options(graph, options, findings)
-    _warn_of_default_cap(graph, options, findings)
     findings.raise_errors()
     whole, graph = graph, _select(graph, options.only)
     values = {**graph.settings.vars, **options.vars}
@@ -87,6 +86,8 @@ def prepare(
     (findings.errors if to_run else findings.warnings).extend(lacks)
     findings.raise_errors()
     findings.warnings += [] if responder or not checks_machine else uncounted_budget(graph, options)
+    if to_run and not responder:
+        findings.warnings += login_warnings(graph, options, root)
     if options.repo_dir and Path(options.repo_dir).expanduser().resolve() != root:
         findings.warn(NOWHERE, "vars.repo_dir wins over --repo-dir. Use --var repo_dir=...")
     flow = options.flow or os.path.relpath(document.path or ".", root)
@@ -157,20 +158,6 @@ def _check_options(graph: Graph, options: Options, findings: Findings) -> None:
         )
         for name in () if reads_all else options.vars.keys() - known:
             findings.warn(NOWHERE, f'the flow has no variable "{name}".{did_you_mean(name, known)}')
-
-
-def _warn_of_default_cap(graph: Graph, options: Options, findings: Findings) -> None:
-    """Names a node that asks for more at once than a run allows whose cap nobody chose."""
-    if options.concurrency or graph.states_concurrency:
-        return
-    cap = graph.settings.concurrency
-    for node in graph.nodes.values():
-        if cap and node.concurrency and node.concurrency > cap and not node.is_remote:
-            findings.warn(
-                node.keys.place_of("concurrency"),
-                f'node "{node.name}" has `concurrency: {node.concurrency}`, but the whole run '
-                f"allows {cap} at once. Set the flow's `concurrency`, or pass --concurrency.",
-            )
 
 
 def _select(graph: Graph, only: tuple[str, ...]) -> Graph:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dage_nb.agents.endpoints import Endpoints
+from dage_nb.agents.faults import ApiFault, Kind
 from dage_nb.agents.protocol import AgentError, Backend, Request
 from dage_nb.engine import events as ev
 from dage_nb.flow.phrases import one_line
@@ -27,6 +28,7 @@ def _open_endpoints(run: RunContext) -> Endpoints:
 
 
 _ENDPOINTS = RunLocal(_open_endpoints)
+USED_A_TOOL = RunLocal(lambda _: set[Job]())
 
 
 def request_for(resolver: Resolver, capture: Capture, prompt: str, notes: Path) -> partial[Request]:
@@ -73,7 +75,9 @@ def answered(job: Job, answer: str) -> Result:
 
 
 def unanswered(error: AgentError) -> Result:
-    return Result(error=error.detail, fatal=error.fatal).fail(one_line(str(error), 500))
+    by_server = isinstance(error, ApiFault) and error.kind is not Kind.OF_THE_PROMPT
+    result = Result(error=error.detail, fatal=error.fatal, by_server=by_server)
+    return result.fail(one_line(str(error), 500))
 
 
 class _Reporter:
@@ -87,6 +91,7 @@ class _Reporter:
         self._capture.write("stderr", text)
 
     def tool(self, name: str, detail: str) -> None:
+        USED_A_TOOL.of(self._job.run).add(self._job)
         note_tool_call(self._job, name, detail)
         detail = self._job.run.secrets.hide(detail)[:2000]
         self._capture.notify(ev.ToolCalled(self._job.name, name, detail))

@@ -19,6 +19,7 @@ from typing import Self
 from dage_nb.processes.confinement.rules import Confinement, Popen
 from dage_nb.processes.confinement.system import start_confined
 from dage_nb.processes.guard import Guard
+from dage_nb.processes.open_files import allow_many_open_files
 
 Sink = Callable[[bytes], None]
 
@@ -30,6 +31,7 @@ class Processes:
     """The processes of one run. None outlives `close`, or the death of this process."""
 
     def __init__(self) -> None:
+        allow_many_open_files()
         self._guard = Guard()
         self._pipes: set[int] = set()
         self._confinement: Confinement | None = None

@@ -64,7 +64,10 @@ def members(
 
 
 def _tagged(process: psutil.Process, tag: str, value: str | None) -> bool:
-    own = process.environ().get(tag)
+    try:
+        own = process.environ().get(tag)
+    except SystemError:  # psutil's, on macOS, for a process whose environment it may not read
+        return False
     return own is not None and value in (None, own)
 
 

@@ -150,7 +150,27 @@ class Job(Struct, eq=False):
     async def run_children(self, children: "Sequence[Job]", cap: int | None = None) -> None:
         """Runs them to their end. This job holds no slot meanwhile, nor afterwards."""
         self.children += children
-        await self.run.runner.run(enlist(self.run, children), self.name, cap)
+        tasks, has_own_slots = (
+            enlist(self.run, children),
+            cap is not None and self._is_free_of_cap(),
+        )
+        await self.run.runner.run(tasks, self.name, cap, has_own_slots=has_own_slots)
+
+    def _is_free_of_cap(self) -> bool:
+        """Whether its own `concurrency` is over the run's, which nobody chose."""
+        run, own = self.run, self.node.concurrency
+        if not own or self.scope.generated_levels or run.options.concurrency:
+            return False
+        outermost = [*self.lineage()][-1].scope.graph
+        return not outermost.states_concurrency and own > (run.settings.concurrency or own)
+
+    def most_at_once(self) -> int | None:
+        """How many of its children may work at the same time."""
+        run, own = self.run, self.node.concurrency
+        of_run = (
+            None if self._is_free_of_cap() else run.options.concurrency or run.settings.concurrency
+        )
+        return min(filter(None, (own, of_run)), default=None)
 
     def begin_attempt(self) -> None:
         self.attempts += 1

@@ -89,8 +89,8 @@ def test_the_frame_keeps_the_index_and_names_each_answer():
     out = node.frame()
     assert list(out.index) == [7, 7, 9] and list(out.label) == [1, 2, 3]
     assert list(out.label_answer_answer) == [BIG, pd.NA, BIG] and out.ok.dtype == "boolean"
-    assert list(out.why) == [["x"], None, ["x"]] and list(out._status) == ["mine"] * 3
-    assert list(out._status_answer) == ["success", "failed", "success"]
+    assert list(out.why) == [["x"], None, ["x"]] and list(out._status_item) == ["mine"] * 3
+    assert list(out._status) == ["success", "failed", "success"]
     assert list(out._error.fillna("")) == ["", "AssertionError: no twos", ""]
     assert out._seconds.dtype == out._cost_usd.dtype == float and out._cost_usd.isna().all()
 

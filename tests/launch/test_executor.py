@@ -1,8 +1,6 @@
 import pytest
 from support.project import statuses
 
-from dage_nb import Flow
-
 
 def test_a_failed_gate_blocks_all_behind_it_and_nothing_else(project):
     run = project.run("""
@@ -110,12 +108,3 @@ def test_naming_a_node_runs_just_it_and_its_ancestors(project):
         "nodes: {b: {cmd: echo b, deps: [a]}, a: {cmd: echo a}, c: {cmd: 'false'}}", "b"
     )
     assert run.ok and sorted(run) == ["a", "b"] and run.output == "b"
-
-
-def test_a_map_that_the_runs_default_cap_holds_back_is_named(project):
-    def warnings(settings, **options):
-        flow = Flow(**settings).add("each", over=[1], cmd="true", concurrency=32)
-        return " ".join(flow.run(**options).warnings)
-
-    assert "allows 8 at once" in warnings({})
-    assert warnings({"concurrency": 4}) == warnings({}, concurrency=32) == ""

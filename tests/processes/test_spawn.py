@@ -76,6 +76,21 @@ def test_leaving_early_ends_the_whole_tree_and_no_other():
     run(scenario)
 
 
+def test_a_tree_ends_although_psutil_fails_at_an_environment(monkeypatch):
+    """As psutil 7.2.2 does on macOS: giampaolo/psutil#2854."""
+
+    def fail(_):
+        raise SystemError("proc_environ returned a result with an exception set")
+
+    async def scenario(start, out):
+        async with start("sleep 300 & echo $! $! $$; wait"):
+            await until_three_ids(out)
+        assert not alive(out)
+
+    monkeypatch.setattr(psutil.Process, "environ", fail)
+    run(scenario)
+
+
 def test_background_children_delay_nothing_and_end_with_the_run(tmp_path):
     async def scenario(start, out):
         process = start(f"{TREE} until [ -e go ]; do sleep .01; done", cwd=tmp_path)

@@ -12,7 +12,8 @@ from dage_nb.nodes import decisions
 from dage_nb.nodes.agent.prompt_digests import prompt_digests
 from dage_nb.nodes.agent.prompts import as_sent, full_prompt
 from dage_nb.nodes.agent.sessions import with_sessions
-from dage_nb.nodes.model_call import answered, request_for, unanswered
+from dage_nb.nodes.model_call import USED_A_TOOL, answered, request_for, unanswered, warn_if_ignored
+from dage_nb.reuse.doubts import warn_of_result
 from dage_nb.runtime.budget import budget_spent, require_budget
 from dage_nb.runtime.capture import Capture, show_resolved
 from dage_nb.runtime.conversation import turns_before
@@ -45,6 +46,7 @@ async def _ask_back_end(job: Job, resolver: Resolver, capture: Capture, prompt: 
     request = with_sessions(job, request)
     try:
         backend = find_backend(job.agent_spec())
+        warn_if_ignored(job, backend, ["request"])
         if node.tools is not None or node.mcp:
             request = _with_grants(job, request)
         for _ in range(max(node.max_runs, 1)):
@@ -57,7 +59,24 @@ async def _ask_back_end(job: Job, resolver: Resolver, capture: Capture, prompt: 
             answer = await _ask_once_more(job, backend, request, answer, complaint)
     except AgentError as error:
         return unanswered(error)
+    _warn_if_idle(job, backend, request)
     return answered(job, decisions.as_text(job, answer))
+
+
+def _warn_if_idle(job: Job, backend: Backend, request: Request) -> None:
+    """A server may drop the tools with no error, and its model then only talks of the work."""
+    # An agent that can be given tools reports them, and changes no file without one.
+    reports_tools = not {"tools", "mcp"}.isdisjoint(getattr(backend, "honours", ()))
+    may_write = not request.read_only and (request.tools is None or "write" in request.tools)
+    is_for_work = (
+        job.node.role == "produce" and job.origin in ("", "repair") and not request.history
+    )
+    if reports_tools and may_write and is_for_work and job not in USED_A_TOOL.of(job.run):
+        warn_of_result(
+            job,
+            "it used no tool and changed no file. If it had work to do, check that its model and "
+            "server take tools. If it only answers, give it `role: context` or `type: llm`.",
+        )
 
 
 def _answer_schema(job: Job) -> Any:

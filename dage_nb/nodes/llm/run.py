@@ -13,8 +13,7 @@ from dage_nb.flow.model import Node
 from dage_nb.nodes import decisions
 from dage_nb.nodes.agent.prompt_digests import prompt_digests
 from dage_nb.nodes.llm.question import Question, question_of
-from dage_nb.nodes.model_call import answered, request_for, unanswered
-from dage_nb.reuse.doubts import warn_of_result
+from dage_nb.nodes.model_call import answered, request_for, unanswered, warn_if_ignored
 from dage_nb.runtime.budget import require_budget
 from dage_nb.runtime.capture import Capture, set_output, show_resolved
 from dage_nb.runtime.cases import sample_of
@@ -24,7 +23,7 @@ from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.responder import RESPONDER
 from dage_nb.runtime.result import NodeFailure, Result
 
-_SETTINGS = ("temperature", "seed", "max_tokens")
+_SETTINGS = ("temperature", "seed", "max_tokens", "request")
 _PLAIN_BACKENDS = RunLocal(lambda _: dict[str, Backend]())  # by spec
 _EMPTY_FOLDER = RunLocal(RunContext.scratch_folder)
 
@@ -100,9 +99,7 @@ def _check_support(job: Job, backend: Backend, call: PlainCall) -> None:
             "Use claude, openai: or anthropic:",
             fatal=True,
         )
-    for key in _SETTINGS:
-        if getattr(call, key) is not None and key not in honoured:
-            warn_of_result(job, f'the back end "{name}" has no `{key}`, so that is ignored.')
+    warn_if_ignored(job, backend, _SETTINGS)
 
 
 def _complaint(node: Node, answer: str) -> str | None:
