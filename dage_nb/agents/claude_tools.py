@@ -52,10 +52,11 @@ def permission_flags(request: Request) -> list[str]:
         flags = ["--permission-mode=dontAsk"]
     # To allow a file tool by its bare name would let it out of the workspace.
     allowed = [rule for rule in rules if rule not in (*_OF_A_KIND["read"], *WRITING_TOOLS)]
-    if "Read" in rules:
-        allowed += _path_rules("Read", request.also_readable)
-    if may_write(request):
-        allowed += _path_rules("Edit", request.also_writable)
+    # For a link in its copy, rules must cover both the link and what it leads to.
+    if "Read" in rules and request.also_readable:
+        allowed += _path_rules("Read", (request.cwd, *request.also_readable))
+    if may_write(request) and request.also_writable:
+        allowed += _path_rules("Edit", (request.cwd, *request.also_writable))
     if allowed := allowed + [f"mcp__{server.name}" for server in request.mcp_servers]:
         flags.append(f"--allowedTools={','.join(allowed)}")
     flags.append(f"--disallowedTools={','.join(_ELSEWHERE)}")

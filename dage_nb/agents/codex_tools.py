@@ -33,11 +33,8 @@ def permission_flags(request: Request) -> list[str]:
         flags += _profile_flags(request, request.confinement)
     elif not may_write(request):
         flags.append("--sandbox=read-only")
-    elif request.bypass_permissions:
-        flags = ["--dangerously-bypass-approvals-and-sandbox"]
     else:
-        flags += ["--sandbox=workspace-write", f"--add-dir={request.notes.parent}"]
-        flags += _settings(**{"sandbox_workspace_write.network_access": _has_network(request)})
+        flags = ["--dangerously-bypass-approvals-and-sandbox"]
     if (tools := request.tools) is not None:
         flags += _settings(web_search="live" if "web" in tools else "disabled")
         if "read" not in tools and "shell" not in tools:

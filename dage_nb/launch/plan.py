@@ -138,7 +138,8 @@ def _check_options(graph: Graph, options: Options, findings: Findings) -> None:
             findings.error(NOWHERE, f'there is no node "{name}".{did_you_mean(name, graph.nodes)}')
     for names, report in ((options.approve, findings.warn), (options.reject, findings.error)):
         for name in names:
-            if name in graph.nodes and not graph.nodes[name].kind.asks_person:
+            node = graph.nodes.get(name)
+            if node and not (node.kind.asks_person or node.adaptive):
                 report(
                     NOWHERE, f'"{name}" is no approval, so it takes no answer. Name one that is.'
                 )

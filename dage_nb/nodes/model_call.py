@@ -19,6 +19,8 @@ from dage_nb.runtime.context import RunContext, RunLocal
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.result import NodeFailure, Result
+from dage_nb.runtime.sandbox import Sandbox, sandbox_for
+from dage_nb.runtime.sandbox_rules import runs_program
 
 
 def _open_endpoints(run: RunContext) -> Endpoints:
@@ -33,7 +35,9 @@ USED_A_TOOL = RunLocal(lambda _: set[Job]())
 
 def request_for(resolver: Resolver, capture: Capture, prompt: str, notes: Path) -> partial[Request]:
     """The fields that any request of the job has. Call it with the others."""
-    job = resolver.job
+    job, sandbox = resolver.job, Sandbox(resolver.job.run.processes)
+    if job.node.kind.is_agent or runs_program(job.agent_spec()):
+        sandbox = sandbox_for(resolver, notes.parent)
     return partial(
         Request,
         node=job.name,
@@ -41,7 +45,7 @@ def request_for(resolver: Resolver, capture: Capture, prompt: str, notes: Path) 
         cwd=resolver.folder(),
         notes=notes,
         env={**resolver.environment(), "DAGE_NOTES": str(notes)},
-        processes=job.run.processes,
+        **sandbox._asdict(),
         reporter=_Reporter(job, capture),
         model=job.node.model,
         remainder=partial(remainder, job.run),

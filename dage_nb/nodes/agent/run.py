@@ -23,6 +23,7 @@ from dage_nb.runtime.prompt_files import skill_text
 from dage_nb.runtime.references import Resolver, whole_output
 from dage_nb.runtime.responder import RESPONDER
 from dage_nb.runtime.result import Result
+from dage_nb.runtime.sandbox import confinement_lack, noting_confinement
 
 
 async def run_agent(job: Job, resolver: Resolver, capture: Capture) -> Result:
@@ -58,7 +59,9 @@ async def _ask_back_end(job: Job, resolver: Resolver, capture: Capture, prompt: 
         if complaint := decisions.missing_decision(job, answer):
             answer = await _ask_once_more(job, backend, request, answer, complaint)
     except AgentError as error:
-        return unanswered(error)
+        is_of_the_api = error.status or error.passing or error.fatal
+        is_confined = request.confinement and not is_of_the_api
+        return noting_confinement(unanswered(error)) if is_confined else unanswered(error)
     _warn_if_idle(job, backend, request)
     return answered(job, decisions.as_text(job, answer))
 
@@ -139,5 +142,6 @@ def agent_problem(job: Job) -> str | None:
     """Says why no agent can help this node now, if so."""
     run, spec, model = job.run, job.agent_spec(), job.node.model
     return RESPONDER.of(run).help_problem(
-        job, lambda: budget_spent(run) or spec_problem(spec, run.env, model)
+        job,
+        lambda: budget_spent(run) or spec_problem(spec, run.env, model) or confinement_lack(job),
     )
