@@ -134,7 +134,7 @@ class Flow:
             resume=given.get("resume", False),
             from_nodes=_names(given.get("from_")),
             alone=given.get("alone", False),
-            fresh=given.get("fresh", False),
+            fresh=given.get("fresh"),
             force=given.get("force", False),
             limit=given.get("limit"),
             reject=_names(given.get("reject")),

@@ -81,7 +81,7 @@ def save_change(store: Store, change: ChangeSet) -> str:
 def load_change(store: Store, change_id: str) -> ChangeSet:
     """Raises NotStored."""
     edits = decode_list(store.read_list(change_id), FORMAT, VERSION)["edits"]
-    return ChangeSet({path: msgspec.convert(edit, Edit) for path, edit in edits.items()})
+    return ChangeSet(dict(zip(edits, msgspec.convert([*edits.values()], list[Edit]), strict=True)))
 
 
 def _encoded(change: ChangeSet) -> bytes:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from dage_nb.changes.landing import recover
+from dage_nb.changes.ledger import Ledger
 from dage_nb.flow.phrases import listed
 from dage_nb.workspace import snapshots
 from dage_nb.workspace.git import GitError
@@ -32,6 +33,7 @@ class Checkout:
         rules: Repository | None = None,
     ) -> None:
         self.root, self.store, self._rules = root, store, rules
+        self.ledger = Ledger(root, store)
         self.notices: list[str] = []  # for the user, once we are back on the run's loop
         self._stamps = None if known else store.path / "stamps"
         self._known, self._generation = known or Snapshot(), store.open() if known else ""
@@ -48,6 +50,10 @@ class Checkout:
         """The repository whose ignore rules hold here, which outside git is the store."""
         return self.find() or Repository(self.root, self.store.path, private=True)
 
+    def head(self) -> str | None:
+        repository = self.find()
+        return repository.head() if repository else None
+
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Meanwhile no landing is under way or half done, in any process."""
@@ -55,7 +61,7 @@ class Checkout:
             if (generation := self.store.open()) != self._generation:
                 known = read_stamped(self._stamps, generation) if self._stamps else None
                 self._known, self._generation = known or Snapshot(), generation
-            if told := recover(self.store, self.root):
+            if told := recover(self.ledger):
                 self.notices.append(told)
             yield
 
@@ -67,11 +73,12 @@ class Checkout:
         whole: bool = False,
         also: Iterable[str] = (),
     ) -> Snapshot:
-        """Call it `locked`. `include` globs count though ignored, and so do the paths in `also`."""
+        """Call it `locked`. Ignored files count if agents made them, or if they are named here."""
         is_current, self._is_last_current = self._is_last_current, False
-        if is_current and not include and not (whole and rules.prefix):
+        extra = [*self.ledger.ignored_files(), *included(self.root, include), *also]
+        if is_current and not extra and not (whole and rules.prefix):
             return self._last
-        names = [*self._names(rules, whole=whole), *included(self.root, include), *also]
+        names = [*self._names(rules, whole=whole), *extra]
         taken = take_snapshot(self.store, self.root, names, self._known)
         if taken.has_news:
             self._remember(taken)

@@ -2,13 +2,12 @@
 
 import itertools
 import re
-import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from dage_nb.changes.change_set import ChangeSet, Edit
 from dage_nb.changes.drafts import Draft, drafting
-from dage_nb.changes.patches import paths_in
+from dage_nb.changes.layers import layers_of
 from dage_nb.workspace.git import GitError, output_of
 from dage_nb.workspace.repository import Repository
 from dage_nb.workspace.snapshots import Snapshot, take_snapshot
@@ -17,15 +16,15 @@ from dage_nb.workspace.store import Store
 
 _UNDER_WAY = ("MERGE_HEAD", "rebase-merge", "rebase-apply", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 
-Work = ChangeSet | bytes  # the first release kept only a patch
-
 
 class Commit(NamedTuple):
     id: str | None  # None when there was nothing to commit
     left_out: tuple[str, ...]  # files whose change can't be told apart from another's
 
 
-def commit_changes(user: Repository, store: Store, works: Sequence[Work], subject: str) -> Commit:
+def commit_changes(
+    user: Repository, store: Store, changes: Iterable[ChangeSet], subject: str
+) -> Commit:
     if any((user.git_dir / name).exists() for name in _UNDER_WAY):
         raise GitError(
             "a merge, rebase or cherry-pick of yours is under way, so nothing is committed"
@@ -33,11 +32,8 @@ def commit_changes(user: Repository, store: Store, works: Sequence[Work], subjec
     head = user.head()
     with drafting(user, store, head) as draft:
         old, tangled = draft.entries, set[str]()
-        for work in _joined(works):
-            if isinstance(work, bytes):
-                tangled.update(_apply_patch(draft, work))
-            else:
-                tangled.update(_apply(draft, _committable(user, work, old)))
+        for layer in layers_of(changes):
+            tangled.update(_apply(draft, _committable(user, layer, old)))
         changed = _differences(old, draft.entries)
         # A file in a submodule is for that repository to commit.
         submodules = tuple(f"{path}/" for path, entry in old.items() if entry.startswith("160000"))
@@ -100,24 +96,6 @@ def new_branch(user: Repository, commit: str, node: str) -> str:
     return name
 
 
-def _joined(works: Sequence[Work]) -> Iterator[Work]:
-    """Joins changes that each began with the files as the one before left them."""
-    joined = ChangeSet()
-    for work in works:
-        if isinstance(work, ChangeSet) and all(
-            joined.edits[path].after == work.edits[path].before
-            for path in work.edits
-            if path in joined.edits
-        ):
-            joined = joined.then(work)
-            continue
-        yield joined
-        joined = work if isinstance(work, ChangeSet) else ChangeSet()
-        if isinstance(work, bytes):
-            yield work
-    yield joined
-
-
 def _committable(user: Repository, change: ChangeSet, head: Mapping[str, str]) -> dict[str, Edit]:
     """Leaves out files outside the workspace, and new huge ones that a command left in place."""
     edits = {user.from_top(p): e for p, e in change.edits.items() if not p.startswith("../")}
@@ -159,26 +137,6 @@ def _merged(
     if ours in (base, theirs) or base == theirs:
         return theirs if ours == base else ours
     return (base and ours and theirs and draft.merged(path, base, ours, theirs)) or ""
-
-
-def _apply_patch(draft: Draft, patch: bytes) -> list[str]:
-    """Applies what it can, and returns the paths that it couldn't."""
-    repository, failed = draft.repository, []
-    if not _try(draft, patch):
-        pieces = filter(None, re.split(rb"^(?=diff --git )", patch, flags=re.MULTILINE))
-        failed = [piece for piece in pieces if not _try(draft, piece)]
-    draft.reread()
-    return [repository.prefix + path for one in failed for path in paths_in(one, repository.top)]
-
-
-def _try(draft: Draft, patch: bytes) -> bool:
-    repository = draft.repository
-    flags = ("--cached", "--3way", "--whitespace=nowarn", f"--directory={repository.prefix}")
-    with repository.scratch_index(draft.index) as trial:  # a conflict would stay in the index
-        if repository.attempt("apply", *flags, stdin=patch, index=trial).returncode:
-            return False
-        shutil.copy2(trial, draft.index)
-    return True
 
 
 def _differences(old: Mapping[str, str], new: Mapping[str, str]) -> set[str]:

@@ -23,6 +23,7 @@ from dage_nb.changes.checkout import Checkout
 from dage_nb.changes.commits import keep_on_branch
 from dage_nb.changes.copy_work import Layout, Sorted, look_into, sort_out
 from dage_nb.changes.landing import land
+from dage_nb.changes.ledger import Author, Entry
 from dage_nb.changes.patches import patch_of
 from dage_nb.flow.phrases import listed
 from dage_nb.workspace.contents import Wishes, contents_of
@@ -40,7 +41,7 @@ class _Claim(msgspec.Struct):
     node: str
     head: str | None  # the user's
     layout: Layout
-    proof: str = ""  # from the workspace, the file that exists once the work has landed
+    entry: str = ""  # the id of the ledger's entry, once the work is landing
     version: int = 1
 
 
@@ -94,6 +95,7 @@ class Copy:
             give_own_git(user, head, top, links)
         self.shared = [user.root / path for path in wishes.shared]
         layout = Layout(wishes.include, contents.withheld, [*contents.shown], contents.links)
+        layout.made_by_agents = checkout.ledger.ignored_files()
         self._note = _Claim(node, head, layout)
         self._handle = os.open(top, os.O_RDONLY)
         self._record_start()
@@ -116,28 +118,28 @@ class Copy:
         """Makes the files that git ignores no part of its work, as for a node that only reads."""
         self._sorted = Sorted(self.change(with_ignored=False))
 
-    def land(self, proof: Path | None = None) -> ChangeSet:
+    def land(self, author: Author) -> ChangeSet:
         """Merges the work into the user's files. Raises GitError, such as MergeConflict."""
         checkout, work = self._checkout, self._work()
-        if proof:
-            self._note.proof = os.path.relpath(proof, checkout.root)
-            self._write_note(self._note)
+        head = None if self._user.private else self._user.head()
+        entry = Entry(cause="node", author=author, head=head, ignored=tuple(sorted(work.ignored)))
+        self._note.entry = entry.id
+        self._write_note(self._note)
 
         def others() -> ChangeSet:
             now = checkout.snapshot(self._user, self._note.layout.include, whole=True)
             return ChangeSet.between(self.start.states, now.states)
 
-        def merge(change: ChangeSet) -> ChangeSet:
-            return land(self._store, checkout.root, [change], proof=proof, others=others)
-
         with checkout.locked():
             try:
-                self.landed = merge(work.change)
+                self.landed = land(checkout.ledger, [work.change], entry, others=others)
             except MergeConflict as conflict:
                 # A log or a build's output that two agents wrote must not cost either its work.
                 if not work.ignored.issuperset(conflict.files):
                     raise
-                self.landed = merge(work.change.without(conflict.files))
+                entry = msgspec.structs.replace(entry, ignored=(*work.ignored - {*conflict.files},))
+                rest = work.change.without(conflict.files)
+                self.landed = land(checkout.ledger, [rest], entry, others=others)
                 work.refused += conflict.files
         self._write_note(None)
         return self.landed
@@ -229,7 +231,7 @@ class Copy:
     def _keep_left(self, note: _Claim) -> str | None:
         """Says where the work now is, unless there was none or it has landed."""
         self._note = note
-        if note.proof and (self._checkout.root / note.proof).exists():
+        if self._checkout.ledger.entry(note.entry):
             return None
         if not (start := read_stamped(self._files)):
             raise GitError(f"{self._files} is missing")

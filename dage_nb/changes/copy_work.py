@@ -24,6 +24,7 @@ class Layout(msgspec.Struct):
     withheld: Sequence[str]  # paths of the user's that it lacks
     shown: list[str]  # the user's ignored files, and those of a setup
     links: dict[str, str]  # those that we made, each with its target
+    made_by_agents: list[str] = []  # ignored files that count all the same
     set_up: list[str] = []  # the dependency folders that a setup made
 
 
@@ -62,6 +63,7 @@ def sort_out(seen: ChangeSet, news: News, copy: Repository, theirs: Path, layout
     """Picks the work out of what was `seen` to change. `theirs` is the user's workspace."""
     named = set(included(copy.root, layout.include))
     shown, withheld = set(layout.shown), set(layout.withheld)
+    made_by_agents = set(layout.made_by_agents)
     new = (path for path, edit in seen.edits.items() if not edit.before)
     asked = [*map(copy.from_top, (*new, *news.empty_folders))]
     ignored = set(map(copy.from_root, copy.ignored(asked))) - named
@@ -78,7 +80,7 @@ def sort_out(seen: ChangeSet, news: News, copy: Repository, theirs: Path, layout
         ):
             not_work.add(path)
             work.refused.append(path)
-        elif is_untracked:
+        elif is_untracked or (path in made_by_agents and path not in named):
             work.ignored.add(path)
     work.change = seen.without(not_work)
     work.empty_folders = [name for name in news.empty_folders if _is_plain_folder(name, ignored)]

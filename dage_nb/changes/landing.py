@@ -3,7 +3,8 @@
 The new files are first written beside the ones that they replace, and each old one is kept there
 under a second name. From then on a landing only renames, which needs no room on the disk, and
 what lies beside a file tells whether it has been swapped. The record in `.dage/landing/` is named
-after the phase that the landing is in. Callers hold the workspace's lock.
+after the phase that the landing is in. A landing that is whole ends as an entry in the ledger.
+Callers hold the workspace's lock.
 """
 
 import contextlib
@@ -14,16 +15,20 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from dage_nb.changes.change_set import ChangeSet, load_change, save_change
+import msgspec
+
+from dage_nb.changes.change_set import ChangeSet, save_change
+from dage_nb.changes.ledger import Entry, Ledger
 from dage_nb.changes.merging import Others, merge
 from dage_nb.flow.phrases import listed
 from dage_nb.workspace.git import GitError, MergeConflict
 from dage_nb.workspace.listing import LANDING_PREFIX
 from dage_nb.workspace.locks import state_folder
+from dage_nb.workspace.names import LANDING
 from dage_nb.workspace.states import FileState, holds, is_folder, printable, same_bytes
-from dage_nb.workspace.store import Store, decode_list
+from dage_nb.workspace.store import decode_list
 
-FORMAT, VERSION = "dage-landing", 1
+FORMAT, VERSION = "dage-landing", 2
 _PHASES = _STAGING, _SWAPPING, _UNDOING, _LANDED = "staging", "swapping", "undoing", "landed"
 _TRIES = 3  # if the user saves a file at the very moment that it is replaced
 
@@ -33,20 +38,21 @@ class _SavedMeanwhile(MergeConflict):
 
 
 def land(
-    store: Store,
-    root: Path,
+    ledger: Ledger,
     changes: Sequence[ChangeSet],
+    entry: Entry,
     *,
-    proof: Path | None = None,
     others: Others | None = None,
+    closely: bool = False,
 ) -> ChangeSet:
     """Merges the changes into the files, and returns what that did to them.
 
-    The record of a whole landing is moved to `proof`, even if another process has to finish it.
-    With GitError, such as MergeConflict, the files are as they were.
+    A whole landing gets its `entry`, even if another process has to finish it. With GitError, such
+    as MergeConflict, the files are as they were.
     """
     for tries_left in reversed(range(_TRIES)):
-        landing = _Landing(store, root, merge(store, root, changes, others), proof)
+        merged = merge(ledger.store, ledger.root, changes, others, closely=closely)
+        landing = _Landing(ledger, merged, entry)
         try:
             landing.begin()
         except _SavedMeanwhile:
@@ -61,16 +67,9 @@ def land(
     return landing.change
 
 
-def landed_change(store: Store, proof: Path) -> ChangeSet | None:
-    """What the landing that was given this `proof` did, if it is whole."""
-    if not proof.exists():
-        return None
-    return load_change(store, decode_list(proof.read_bytes(), FORMAT, VERSION)["change"])
-
-
-def recover(store: Store, root: Path) -> str | None:
+def recover(ledger: Ledger) -> str | None:
     """Finishes a landing that was interrupted, or else takes it back. Returns what to tell."""
-    landing = _Landing.interrupted(store, root)
+    landing = _Landing.interrupted(ledger)
     if not landing:
         return None
     what = f"a merge into {_listed(landing.change.files)} was interrupted"
@@ -93,19 +92,20 @@ def _listed(paths: Sequence[str]) -> str:
 
 
 class _Landing:
-    def __init__(self, store: Store, root: Path, change: ChangeSet, proof: Path | None) -> None:
-        self._store, self._root, self.change, self._proof = store, root, change, proof
-        self._folder = root / ".dage" / "landing"
+    def __init__(self, ledger: Ledger, change: ChangeSet, entry: Entry) -> None:
+        self._ledger, self._store, self._root = ledger, ledger.store, ledger.root
+        self.change, self._entry = change, entry
+        self._folder = ledger.root / ".dage" / LANDING
         self._beside: dict[str, str] = {}  # for each path, the folder that has its two spare files
         self.phase = _STAGING
 
     @classmethod
-    def interrupted(cls, store: Store, root: Path) -> "_Landing | None":
-        folder = root / ".dage" / "landing"
+    def interrupted(cls, ledger: Ledger) -> "_Landing | None":
+        folder = ledger.root / ".dage" / LANDING
         for path in filter(Path.exists, map(folder.joinpath, _PHASES)):
             record = decode_list(path.read_bytes(), FORMAT, VERSION)
-            proof = root / record["proof"] if record["proof"] else None
-            landing = cls(store, root, load_change(store, record["change"]), proof)
+            entry = msgspec.convert(record["entry"], Entry)
+            landing = cls(ledger, ledger.change(record["change"]), entry)
             landing.phase, landing._beside = path.name, record["beside"]
             return landing
         with contextlib.suppress(OSError):
@@ -155,11 +155,9 @@ class _Landing:
                 self._remove_empty_folders(path, ".")
             elif self.phase == _UNDOING and not before:
                 self._remove_empty_folders(path, self._beside[path])
-        record = self._folder / self.phase
-        if self.phase == _LANDED and self._proof and self._proof.parent.is_dir():
-            record.replace(self._proof)
-        else:
-            record.unlink(missing_ok=True)
+        if self.phase == _LANDED:
+            self._ledger.append(self._entry, self.change)
+        (self._folder / self.phase).unlink(missing_ok=True)
         with contextlib.suppress(OSError):
             self._folder.rmdir()
 
@@ -169,7 +167,7 @@ class _Landing:
             "version": VERSION,
             "change": save_change(self._store, self.change),
             "beside": self._beside,
-            "proof": self._proof and os.path.relpath(self._proof, self._root),
+            "entry": msgspec.to_builtins(self._entry),
         }
         self._store.write(self._folder / self.phase, json.dumps(record).encode())
 

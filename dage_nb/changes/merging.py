@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from dage_nb.changes.change_set import ChangeSet, Edit
+from dage_nb.changes.hunks import merge_lines
 from dage_nb.changes.patches import renames_in
 from dage_nb.workspace.git import MergeConflict
 from dage_nb.workspace.snapshots import ANY_SIZE, Snapshot, take_snapshot
@@ -15,23 +16,29 @@ Others = Callable[[], ChangeSet]  # what else has changed since the change's own
 
 
 def merge(
-    store: Store, root: Path, changes: Sequence[ChangeSet], others: Others | None = None
+    store: Store,
+    root: Path,
+    changes: Sequence[ChangeSet],
+    others: Others | None = None,
+    *,
+    closely: bool = False,
 ) -> ChangeSet:
     """From the files as they are, which it stores, to the files with each change made in turn.
 
+    `closely` lets edits to neighbouring lines both stand, where git would see a conflict.
     Raises MergeConflict, and NotStored for a file that was only tracked by size and time.
     """
     found = _stored(store, root, [path for change in changes for path in change.edits])
     current = dict(found)
     for change in changes:
-        edits = {p: _by_content(root / p, e, found.get(p)) for p, e in change.edits.items()}
+        edits = {p: _by_content(f"{root}/{p}", e, found.get(p)) for p, e in change.edits.items()}
         try:
-            _make(store, edits, current)
+            _make(store, edits, current, closely)
         except MergeConflict as conflict:
             moved = _following_renames(store, edits, current, conflict.files, others)
             found |= (more := _stored(store, root, [*(moved.keys() - edits.keys())]))
             current |= more
-            _make(store, moved, current)
+            _make(store, moved, current, closely)
     merged = ChangeSet.between(found, current)
     if blocked := list(_in_the_way(root, merged)):
         raise MergeConflict(blocked)
@@ -41,7 +48,9 @@ def merge(
     return merged
 
 
-def merge_text(store: Store, base: FileState, ours: FileState, theirs: FileState) -> bytes | None:
+def _merged_text(
+    store: Store, base: FileState, ours: FileState, theirs: FileState, closely: bool
+) -> bytes | None:
     """The file with both sides' edits. None if they conflict, or if it is no text."""
     sides = (ours, base, theirs)
     if any(s.is_link or not s.is_stored or s.size > LARGEST_STORED_BYTES for s in sides):
@@ -49,7 +58,11 @@ def merge_text(store: Store, base: FileState, ours: FileState, theirs: FileState
     with store.scratch() as scratch:
         paths = [scratch / name for name in ("ours", "base", "theirs")]
         store.copy_out([*zip(paths, sides, strict=True)])
-        return merge_files(store, paths)
+        if (text := merge_files(store, paths)) is not None or not closely:
+            return text
+        our_text, base_text, their_text = map(Path.read_bytes, paths)
+    is_binary = any(b"\0" in text for text in (our_text, base_text, their_text))
+    return None if is_binary else merge_lines(base_text, our_text, their_text)
 
 
 def merge_files(store: Store, ours_base_theirs: Sequence[Path]) -> bytes | None:
@@ -62,7 +75,7 @@ def _stored(store: Store, root: Path, paths: list[str]) -> dict[str, FileState]:
     return {path: states[path] for path in paths if path in states}
 
 
-def _by_content(path: Path, edit: Edit, now: FileState | None) -> Edit:
+def _by_content(path: str, edit: Edit, now: FileState | None) -> Edit:
     """Gives a side that is tracked by size and time its real id, if the file is still that."""
 
     def known(side: FileState | None) -> FileState | None:
@@ -73,12 +86,14 @@ def _by_content(path: Path, edit: Edit, now: FileState | None) -> Edit:
     return Edit(known(edit.before), known(edit.after))
 
 
-def _make(store: Store, edits: dict[str, Edit], current: dict[str, FileState]) -> None:
+def _make(
+    store: Store, edits: dict[str, Edit], current: dict[str, FileState], closely: bool
+) -> None:
     """Makes all of the edits in `current` or, with MergeConflict, none."""
     results, conflicts = {}, []
     for path, edit in edits.items():
         try:
-            results[path] = _edited(store, edit, current.get(path))
+            results[path] = _edited(store, edit, current.get(path), closely)
         except MergeConflict:
             conflicts.append(path)
     if conflicts:
@@ -90,16 +105,21 @@ def _make(store: Store, edits: dict[str, Edit], current: dict[str, FileState]) -
             current.pop(path, None)
 
 
-def _edited(store: Store, edit: Edit, now: FileState | None) -> FileState | None:
+def _edited(
+    store: Store, edit: Edit, now: FileState | None, closely: bool = False
+) -> FileState | None:
     before, after = edit
     if same_bytes(now, before):
         result = after
     elif same_bytes(now, after) or same_bytes(before, after):
         result = now
-    elif before and after and now and (text := merge_text(store, before, now, after)) is not None:
-        result = FileState(store.add(text), now.mode, len(text))
     else:
-        raise MergeConflict([])
+        text = (
+            _merged_text(store, before, now, after, closely) if before and after and now else None
+        )
+        if text is None or not now:
+            raise MergeConflict([])
+        result = FileState(store.add(text), now.mode, len(text))
     if not (result and now and after) or not result.is_link == now.is_link == after.is_link:
         return result
     bits = edit.changed_bits  # all other permissions stay the user's

@@ -3,36 +3,47 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from pathlib import Path
-from typing import ParamSpec, TypeVar
+from typing import ParamSpec, TextIO, TypeVar
 
-from dage_nb.changes.change_set import ChangeSet
+from msgspec import structs
+
+from dage_nb.changes.change_set import ChangeSet, Edit
 from dage_nb.changes.checkout import Checkout
 from dage_nb.changes.collecting import collect, is_worth_collecting
-from dage_nb.changes.commits import Commit, Work, commit_changes
+from dage_nb.changes.commits import Commit, commit_changes
+from dage_nb.changes.committed import Commits
 from dage_nb.changes.copies import Copy, slots
-from dage_nb.changes.first_release import export_tree
-from dage_nb.changes.in_place import InPlace, Start, look_before
+from dage_nb.changes.in_place import InPlace, Start, look_at, look_before
 from dage_nb.changes.landing import land
+from dage_nb.changes.ledger import Entry, Ledger, TakingBack, Work, Works
 from dage_nb.changes.merging import merge
+from dage_nb.changes.started import enter_killed_work, journal_start
+from dage_nb.changes.undo import TakenBack, put_in_place, take_back
 from dage_nb.flow.child_names import without_try
 from dage_nb.workspace.contents import Wishes
 from dage_nb.workspace.copy_folders import existing_homes, remove_if_empty
 from dage_nb.workspace.git import GitError
 from dage_nb.workspace.locks import gate_lock, to_its_end
 from dage_nb.workspace.repository import Repository
-from dage_nb.workspace.snapshots import copy_unstored, load_snapshot, save_snapshot
-from dage_nb.workspace.states import LARGEST_STORED_BYTES
+from dage_nb.workspace.snapshots import (
+    Snapshot,
+    copy_unstored,
+    load_snapshot,
+    save_snapshot,
+    take_snapshot,
+)
+from dage_nb.workspace.states import LARGEST_STORED_BYTES, FileState, holds
 from dage_nb.workspace.store import Store
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _PUSH_SECONDS = 120
 _FILES_ON_THE_LOOP = 200  # looking at fewer takes less time than handing over to a thread
-_IN_STORE = "store:"  # the first release's snapshots begin with "git:" or "private:"
+IN_STORE = "store:"  # before the id of a snapshot
 
 
 class Workspace:
@@ -53,6 +64,25 @@ class Workspace:
         inner.store = self.store
         inner._checkout = Checkout(inner.root, self.store, copy.start, copy.rules)
         return inner
+
+    @property
+    def ledger(self) -> Ledger:
+        return self._checkout.ledger
+
+    def commits(self) -> Commits | None:
+        """What `fate_of` needs in order to tell what is committed. Blocks."""
+        repository = self._checkout.find()
+        return Commits(repository) if repository else None
+
+    def head(self) -> str | None:
+        """Blocks."""
+        return self._checkout.head()
+
+    def changed_from(self, states: Mapping[str, FileState | None]) -> ChangeSet:
+        """From these states of some files to the files as they are now. Blocks."""
+        moved = [path for path, state in states.items() if not holds(self.root / path, state)]
+        now = self._locked(lambda: take_snapshot(self.store, self.root, moved, Snapshot())).states
+        return ChangeSet({path: Edit(states[path], now.get(path)) for path in moved})
 
     async def call(self, function: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T:
         """Runs blocking work, such as a copy's method, to its end, and passes on warnings."""
@@ -115,6 +145,17 @@ class Workspace:
                 start = self._last_start = await self.call(self._tracking, look)
         return InPlace(self._checkout, start, include) if start else None
 
+    async def watch(self, paths: Sequence[str]) -> InPlace:
+        """Begins to follow just these files."""
+        checkout = self._checkout
+        return InPlace(
+            checkout, await self.call(lambda: look_at(checkout, checkout.rules(), paths))
+        )
+
+    def journal_start(self, site: InPlace, entry: Entry) -> TextIO:
+        """Keeps what an agent in the workspace began with, until the file is closed. Blocks."""
+        return self._locked(lambda: journal_start(self._checkout, site.start, entry))
+
     async def _is_still(self, start: Start) -> bool:
         if not start.stillness:
             return False
@@ -125,23 +166,36 @@ class Workspace:
         """What `land` would do to the files, which stay as they are."""
         return await self.call(self._locked, lambda: merge(self.store, self.root, changes))
 
-    async def land(self, *changes: ChangeSet, proof: Path | None = None) -> ChangeSet:
-        """Merges the changes into the files, all or none, and returns what that did to them.
+    async def land(self, change: ChangeSet, entry: Entry) -> ChangeSet:
+        """Merges the change into the files, all or none, and returns what that did to them.
 
         Raises GitError, such as MergeConflict.
         """
+        return await self._write(lambda: land(self.ledger, [change], self._at_head(entry)))
 
-        def write() -> ChangeSet:
-            self._checkout.outdate_last()
-            return land(self.store, self.root, changes, proof=proof)
+    async def take_back(
+        self, wanted: Works, others: Sequence[Work], cause: TakingBack, run: str = ""
+    ) -> TakenBack:
+        """Takes `wanted` back, with the later `others` in its way. Raises FilesUnchanged."""
+        return await self._write(lambda: take_back(self.ledger, wanted, others, cause, run))
 
-        async with self.merging():
-            return await self.call(self._locked, write)
+    async def put_in_place(self, changes: Sequence[str]) -> ChangeSet:
+        """Lands what the files lack of these changes. Raises FilesUnchanged."""
+        return await self._write(lambda: put_in_place(self.ledger, changes, self._checkout.head()))
 
-    async def commit(self, works: Sequence[Work], subject: str) -> Commit:
-        return await self.call(
-            self._locked, lambda: commit_changes(self._repository(), self.store, works, subject)
-        )
+    async def note(self, entry: Entry) -> None:
+        """Appends an entry that changes no file, such as an approval."""
+        await self.call(self._locked, lambda: self.ledger.append(entry))
+
+    async def commit(self, works: Works, subject: str, run: str = "") -> Commit:
+        def make() -> Commit:
+            made = commit_changes(self._repository(), self.store, works.values(), subject)
+            if made.id:
+                about = tuple(work.change for work in works)
+                self.ledger.append(Entry(cause="commit", run=run, about=about, head=made.id))
+            return made
+
+        return await self.call(self._locked, make)
 
     async def push(self) -> None:
         await self.call(lambda: self._repository().git("push", as_user=True, timeout=_PUSH_SECONDS))
@@ -155,7 +209,7 @@ class Workspace:
 
         def take(rules: Repository) -> str:
             with self._checkout.locked():
-                return _IN_STORE + save_snapshot(self.store, look(rules).states)
+                return IN_STORE + save_snapshot(self.store, look(rules).states)
 
         return await self.call(self._tracking, take)
 
@@ -169,12 +223,12 @@ class Workspace:
         return names
 
     async def recover(self) -> None:
-        """Finishes or takes back a landing that a kill interrupted."""
-        await self.call(self._locked, lambda: None)
+        """Finishes or takes back a landing that a kill interrupted, and enters its other work."""
+        await self.call(self._recover)
 
     def recover_now(self) -> None:
         """The same as `recover`, for a caller with no event loop."""
-        self._locked(lambda: None)
+        self._recover()
         self._pass_on_notices()
 
     def prune(self) -> list[str]:
@@ -189,13 +243,32 @@ class Workspace:
         self._pass_on_notices()
         return removed
 
-    def free(self, kept: Callable[[], Iterable[str] | None], *, lazily: bool = False) -> None:
-        """Empties the store of all but what `kept` names, unless that returns None. Blocks."""
+    def free(
+        self, kept: Callable[[], Mapping[str, Iterable[str]] | None], *, lazily: bool = False
+    ) -> None:
+        """Empties the store and the ledger of all but what the runs of `kept` need. Blocks.
+
+        It gives each run's stored ids, or None to leave all as it is.
+        """
         if self.store.path.is_dir() and (not lazily or is_worth_collecting(self.store)):
+            self._recover()
             with self._checkout.locked():
-                if (names := kept()) is not None:
-                    collect(self.store, (name.removeprefix(_IN_STORE) for name in names))
+                if (runs := kept()) is not None:
+                    names = {name.removeprefix(IN_STORE) for ids in runs.values() for name in ids}
+                    collect(self.store, names | self.ledger.keep_only(runs))
         self._pass_on_notices()
+
+    async def _write(self, landing: Callable[[], _T]) -> _T:
+        async with self.merging():
+            self._checkout.outdate_last()
+            return await self.call(self._locked, landing)
+
+    def _at_head(self, entry: Entry) -> Entry:
+        return structs.replace(entry, head=self._checkout.head())
+
+    def _recover(self) -> None:
+        self._locked(lambda: None)
+        enter_killed_work(self._checkout)
 
     def _pass_on_notices(self) -> None:
         while self._warn and self._checkout.notices:
@@ -229,9 +302,7 @@ class Workspace:
 
     def _export(self, snapshot: str, into: Path) -> tuple[list[str], list[str]]:
         into.mkdir(parents=True, exist_ok=True)
-        if not snapshot.startswith(_IN_STORE):
-            return export_tree(self.root, self._checkout.find(), snapshot, into), []
-        states = load_snapshot(self.store, snapshot.removeprefix(_IN_STORE))
+        states = load_snapshot(self.store, snapshot.removeprefix(IN_STORE))
         self.store.copy_out([(into / name, one) for name, one in states.items() if one.is_stored])
         lacking = {
             name

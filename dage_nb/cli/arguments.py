@@ -18,7 +18,7 @@ def options_from(arguments: Namespace) -> Options:
         resume=given.get("resume", False),
         from_nodes=names(given.get("from_nodes", ())),
         alone=given.get("alone", False),
-        fresh=given.get("fresh", False),
+        fresh=given.get("fresh"),
         force=given.get("force", False),
         limit=given.get("limit"),
         reject=names(given.get("reject", ())),

@@ -102,8 +102,8 @@ def verb_parser(verb: str, *, magic: bool) -> argparse.ArgumentParser:
             add("--alone", action="store_true", help="with --from, run no other failed node again")
             add(
                 "--fresh",
-                action="store_true",
-                help="take back an edited agent's earlier work first",
+                action=argparse.BooleanOptionalAction,
+                help="take back all earlier work that this run wouldn't make, or none at all",
             )
             add("--limit", type=_count, metavar="N", help="try each map on its first N items")
             add("--force", action="store_true", help="ignore the cache")

@@ -9,7 +9,7 @@ from collections import Counter
 
 from dage_nb.engine import events as ev
 from dage_nb.engine.state import NodeState, RunState
-from dage_nb.flow.phrases import counted, listed
+from dage_nb.flow.phrases import counted
 
 _MARKS: dict[ev.NodeStatus, tuple[str, int]] = {
     "success": ("✓", 32),
@@ -57,11 +57,8 @@ class Progress:
                 text = plain(f"↻ {event.node}  {event.reason}")
             case ev.Committed():
                 text = f"  committed {event.commit[:7]} {event.subject}"
-            case ev.FilesRestored() if event.files:
-                verb = "took back" if event.taken_back else "restored"
-                text = plain(
-                    f"↶ {verb} the earlier work of {listed(event.nodes)}: {listed(event.files)}"
-                )
+            case ev.FilesRestored() if event.files and not event.rejected:
+                text = plain(f"↶ {event.in_words()}")
             case ev.Warned():
                 text = plain(f"warning: {event.message}")
             case ev.RunEnded():

@@ -36,6 +36,7 @@ def question_text(question: ev.NodeWaiting) -> str:
     lines = []
     if review := question.review:
         lines.append(review.diff.rstrip() or "No file was changed.")
+        lines += review.credits()
         lines += (f"gate {g.node}: {g.status} {g.reason}".rstrip() for g in review.gates)
     return plain(
         "\n".join([*lines, f"? {question.node}: {question.question}", question.proposal])
@@ -61,13 +62,19 @@ def give_up(run: Run, question: ev.NodeWaiting, why: str) -> None:
         run.cancel()
 
 
+class _Outdated(Exception):
+    """The files have changed under a review, and its next question shows that."""
+
+
 class TerminalQuestions:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._questions: SimpleQueue[ev.NodeWaiting | None] = SimpleQueue()
+        self._latest: dict[str, ev.NodeWaiting] = {}
 
     def __call__(self, event: ev.AnyEvent) -> None:
         if isinstance(event, ev.NodeWaiting):
+            self._latest[event.node] = event
             self._questions.put(event)
         elif isinstance(event, ev.RunEnded):
             self._questions.put(None)
@@ -77,6 +84,8 @@ class TerminalQuestions:
         while question := self._questions.get():
             try:
                 self._ask(run, question)
+            except _Outdated:
+                continue
             except EOFError:
                 give_up(run, question, "the terminal gave no answer")
             finally:
@@ -92,6 +101,10 @@ class TerminalQuestions:
         while not select.select([sys.stdin], [], [], 0.2)[0]:
             if run[question.node].status != "waiting":  # it timed out
                 raise EOFError
+            if self._latest[question.node] is not question:
+                raise _Outdated
+        if self._latest[question.node] is not question:
+            raise _Outdated
         if not (line := sys.stdin.readline()):
             raise EOFError
         return line

@@ -13,6 +13,7 @@ from dage_nb.engine.state import RunState
 from dage_nb.flow.phrases import counted, dollars, one_line
 from dage_nb.flow.problems import FlowError, did_you_mean
 from dage_nb.store.journal import read_events
+from dage_nb.store.migrations import migrate
 from dage_nb.store.pruning import prune_runs, still_needed
 from dage_nb.store.runs import find_run, has_unfinished_landing, log_files, run_folders
 
@@ -25,7 +26,7 @@ def status(arguments: Namespace) -> int:
         print(json.dumps(state.report()))
     elif arguments.markdown:
         from dage_nb.launch.markdown import as_markdown
-        from dage_nb.undo.stored_run import RunChanges
+        from dage_nb.store.run_changes import RunChanges
 
         print(as_markdown(state, RunChanges(folder).diff().decode(errors="replace")), end="")
     else:
@@ -104,6 +105,7 @@ def clean(arguments: Namespace) -> int:
 
 def recover_landing(root: Path) -> None:
     """Finishes or takes back a merge that a kill interrupted."""
+    migrate(root)
     if has_unfinished_landing(root):
         from dage_nb.changes.workspace import Workspace
         from dage_nb.workspace.git import GitError

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from itertools import chain
 from pathlib import Path
 
+from dage_nb.changes.undo import FilesUnchanged
 from dage_nb.cli.arguments import workspace_from
 from dage_nb.cli.progress import plain
 from dage_nb.cli.stored import recover_landing
@@ -15,9 +16,8 @@ from dage_nb.flow.parsers import names
 from dage_nb.flow.phrases import listed
 from dage_nb.flow.problems import FlowError
 from dage_nb.store.journal import read_events, read_start
+from dage_nb.store.run_changes import Done, RunChanges
 from dage_nb.store.runs import find_run, run_folders
-from dage_nb.undo.landing import FilesUnchanged
-from dage_nb.undo.stored_run import Done, RunChanges
 
 
 def diff(arguments: Namespace) -> int:
@@ -54,7 +54,7 @@ def _land(arguments: Namespace, action: Callable[[RunChanges], Done], verb: str,
     if done.files:
         again = " ".join([back, *names(arguments.nodes), "--run", folder.name])
         print(plain(f"`{again}` reverses this."))
-    return 0
+    return int(not done.is_whole)
 
 
 def _run_folder(arguments: Namespace) -> Path:

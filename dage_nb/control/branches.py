@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from dage_nb.control.children import failure_of, gathered, handed_up
+from dage_nb.control.placement.changes import watched_globs
 from dage_nb.control.placement.merges import land, resume_landing, set_aside, written_in
-from dage_nb.control.placement.placement import watched_globs
 from dage_nb.control.placement.setup import copy_for
 from dage_nb.flow.model import Node
 from dage_nb.flow.references import Template

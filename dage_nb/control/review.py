@@ -1,46 +1,44 @@
 """An approval that is about work: it shows the diff, and can send the work back or undo it."""
 
 import asyncio
-import contextlib
 
-from dage_nb.changes.change_set import ChangeSet, load_change
-from dage_nb.changes.presence import is_reverted
+from dage_nb.changes.ledger import Entry, Works
+from dage_nb.changes.undo import FilesUnchanged
 from dage_nb.control.gates.commit import commit_reviewed
 from dage_nb.control.gates.rework import redo, revise
+from dage_nb.control.review_contents import as_shown, under_review
 from dage_nb.control.reviewed import nearest_agents, rests_on, reviewed_jobs
 from dage_nb.engine import events as ev
-from dage_nb.flow.child_names import is_part_of
 from dage_nb.flow.phrases import one_line
-from dage_nb.nodes.approval import answer_given_ahead, ask_person, question_of, result_of
+from dage_nb.nodes.approval import (
+    answer_given_ahead,
+    ask_person,
+    question_of,
+    result_of,
+    show_again,
+)
 from dage_nb.runtime.capture import Capture
 from dage_nb.runtime.context import RunLocal
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver
+from dage_nb.runtime.responder import RESPONDER
 from dage_nb.runtime.result import Result
-from dage_nb.store.history import History, Work
-from dage_nb.undo.committed import uncommitted
-from dage_nb.undo.landing import FilesUnchanged, take_back
-from dage_nb.undo.layers import layers_of
-from dage_nb.undo.patch import patch_of_changes
-from dage_nb.undo.standing import standing_work
-from dage_nb.workspace.repository import Repository
 from dage_nb.workspace.states import printable
 
-_SHOWN_BYTES = 2 << 20
+_LOOK_SECONDS = 1
 
 _REDONE = RunLocal(lambda _: set[Job]())
-
-Works = dict[Work, ChangeSet]  # in the order that they landed, each less what is committed
 
 
 async def run_review(job: Job, resolver: Resolver, capture: Capture) -> Result:
     """Asks until the work is approved, or rejected with no `rework` left."""
     node, jobs, reworks, setback = job.node, reviewed_jobs(job), 0, ""
     while True:
-        works = await _works_of(job, jobs) if node.review else {}
-        review = await job.workspace.call(_review, job, jobs, works) if node.review else None
         question = "\n\n".join(filter(None, (question_of(resolver), setback)))
-        answer = await ask_person(job, question, review=review)
+        if node.review:
+            answer, works = await _ask_about_work(job, jobs, question)
+        else:
+            answer, works = await ask_person(job, question), {}
         result = result_of(job, answer)
         if answer.decision == "revise":
             setback = await _revise(job, jobs, answer)
@@ -54,7 +52,7 @@ async def run_review(job: Job, resolver: Resolver, capture: Capture) -> Result:
             return result.fail(f'it was approved, but "{failed[0].name}" has failed since')
         else:
             if node.review:
-                await commit_reviewed(job, works)
+                await _approve(job, works)
             return result
 
 
@@ -112,61 +110,54 @@ def _agents_among(jobs: list[Job]) -> list[Job]:
     return found
 
 
-async def _works_of(approval: Job, jobs: list[Job]) -> Works:
-    """What these nodes have in the files, from this run or an earlier one."""
-    await asyncio.sleep(0)  # so that the journal holds all that has happened
-    return await approval.workspace.call(_standing, approval, [job.name for job in jobs])
+async def _ask_about_work(
+    approval: Job, jobs: list[Job], question: str
+) -> tuple[ev.NodeAnswered, Works]:
+    """Asks, and shows the work anew whenever its files change. A yes is for what was shown."""
+    call, agents = approval.run.workspace.call, _agents_among(jobs)
+    reviewed = await call(under_review, approval, jobs)
+
+    async def is_outdated() -> bool:
+        nonlocal reviewed
+        shown, reviewed = reviewed, await call(under_review, approval, jobs)
+        return reviewed != shown
+
+    async def follow_files(stamps: object) -> None:
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            if stamps != (stamps := await call(reviewed.stamps, approval)) and await is_outdated():
+                review = await call(as_shown, approval, reviewed, jobs, agents)
+                show_again(approval, review)
+
+    while True:
+        following = asyncio.create_task(follow_files(await call(reviewed.stamps, approval)))
+        try:
+            review = await call(as_shown, approval, reviewed, jobs, agents)
+            answer = await ask_person(approval, question, review=review)
+        finally:
+            following.cancel()
+        is_live = not answer_given_ahead(approval) and not RESPONDER.of(approval.run).recorded_run
+        if not (is_live and await is_outdated()) or answer.decision in ("reject", "revise"):
+            return answer, reviewed.works
 
 
-def _standing(approval: Job, names: list[str]) -> Works:
-    run, store = approval.run, approval.workspace.store
-    with contextlib.closing(History(run.root, run.options.flow)) as history:
-        in_place = standing_work(history, run.root).in_place
-    repository, works = Repository.find(run.root), Works()
-    own = (*names, approval.name)
-    for work in in_place:
-        if work.flow == run.options.flow and any(
-            work.owner == n or is_part_of(work.node, n) for n in own
-        ):
-            change = load_change(store, work.change)
-            if work.run != run.id:  # the user may have reverted it since
-                change = change.only(
-                    path
-                    for path, edit in change.edits.items()
-                    if not is_reverted(store, run.root / path, edit, repository)
-                )
-            if change := uncommitted(store, repository, change, work.made):
-                works[work] = change
-    return works
-
-
-def _review(approval: Job, jobs: list[Job], works: Works) -> ev.Review:
-    patch = patch_of_changes(approval.workspace.store, works.values(), approval.run.secrets)
-    diff = patch[:_SHOWN_BYTES].decode(errors="replace")
-    if len(patch) > _SHOWN_BYTES:
-        diff += f"\n# Cut here, at {_SHOWN_BYTES >> 20} MB. `diff` prints all of it.\n"
-    files = {printable(name) for layer in layers_of(works.values()) for name in layer.files}
-    gates = (
-        ev.GateResult(job.name, job.outcome.status, job.outcome.reason)
-        for job in jobs
-        if job.node.role == "gate"
-    )
-    agents = (job.name for job in _agents_among(jobs))
-    return ev.Review(diff, tuple(sorted(files)), tuple(gates), tuple(agents))
+async def _approve(approval: Job, works: Works) -> None:
+    if works:
+        about = tuple(work.change for work in works)
+        await approval.run.workspace.note(Entry(cause="approval", run=approval.run.id, about=about))
+    await commit_reviewed(approval)
 
 
 async def _take_back(approval: Job, works: Works) -> str:
     """Undoes rejected work, and returns the rest of the reason."""
     if not works:
         return ""
-    rejected = list(works)
+    run = approval.run
     try:
-        _, landed = await take_back(
-            approval.workspace, rejected, rejected, "undo", lambda work, _: works[work]
-        )
+        taken = await run.workspace.take_back(works, (), "reject", run.id)
     except FilesUnchanged as error:
         return f"; its work could not be taken back: {error}"
     nodes, changes = dict.fromkeys(work.node for work in works), (work.change for work in works)
-    files = tuple(map(printable, landed.files))
-    approval.run.emit(ev.FilesRestored(tuple(nodes), tuple(changes), True, files, rejected=True))
-    return "; its work was taken back"
+    files = tuple(map(printable, taken.landed.files))
+    run.emit(ev.FilesRestored(tuple(nodes), tuple(changes), True, files, rejected=True))
+    return ". ".join(["; its work was taken back", *taken.remarks("apply")])

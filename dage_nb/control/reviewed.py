@@ -4,10 +4,7 @@ from collections.abc import Iterable
 
 from dage_nb.flow.graph import dependants_of, reachable
 from dage_nb.reuse.relatives import WHOLE_FLOW
-from dage_nb.runtime.context import RunLocal
-from dage_nb.runtime.job import Job
-
-APPROVED = RunLocal(lambda _: set[str]())  # the reviews that have let their work through
+from dage_nb.runtime.job import JOBS, Job
 
 
 def reviewed_jobs(approval: Job) -> list[Job]:
@@ -56,7 +53,8 @@ def awaits_review(author: Job) -> bool:
             dependants = dependants_of({name: node.upstream for name, node in nodes.items()})
             behind = reachable([level.home], dependants.__getitem__)
             reviews += [scope.prefix + name for name in behind if nodes[name].review]
-    return bool(reviews) and APPROVED.of(author.run).isdisjoint(reviews)
+    results = (job.result for job in map(JOBS.of(author.run).get, reviews) if job)
+    return bool(reviews) and not any(result and result.ok for result in results)
 
 
 def _upstream(job: Job) -> list[Job]:

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from msgspec import Struct, field
 
 from dage_nb.flow.kinds import KINDS, Kind
+from dage_nb.flow.phrases import listed
 
 _T = TypeVar("_T")
 
@@ -159,7 +160,7 @@ class FilesChanged(Event, frozen=True):
 
 
 class FilesRestored(Event, frozen=True):
-    """`fresh` or a review took work back, or `fresh` put it in place again."""
+    """The run replaced earlier work or put it in place again, or a review took work back."""
 
     nodes: Verbatim[tuple[str, ...]]  # whose work it is; the flow may no longer have them
     changes: Verbatim[tuple[str, ...]]  # the ids of its change sets
@@ -167,6 +168,12 @@ class FilesRestored(Event, frozen=True):
     files: Verbatim[tuple[str, ...]] = ()
     landed: Verbatim[str | None] = None  # the id of what this did to the files
     rejected: bool = False  # a review took it back
+    remark: str = ""  # how to get it back
+
+    def in_words(self) -> str:
+        verb = "Took back" if self.taken_back else "Restored"
+        said = f"{verb} the earlier work of {listed(self.nodes)}: {listed(self.files)}."
+        return f"{said} {self.remark}".rstrip()
 
 
 class AttemptFailed(Event, frozen=True):
@@ -184,6 +191,11 @@ class GateResult(Struct, frozen=True):
     reason: str = ""
 
 
+class Authored(Struct, frozen=True):
+    node: Name
+    files: Verbatim[tuple[str, ...]]
+
+
 class Review(Struct, frozen=True):
     """The work that an approval with `review` asks about."""
 
@@ -191,6 +203,15 @@ class Review(Struct, frozen=True):
     files: Verbatim[tuple[str, ...]]
     gates: tuple[GateResult, ...]
     agents: Verbatim[tuple[str, ...]]  # those that can be asked to revise, the nearest last
+    authors: tuple[Authored, ...] = ()  # who changed which of the files
+    edited: Verbatim[tuple[str, ...]] = ()  # those that someone else has changed since
+
+    def credits(self) -> list[str]:
+        """Says who changed what, a line for each."""
+        lines = [f"{author.node} changed {listed(author.files)}" for author in self.authors]
+        if self.edited:
+            lines.append(f"Changed since, outside the run, and shown too: {listed(self.edited)}")
+        return lines
 
 
 class NodeWaiting(Event, frozen=True):

@@ -81,6 +81,7 @@ class RunState:
         self.end: ev.RunEnded | None = None
         self.nodes: dict[str, NodeState] = {}
         self.warnings: list[ev.Warned] = []
+        self.restorations: list[ev.FilesRestored] = []  # of earlier work, and not by a review
         self.tokens: int | None = None
         self.input_tokens: int | None = None
         self.output_tokens: int | None = None
@@ -127,6 +128,8 @@ class RunState:
                     spender.cost_usd = _plus(spender.cost_usd, event.cost_usd)
             case ev.FilesChanged():
                 self.nodes[event.node].change = event
+            case ev.FilesRestored() if event.files and not event.rejected:
+                self.restorations.append(event)
             case ev.NodeWaiting():
                 node = self.nodes[event.node]
                 node.status, node.question = "waiting", event

@@ -6,15 +6,91 @@
     _autofix_check      a helper, such as a repair
     _recheck_lint@test  a gate's second check, after the repair of another
 
-While a run's events are at hand, `NodeInfo.parent` says who a node's parent is. These functions
-serve where there is only the name, as on the command line or in a recording.
+While a run's events are at hand, `NodeInfo.parent` says who a node's parent is. A `NodePath` serves
+where there is only the name, as on the command line, in the ledger or in a recording.
 """
 
 import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
 
 HELPER_PREFIXES = ("_autofix_", "_replan_", "_judge_", "_recheck_", "_annotate_")
-_INDEX = re.compile(r"\[[0-9]+\]")
-_TRY = re.compile(r"#[0-9]+")
+ITEM, TRY, INNER = "[", "#", "/"
+_HELPER = re.compile("|".join(HELPER_PREFIXES))
+_HEAD = re.compile(rf"((?:{_HELPER.pattern})*)([^\[#/]*)")
+_STEP = re.compile(r"([\[#/])([^\[\]#/]*)\]?")
+
+
+class Step(NamedTuple):
+    """One level down from a node: to an item, a try or a node of its sub-flow."""
+
+    kind: str
+    label: str
+
+    def __str__(self) -> str:
+        return f"[{self.label}]" if self.kind == ITEM else self.kind + self.label
+
+
+class NodePath(NamedTuple):
+    """A node's name, taken apart."""
+
+    helpers: tuple[str, ...]  # the outermost first
+    node: str  # as the flow declares it
+    steps: tuple[Step, ...]
+    after: "NodePath | None"  # for a second check, the node whose repair it follows
+
+    def __str__(self) -> str:
+        own = "".join((*self.helpers, self.node, *map(str, self.steps)))
+        return f"{own}@{self.after}" if self.after else own
+
+    @property
+    def try_number(self) -> int:
+        last = self.steps[-1] if self.steps else None
+        return int(last.label) if last and last.kind == TRY else 1
+
+    def is_part_of(self, whole: "NodePath") -> bool:
+        """Whether it is `whole`, or a child, try or helper of it, at any depth."""
+        return self._starts_with(whole) or bool(self.after and self.after.is_part_of(whole))
+
+    def renamed(self, old: "NodePath", new: "NodePath") -> "NodePath":
+        """What a part of `old` is called as a part of `new`."""
+        after = self.after and self.after.renamed(old, new)
+        if not self._starts_with(old):
+            return self._replace(after=after)
+        helpers = self.helpers[: len(self.helpers) - len(old.helpers)] + new.helpers
+        return NodePath(helpers, new.node, new.steps + self.steps[len(old.steps) :], after)
+
+    def enclosing(self) -> Iterator["NodePath"]:
+        """What it is a part or a helper of, the nearest first."""
+        for depth in reversed(range(len(self.steps) + bool(self.helpers))):
+            yield NodePath((), self.node, self.steps[:depth], None)
+
+    def without(self, *kinds: str) -> "NodePath":
+        steps = tuple(step for step in self.steps if step.kind not in kinds)
+        return self._replace(steps=steps, after=self.after and self.after.without(*kinds))
+
+    def in_any_item(self) -> "NodePath":
+        steps = tuple(Step(ITEM, "") if step.kind == ITEM else step for step in self.steps)
+        return self._replace(steps=steps, after=self.after and self.after.in_any_item())
+
+    def _starts_with(self, whole: "NodePath") -> bool:
+        if self.node != whole.node or self.steps[: len(whole.steps)] != whole.steps:
+            return False
+        if whole.helpers and self.helpers[-len(whole.helpers) :] != whole.helpers:
+            return False
+        return not whole.after or bool(self.after and self.after.is_part_of(whole.after))
+
+
+@lru_cache(maxsize=1 << 16)
+def path_of(name: str) -> NodePath:
+    own, _, after = name.partition("@")
+    head = _HEAD.match(own)
+    assert head, "every text matches"
+    steps = tuple(Step(*step) for step in _STEP.findall(own, head.end()))
+    return NodePath(
+        tuple(_HELPER.findall(head[1])), head[2], steps, path_of(after) if after else None
+    )
 
 
 def numbered(name: str, number: int) -> str:
@@ -24,34 +100,31 @@ def numbered(name: str, number: int) -> str:
 
 def without_try(name: str) -> str:
     """The node of which this one is a later try."""
-    return re.sub(r"#[0-9]+$", "", name)
+    path = path_of(name)
+    if path.after:
+        return str(path._replace(after=path_of(without_try(str(path.after)))))
+    is_try = path.steps and path.steps[-1].kind == TRY
+    return str(path._replace(steps=path.steps[:-1])) if is_try else name
 
 
 def declared_name(name: str) -> str:
     """The flow's own node that this item, try or node of a sub-flow belongs to."""
-    return re.split(r"[/\[#]", name)[0]
+    return str(path_of(name)._replace(steps=(), after=None))
 
 
 def any_item(name: str) -> str:
     """The same for a node in each item of its map, wherever the item stands in the list."""
-    return _INDEX.sub("[]", name)
+    return str(path_of(name).in_any_item())
 
 
 def any_item_or_try(name: str) -> str:
     """The name without its items' and tries' numbers."""
-    return _TRY.sub("", _INDEX.sub("", name))
+    return str(path_of(name).without(ITEM, TRY))
 
 
 def is_part_of(name: str, whole: str) -> bool:
-    """Whether it is `whole`, or a child, try or helper of it, at any depth."""
-    return whole in name and bool(_naming(whole).search(name))
+    return path_of(name).is_part_of(path_of(whole))
 
 
 def renamed(name: str, old: str, new: str) -> str:
-    """What a part of `old` is called as a part of `new`."""
-    return _naming(old).sub(lambda match: match[1] + new, name) if old != new else name
-
-
-def _naming(whole: str) -> re.Pattern[str]:
-    helpers = "|".join(HELPER_PREFIXES)
-    return re.compile(rf"((?:^|@)(?:{helpers})*){re.escape(whole)}(?=$|[\[/#@])")
+    return str(path_of(name).renamed(path_of(old), path_of(new))) if old != new else name

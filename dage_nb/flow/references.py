@@ -10,9 +10,8 @@ from dage_nb.flow.problems import did_you_mean
 
 ROOTS = ("vars", "nodes", "run", "py")
 NODE_FIELDS = ("output", "output_file", "status", "json", "changeset", "artifacts", "diff", "frame")
-_ALSO_IN_NAMES = ("diff", "frame")  # a released flow may have a node called lint.diff
 _FIXED_FIELDS = {
-    "run": ("id", "summary", "default_branch", "discoveries", "previous", "sections"),
+    "run": ("id", "summary", "diff", "default_branch", "discoveries", "previous", "sections"),
     "loop": ("iteration", "feedback"),
 }
 GRID = "grid."  # among local names; with its dot, since an item may be called grid
@@ -117,9 +116,8 @@ def _parse_reference(text: str, body: str, local_names: Collection[str]) -> Refe
 
 
 def _node_reference(text: str, steps: list[str], limit: int | None) -> Reference:
-    # A name may hold dots, as in test-3.11 or lint.diff.
-    fields = [i for i, step in enumerate(steps) if i and step in NODE_FIELDS]
-    split = next((i for i in fields if steps[i] not in _ALSO_IN_NAMES or i == fields[-1]), None)
+    # A name may hold dots, as in test-3.11.
+    split = next((i for i, step in enumerate(steps) if i and step in NODE_FIELDS), None)
     if len(steps) == 1:
         raise ValueError(f"names no field. Did you mean ${{nodes.{steps[0]}.output}}?")
     if split is None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dage_nb.cluster.host import DaskHost
 from dage_nb.cluster.selection import uses_cluster
-from dage_nb.control.earlier_work import is_fresh
+from dage_nb.control.replacing.policy import before_run
 from dage_nb.control.routing import final_of
 from dage_nb.engine import events as ev
 from dage_nb.engine.runner import Runner
@@ -30,8 +30,9 @@ from dage_nb.runtime.responder import RESPONDER, Live
 from dage_nb.runtime.result import NodeFailure
 from dage_nb.sharing.recorder import Recorder
 from dage_nb.store.journal import Journal
+from dage_nb.store.migrations import migrate
 from dage_nb.store.results import write_results
-from dage_nb.store.runs import mark_latest, new_run_folder
+from dage_nb.store.runs import make_state_folder, mark_latest, new_run_folder
 
 
 class Execution:
@@ -42,6 +43,8 @@ class Execution:
         if uses_cluster(plan.graph):
             self._host.connect()
         try:
+            make_state_folder(plan.root)
+            migrate(plan.root)
             folder = new_run_folder(plan.root)
             self._journal: Journal | None = Journal(folder)
             mark_latest(folder)
@@ -100,7 +103,7 @@ class Execution:
             self._begin()
             tasks = enlist(run, self._scope.populate(run))
             self._begun.set()
-            if problem := await settle_landing(run) or await self._start_fresh():
+            if problem := await settle_landing(run) or await self._replace_outdated():
                 self._stopped = ("failed", problem)
             elif recorder:
                 await recorder.begin()
@@ -116,14 +119,10 @@ class Execution:
             await run.close()
             self._end()
 
-    async def _start_fresh(self) -> str | None:
-        """Under `fresh`, takes back outdated work. Returns why the run can't go on, if so."""
-        if not is_fresh(self.context):
-            return None
-        from dage_nb.control.fresh import clear_outdated
-
+    async def _replace_outdated(self) -> str | None:
+        """Takes back outdated work. Returns why the run can't go on, if so."""
         try:
-            await clear_outdated(self.context, self._scope)
+            await before_run(self.context, self._scope)
         except NodeFailure as failure:
             return str(failure)
         return None
@@ -217,6 +216,7 @@ def forecast_events(plan: Plan) -> list[ev.AnyEvent]:
     """The graph, and what a run would reuse of it."""
     from dage_nb.launch.forecast import forecast
 
+    migrate(plan.root)
     events: list[ev.AnyEvent] = []
     run, scope = _context_for(plan, plan.root / ".dage/runs/next", events.append)
     for warning in plan.warnings:

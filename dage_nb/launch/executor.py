@@ -9,16 +9,17 @@ from functools import partial
 
 from dage_nb.control.branches import claim_win, run_branches
 from dage_nb.control.checks import repeat_warnings
-from dage_nb.control.earlier_work import is_fresh, warn_of_earlier_work
 from dage_nb.control.first_answers import bring_up_to_date
 from dage_nb.control.follow_ups import run_turns
-from dage_nb.control.gates.commit import forget_committed, forget_reviewed, recall_changes
+from dage_nb.control.gates.commit import wait_for_review
 from dage_nb.control.gates.gate import run_gate, run_gate_in_parts
 from dage_nb.control.gates.recheck import broken_gate_before, watch_for_repairs
 from dage_nb.control.gates.rework import run_reworked
 from dage_nb.control.gates.scoring import run_scored
 from dage_nb.control.loop import run_loop
 from dage_nb.control.map import count_failure, run_map
+from dage_nb.control.placement.authors import claim_reused
+from dage_nb.control.replacing import policy as replacing
 from dage_nb.control.routing import refusal_before
 from dage_nb.flow.phrases import one_line
 from dage_nb.launch.attempts import run_with_retries
@@ -53,7 +54,7 @@ class NodeExecutor:
         except Exception as error:  # from git, the disk or a user's object: the run must go on
             result = Result("failed", reason=one_line(str(error) or repr(error)))
             result.error = traceback.format_exc()
-        job.end(result, stored_receipt(job) if result.ok else None)
+        job.end(result, stored_receipt(job))
         if result.ok:
             _spread(job, result)
             return True
@@ -85,30 +86,19 @@ async def _live(job: Job) -> Result:
             run.default_branch = await run.workspace.default_branch()
         await host.fetch_referenced(job)
     if skipped := guard_result(job):
-        if is_fresh(run):
-            from dage_nb.control.fresh import clear_skipped
-
-            await clear_skipped(job, with_branch=bool(skipped.blocked_by))
+        await replacing.after_skip(job, with_branch=bool(skipped.blocked_by))
         return skipped
     if node.late:
         fill_late_keys(job)
     await host.fetch_read(job)
-    if is_fresh(run):
-        from dage_nb.control import fresh  # other runs start sooner without it
-
-        result = await fresh.stored_result(job)
-    elif not (result := decision.stored_result(job)):
-        warn_of_earlier_work(job)
-    if result:
-        recall_changes(job)
+    if result := await replacing.stored_result(job):
+        await claim_reused(job)
         bring_up_to_date(job, result)
         repeat_warnings(job, result)
     else:
         result = left_alone(job) or await _work(job)
-    if is_fresh(run) and node.expands and result.ok:
-        from dage_nb.control.fresh import clear_dropped_parts
-
-        await clear_dropped_parts(job)
+    if node.expands and result.ok:
+        await replacing.after_parts(job)
     if result.remote and not job.parent and job.name == job.scope.graph.final:
         await host.fetch_output(job, result)  # the run's own output is never a mere description
     await RESPONDER.of(run).before_end(job)
@@ -152,12 +142,10 @@ def _spread(job: Job, result: Result) -> None:
     run, node = job.run, job.node
     if "[DISCOVERY:" in result.output and not job.children:
         run.discoveries += [f"- {job.name}: {fact}" for fact in _DISCOVERY.findall(result.output)]
-    if result.reused and node.review:
-        forget_reviewed(job)
     if node.role == "gate":
         watch_for_repairs(job)
         if result.reused and not job.outer_gate():
-            forget_committed(job)
+            wait_for_review(job)
     if job.parent:
         claim_win(job)
 

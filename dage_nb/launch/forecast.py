@@ -4,9 +4,9 @@ from functools import partial
 from typing import NoReturn
 
 from dage_nb.control.children import handed_up
-from dage_nb.control.earlier_work import is_fresh, warn_of_earlier_work
 from dage_nb.control.follow_ups import turn_jobs
 from dage_nb.control.map import frame_of, item_jobs
+from dage_nb.control.replacing.policy import restorable
 from dage_nb.engine import events as ev
 from dage_nb.flow.problems import DageError
 from dage_nb.launch.executor import guard_result
@@ -44,8 +44,6 @@ def forecast(run: RunContext, scope: Scope) -> None:
         if job.result is None:
             doubts[name] = root or name
         idle = bool(job.result and not job.result.ok)
-        if cause and not is_fresh(run):
-            warn_of_earlier_work(job)
         run.emit(ev.ReuseForecast(name, not cause, cause, idle))
 
 
@@ -107,11 +105,8 @@ def _predict(job: Job) -> str:
     if not decision.is_unit(job):
         return _predict_left_alone(job) or "its children are judged one by one when it starts"
     record, cause = decision.assess(job)
-    if not record and is_fresh(job.run):
-        from dage_nb.control.fresh import restorable
-
-        if record := restorable(job):
-            cause = ""
+    if not record and (record := restorable(job)):
+        cause = ""
     if not record and (left_out := _predict_left_alone(job)):
         return left_out
     record = record or _unchanged(job)
@@ -128,7 +123,8 @@ def _unchanged(job: Job) -> Record | None:
     if not then or job.node.kind.calls_model:
         return None
     now = RECEIPTS.of(job.run)[job]
-    return None if difference(then.parts, now.parts, job, resuming=False) else record
+    may_change = now.flaw or difference(then.parts, now.parts, job, resuming=False)
+    return None if may_change else record
 
 
 def _predict_turns(job: Job) -> str:

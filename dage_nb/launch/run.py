@@ -12,7 +12,7 @@ from dage_nb.control.map import frame_of
 from dage_nb.engine import events as ev
 from dage_nb.flow.graph import reachable
 from dage_nb.flow.phrases import counted
-from dage_nb.flow.problems import DageError, did_you_mean
+from dage_nb.flow.problems import DageError, FlowError, did_you_mean
 from dage_nb.launch.execution import Execution
 from dage_nb.launch.live_runs import sole_continuation
 from dage_nb.launch.plan import Plan
@@ -21,7 +21,7 @@ from dage_nb.runtime.references import value_of
 from dage_nb.store.secrets import Secrets
 
 if TYPE_CHECKING:
-    from dage_nb.undo.stored_run import RunChanges
+    from dage_nb.store.run_changes import RunChanges
 
 _POLL_SECONDS = 0.02
 
@@ -112,6 +112,8 @@ class Run(Mapping[str, NodeResult]):
         Where you have edited the same lines, it changes nothing and raises FlowError.
         """
         done = self._changes(nodes).undo()
+        if not done.is_whole:
+            raise FlowError(done.in_words("Took back"))
         return done.nodes + done.along if done.files else []
 
     def apply(self, *nodes: str) -> list[str]:
@@ -120,7 +122,7 @@ class Run(Mapping[str, NodeResult]):
         return done.nodes if done.files else []
 
     def _changes(self, nodes: Sequence[str]) -> "RunChanges":
-        from dage_nb.undo.stored_run import RunChanges
+        from dage_nb.store.run_changes import RunChanges
 
         return RunChanges(self._folder, nodes)
 

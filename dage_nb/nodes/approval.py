@@ -50,6 +50,13 @@ async def ask_person(
     return answer
 
 
+def show_again(job: Job, review: ev.Review) -> None:
+    """Puts the work as it now is into the question, if that still waits."""
+    asked = job.run.state.nodes[job.name].question
+    if asked and (answer := _OPEN.of(job.run).get(job.name)) and not answer.done():
+        job.run.emit(ev.NodeWaiting(job.name, asked.question, review=review))
+
+
 def deliver_answer(run: RunContext, answer: ev.NodeAnswered) -> None:
     """Hands the answer to the node, if that still waits. Call it on the run's loop."""
     if (question := _OPEN.of(run).get(answer.node)) and not question.done():

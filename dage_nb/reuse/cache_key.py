@@ -31,6 +31,8 @@ INPUT_DIGESTS = RunLocal(lambda _: dict[Job, dict[str, str]]())  # of `inputs`, 
 _OF_ALL_ITEMS = RunLocal(lambda _: dict[Job, dict[str, str]]())  # what a map's items share
 _OF_AN_EFFECT = NODE_KEYS.keys() - keys_with(Trait.NO_EFFECT)
 _LISTS = ("over", "grid")
+# The others add tasks or turns, and leave the earlier ones as they are.
+_WORDING = {f"key:{key}" for key in _OF_AN_EFFECT - {*_LISTS, "samples", "follow_ups"}}
 _PHRASES = {
     "key": "its `{}` changed",
     "agent": "its agent changed",
@@ -86,8 +88,6 @@ def difference(then: dict[str, str], now: dict[str, str], job: Job, resuming: bo
             ignored |= label == "files:env_file" or kind == "address"
         else:
             ignored = kind == "run"
-        if kind == "var" and label not in now and _is_never_read(job, name):
-            continue  # the first release took any attribute's name for a variable's
         one_sided = label not in then or label not in now
         if one_sided and kind in ("dep", "run") and not ignored:
             if name in either and had_a_common_one:  # which of them ended in time is chance
@@ -119,6 +119,23 @@ def is_edited(job: Job, then: dict[str, str]) -> bool:
     return now != {label: part for label, part in then.items() if label.startswith(own)}
 
 
+def is_same_task_reworded(job: Job, then: dict[str, str]) -> bool:
+    """Whether its text or keys differ from a stored key's, while its variables are the same."""
+    try:
+        now = dict(_definition(job.node))
+        for key, reference in job.node.references:
+            label = f"ref:{reference.text}"
+            if reference.root in ("vars", "py") and key != "expect" and label in then:
+                if then[label] != digest(Resolver(job).text(reference)):
+                    return False
+    except (Opaque, NodeFailure, OSError):
+        return False
+    if "turn:message" in then and turns_before(job):
+        if then["turn:message"] != digest(job.node.body.source):
+            return True
+    return bool(then) and any(then.get(label) != now.get(label) for label in _WORDING)
+
+
 def upstream_of(job: Job) -> list[Job]:
     """Those of its dependencies that have ended. A child that has none takes its parent's."""
     level = job
@@ -138,20 +155,23 @@ def _of_no_success(job: Job) -> str:
     return digest(f"{job.outcome.status}\0{job.outcome.output}")
 
 
-def _shared(job: Job) -> Iterator[tuple[str, str]]:
-    node = job.node
+def _definition(node: Node) -> Iterator[tuple[str, str]]:
     for key, value in node.keys.items():
         if key in _OF_AN_EFFECT and value is not None:
             yield f"key:{key}", _of_variable(key, value)
+
+
+def _shared(job: Job) -> Iterator[tuple[str, str]]:
+    node = job.node
+    yield from _definition(node)
     for variant in node.variants():
         if variant.kind.calls_model:
             # As written, since a reference in it is a part of its own.
             own = variant.keys["agent"] if _names_agent_late(variant) else variant.agent
             spec = job.run.options.agent or own or job.agent_spec()
             yield f"agent:{variant.name if variant is not node else ''}", digest(spec)
-            if not variant.kind.is_agent:  # an agent's stored keys have none, and must still match
-                for name, url in addresses_for(spec, job.run.env).items():
-                    yield f"address:{name}", digest(url)
+            for name, url in addresses_for(spec, job.run.env).items():
+                yield f"address:{name}", digest(url)
         if variant.skills and variant.kind.is_agent:
             yield "files:skills", digest(skill_text(variant.skills, job.run.root))
         if variant.mcp and variant.kind.is_agent:
@@ -195,11 +215,6 @@ def _dependencies(job: Job) -> Iterator[tuple[str, str]]:
 
 def _reads(node: Node, name: str) -> bool:
     return bool(node.program and {name, "inputs"} & names_read(node.program))
-
-
-def _is_never_read(job: Job, name: str) -> bool:
-    programs = [variant.program for variant in job.node.variants() if variant.program]
-    return not any(name in names_read(program) for program in programs)
 
 
 def _variables_read(job: Job, node: Node) -> Iterator[tuple[str, str]]:

@@ -151,10 +151,13 @@ def _defect(job: Job, record: Record, *, resuming: bool) -> str:
 
         if cause := missing_verified_work(job, record, then):
             return cause
-    if not (then.changes or then.files or then.patches):
+    if not (then.changes or then.files):
         return ""
-    from dage_nb.reuse.presence import missing_work  # most flows start sooner without it
+    from dage_nb.reuse.presence import missing_work, taken_back_work  # most flows do without
 
+    # What changed while a plain command ran may be the user's, and is no reason to run it twice.
+    if job.node.kind.runs_code and not (is_cached(job) or job.node.outputs or job.is_agents_work):
+        return taken_back_work(job, then)
     return missing_work(job, record, then)
 
 

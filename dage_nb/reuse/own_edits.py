@@ -1,6 +1,6 @@
 """Tells a node's edits to its own `inputs` from those that the user saved while it ran.
 
-The former must not make its result stale, and the latter must. A worktree keeps them apart. In
+The former must not make its result stale, and the latter must. A copy keeps them apart. In
 the workspace itself there is only evidence, and without that the node runs once more.
 """
 
@@ -15,7 +15,7 @@ from dage_nb.runtime.globs import matches
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver
 
-ISOLATED = RunLocal(lambda _: set[Job]())  # the jobs whose changes were made in a worktree
+ISOLATED = RunLocal(lambda _: set[Job]())  # the jobs whose changes were made in a copy
 _TOOL_CALLS = RunLocal(lambda _: dict[Job, list[str]]())
 _ONLY_READS = re.compile(r"read|glob|grep|search|list|fetch|view", re.IGNORECASE)
 

@@ -1,16 +1,11 @@
 """What a result depended on and what it left, stored with it so that a later run can judge it."""
 
-import hashlib
-import re
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from dage_nb.reuse.fingerprints import digest
 from dage_nb.store.history import Record
-
-_BLOBS = re.compile(rb"^index ([0-9a-f]{7,})\.\.([0-9a-f]{7,})", re.MULTILINE)
 
 
 class Receipt(msgspec.Struct, omit_defaults=True):
@@ -30,7 +25,6 @@ class Receipt(msgspec.Struct, omit_defaults=True):
     value_files: tuple[str, ...] = ()  # that hold its tables and arrays
     figures: tuple[int | None, float | None, float | None] | None = None  # tokens, USD, seconds
     files: tuple[str, ...] | None = None  # that it left, where that is known
-    replaced: tuple[str, ...] = ()  # git's ids of the contents that it changed
     patches: tuple[str, ...] = ()
     changes: tuple[str, ...] = ()  # the ids of the change sets that it landed, in their order
     changeset: str = ""
@@ -41,28 +35,11 @@ class Receipt(msgspec.Struct, omit_defaults=True):
 
     def add_patch(self, patch: bytes, stored: str, *, by_agent: bool) -> None:
         self.patches += (stored,)
-        pairs = [(old.decode(), new.decode()) for old, new in _BLOBS.findall(patch)]
-        replaced = {*self.replaced, *(old for old, _ in pairs)} - {new for _, new in pairs}
-        self.replaced = tuple(sorted(replaced))
         if by_agent:  # a build's files often differ from run to run, to no effect
             self.lineage = digest(self.lineage.encode() + patch)
 
     def stored(self) -> dict[str, Any]:
         return msgspec.to_builtins(self)  # type: ignore[no-any-return]
-
-    def lost_file(self, root: Path, changed: tuple[str, ...]) -> str | None:
-        """Which of its files has been deleted, or put back as it was before.
-
-        `changed` holds those that it deleted, too.
-        """
-        left = dict.fromkeys(self.files or ())
-        for name in left | dict.fromkeys(changed):
-            path = root / name
-            if name in left and not path.exists() and not path.is_symlink():
-                return f"its file {name} is gone"
-            if self.replaced and path.is_file() and _blob_id(path).startswith(self.replaced):
-                return f"its change to {name} was reverted"
-        return None
 
 
 def read_receipt(stored: dict[str, Any] | None) -> Receipt | None:
@@ -71,9 +48,3 @@ def read_receipt(stored: dict[str, Any] | None) -> Receipt | None:
 
 def receipt_in(record: Record) -> Receipt | None:
     return read_receipt(record.node.end.receipt) if record.node.end else None
-
-
-def _blob_id(path: Path) -> str:
-    header = hashlib.sha1(b"blob %d\0" % path.stat().st_size)
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: header).hexdigest()

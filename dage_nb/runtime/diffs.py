@@ -1,38 +1,42 @@
-"""The patch of what jobs of the current run have done to the files."""
+"""The patch of what the current run, or one of its jobs, has done to the files."""
 
 from collections.abc import Iterator
 
+from dage_nb.changes.run_works import works_of_run
+from dage_nb.runtime.context import RunContext
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.result import NodeFailure
+from dage_nb.store.combined_patch import combined_patch
+from dage_nb.workspace.git import GitError
 
 
-def diff_of(*jobs: Job) -> str:
-    """One redacted patch for these ended jobs, with their items, sub-flows and repairs."""
-    from dage_nb.undo.patch import combined_patch  # a flow of commands starts sooner
-    from dage_nb.workspace.git import GitError
-
-    run, stored = jobs[0].run, [one for job in jobs for one in _stored_work(job)]
+def diff_of(job: Job) -> str:
+    """One redacted patch for an ended job, with its items, its sub-flow and its repairs."""
+    workspace = job.run.workspace
     try:
-        if all(changes for changes, _ in stored):
-            ids = (change for changes, _ in stored for change in changes)
-            patch = combined_patch(run.workspace.store, ids, run.secrets)
-        else:  # a result of the first release has only its patches
-            patch = b"".join(
-                (run.folder / name).read_bytes() for _, names in stored for name in names
-            )
+        changes = map(workspace.ledger.change, _changes_of(job))
+        return combined_patch(workspace.store, changes, job.run.secrets).decode(errors="replace")
     except (GitError, OSError) as error:
-        raise NodeFailure(f'the diff of "{jobs[0].name}" can\'t be read: {error}') from None
-    return patch.decode(errors="replace")
+        raise NodeFailure(f'the diff of "{job.name}" can\'t be read: {error}') from None
 
 
-def _stored_work(job: Job) -> Iterator[tuple[tuple[str, ...], tuple[str, ...]]]:
-    """For it and each of its parts that changed a file, the change sets' ids and the patches."""
+def diff_of_run(run: RunContext) -> str:
+    """One redacted patch for all that the run has made or reused so far."""
+    workspace = run.workspace
+    try:
+        works = works_of_run(workspace.ledger, run.id, run.options.flow, run.state.nodes)
+        return combined_patch(workspace.store, works.values(), run.secrets).decode(errors="replace")
+    except (GitError, OSError) as error:
+        raise NodeFailure(f"the run's diff can't be read: {error}") from None
+
+
+def _changes_of(job: Job) -> Iterator[str]:
     node = job.run.state.nodes[job.name]
     receipt = (node.end.receipt if node.end else None) or {}
-    if receipt.get("changes") or receipt.get("patches"):
-        yield receipt.get("changes", ()), receipt.get("patches", ())
+    if receipt.get("changes"):
+        yield from receipt["changes"]
     elif node.change and node.change.change:  # it failed, or has yet to end
-        yield (node.change.change,), (node.change.patch,) if node.change.patch else ()
+        yield node.change.change
     for child in job.children:
         if child.sandbox is job.sandbox and child.origin != "rework":
-            yield from _stored_work(child)
+            yield from _changes_of(child)

@@ -16,7 +16,6 @@ from dage_nb.flow.problems import DageError
 from dage_nb.flow.references import Reference, Template
 from dage_nb.flow.values import as_text, follow
 from dage_nb.runtime.cases import case_of
-from dage_nb.runtime.diffs import diff_of
 from dage_nb.runtime.globs import matching_files
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.result import NO_VALUE, NodeFailure, Result
@@ -169,6 +168,10 @@ class Resolver:
                 + (f" ({node.end.time - node.started:.0f}s)" if node.end and node.started else "")
                 for name, node in run.state.nodes.items()
             )
+        if field == "diff":
+            from dage_nb.runtime.diffs import diff_of_run
+
+            return diff_of_run(run)
         if field == "discoveries":
             return "\n".join(run.discoveries)
         return run.default_branch if field == "default_branch" else run.id
@@ -199,6 +202,8 @@ class Resolver:
             case "frame":
                 return _frame_of(other, result, reference)
             case "diff":
+                from dage_nb.runtime.diffs import diff_of  # a flow of commands starts sooner
+
                 return diff_of(other)
         return "\n".join(matching_files(other.root, Resolver(other).render_all(other.node.outputs)))
 

@@ -20,6 +20,7 @@ from dage_nb.flow.phrases import listed
 from dage_nb.flow.problems import FlowError
 from dage_nb.sharing.censor import Censor
 from dage_nb.sharing.provenance import StoredRun, Work
+from dage_nb.store.migrations.snapshots import stored_snapshot
 from dage_nb.store.patches import applies, by_file
 from dage_nb.workspace.git import GitError, run_git
 
@@ -168,6 +169,7 @@ class StartingFiles:
         folder.mkdir(exist_ok=True)
         lacking: list[str] = []
         try:
+            tree = await self._workspace.call(stored_snapshot, self._workspace, tree)
             names = await self._workspace.export(tree, folder, lacking.append)
         except GitError as error:
             message = f"the run's starting files can't be read any more ({error})."

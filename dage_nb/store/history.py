@@ -1,4 +1,4 @@
-"""What a flow's earlier runs gave and wrote, found through the index."""
+"""What a flow's earlier runs gave, found through the index."""
 
 import os
 from collections.abc import Iterator
@@ -33,31 +33,6 @@ class Sample(NamedTuple):
     run: str
     end_at: int
     change_at: int | None
-
-
-class Write(NamedTuple):
-    """A change to the workspace that a stored run made."""
-
-    run: str
-    is_this_flows: bool
-    origin: str  # why the run made the node, as in NodeInfo
-    event: ev.FilesChanged
-
-
-class Work(NamedTuple):
-    """A change set that a node of a stored run made, or reused."""
-
-    run: str
-    flow: str
-    change: str  # its id
-    node: str
-    owner: str  # the flow's own node that this one is, or is a part or a helper of
-    origin: str  # as in NodeInfo
-    by_agent: bool
-    is_reused: bool
-    time: float
-    made: float  # no later than when it really landed
-    end_at: int | None
 
 
 class History:
@@ -100,6 +75,16 @@ class History:
                 return self._record(run, status, end_at, change_at, resumable)
         return None
 
+    def outcomes(self, name: str) -> Iterator[Record]:
+        """How the node ended each time that it ran or was reused, the last time first."""
+        rows = self._index.execute(
+            "SELECT run, status, end_at, change_at FROM nodes "
+            "WHERE flow = ? AND name = ? AND run > ? AND run != ? ORDER BY run DESC",
+            (self._flow, name, self._after, self._current),
+        )
+        for run, status, end_at, change_at in rows.fetchall():
+            yield self._record(run, status, end_at, change_at, False)
+
     def samples(self, key: str) -> list[Sample]:
         """The results that have this key: the newest run's first, each run's in its own order."""
         rows = self._index.execute(
@@ -112,20 +97,11 @@ class History:
     def record_of(self, sample: Sample) -> Record:
         return self._record(sample.run, "success", sample.end_at, sample.change_at, False)
 
-    def writes(self, path: str, since: str) -> Iterator[Write]:
-        """The changes that any flow made to a file, in their order, from the run `since` on."""
-        query = "SELECT run, flow, origin, at FROM writes WHERE path = ? AND run >= ? ORDER BY 1, 4"
-        for run, flow, origin, at in self._index.execute(query, (path, since)).fetchall():
-            if run != self._current and (event := self._event(run, at, ev.FilesChanged)):
-                yield Write(run, flow == self._flow, origin, event)
-
-    def works(self) -> list[Work]:
-        """Those of all flows, oldest first."""
-        query = "SELECT * FROM works WHERE run != ? ORDER BY time"
-        return [Work(*row) for row in self._index.execute(query, (self._current,))]
-
-    def end_of(self, work: Work) -> ev.NodeEnded | None:
-        return self._event(work.run, work.end_at, ev.NodeEnded)
+    def end_in(self, run: str, name: str) -> ev.NodeEnded | None:
+        """How the node ended in that run, if that is still stored."""
+        query = "SELECT end_at FROM nodes WHERE flow = ? AND name = ? AND run = ?"
+        rows = self._index.execute(query, (self._flow, name, run)).fetchall()
+        return self._event(run, rows[0][0], ev.NodeEnded) if rows else None
 
     def _record(
         self, run: str, status: ev.NodeStatus, end: int | None, change: int | None, resumable: bool

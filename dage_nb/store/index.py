@@ -1,4 +1,4 @@
-"""`.dage/index.sqlite`, which says where in the journals each result and each write stands.
+"""`.dage/index.sqlite`, which says where in the journals each result stands.
 
 It holds nothing of its own. It catches up with the journals whenever it is opened, and is built
 again if it is lost, damaged or of another version.
@@ -7,8 +7,7 @@ again if it is lost, damaged or of another version.
 import contextlib
 import os
 import sqlite3
-from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime
+from collections.abc import Mapping
 from hashlib import blake2b
 from pathlib import Path
 
@@ -17,10 +16,9 @@ from dage_nb.engine.state import NodeState, RunState
 from dage_nb.flow.child_names import is_part_of
 from dage_nb.flow.problems import FlowError
 from dage_nb.store.journal import located_events, read_start
-from dage_nb.store.landed import landed_changes
 from dage_nb.store.runs import JOURNAL
 
-FILE, VERSION = "index.sqlite", 2
+FILE, VERSION = "index.sqlite", 3
 _BUSY_SECONDS = 30
 
 # `end_at`, `change_at` and `at` are offsets into the run's journal.
@@ -30,9 +28,6 @@ _TABLES = {
     # A sample is one real execution. Its row is that of the last run which made or reused it.
     "samples": "run, flow, key, sample, name, position, end_at, change_at, "
     "PRIMARY KEY (flow, key, sample)",
-    "writes": "run, flow, path, at, origin, PRIMARY KEY (path, run, at)",
-    "works": "run, flow, change, node, owner, origin, by_agent, is_reused, time, made, end_at, "
-    "PRIMARY KEY (run, node, change)",
 }
 
 
@@ -136,44 +131,6 @@ def _add_run(index: sqlite3.Connection, folder: Path, size: int) -> None:
         "WHERE run <= ?1",
         samples,
     )
-    landed = list(landed_changes(state, (event for _, event in events)))
-    writes = (
-        (run, flow, path, offsets[id(event)], state.nodes[event.node].info.origin)
-        for event in landed
-        for path in event.files
-    )
-    index.executemany("REPLACE INTO writes VALUES (?,?,?,?,?)", writes)
-    works = ((run, flow, *row) for row in _works(state, landed, offsets))
-    index.executemany("REPLACE INTO works VALUES (?,?,?,?,?,?,?,?,?,?,?)", works)
-
-
-def _works(
-    state: RunState, landed: list[ev.FilesChanged], offsets: dict[int, int]
-) -> Iterator[tuple[object, ...]]:
-    """A row for each change set that the run made or reused."""
-    found = [(one.change, one.node, False, one.time, one.time) for one in landed if one.change]
-    for name, node in state.nodes.items():
-        if (end := node.end) and end.reused and end.receipt and end.receipt.get("changes"):
-            made = _start_time(end.receipt["origin"])
-            found += [(change, name, True, end.time, made) for change in end.receipt["changes"]]
-    for order, (change, name, is_reused, time, made) in enumerate(found):
-        node = owner = state.nodes[name]
-        while owner.info.parent in state.nodes:
-            owner = state.nodes[owner.info.parent]
-        who = name, owner.info.name, node.info.origin, node.info.kind.is_agent
-        # A receipt's changes share one time, and must keep their order.
-        yield (
-            change,
-            *who,
-            is_reused,
-            time + order * 1e-6 * is_reused,
-            made,
-            offsets.get(id(node.end)),
-        )
-
-
-def _start_time(run: str) -> float:
-    return datetime.strptime(run, "%Y%m%d-%H%M%S-%f").replace(tzinfo=UTC).timestamp()
 
 
 def _forget_retried_subflows(state: RunState) -> None:

@@ -22,10 +22,10 @@ def prune_runs(workspace: Path, keep: int) -> list[str]:
     return removed
 
 
-def still_needed(workspace: Path, own: Path | None = None) -> list[str] | None:
-    """The ids in the store that the stored runs need. None while any but our own is under way."""
+def still_needed(workspace: Path, own: Path | None = None) -> dict[str, list[str]] | None:
+    """Each stored run's ids in the store. None while any run but our own is under way."""
     folders = run_folders(workspace)
     with contextlib.suppress(FileNotFoundError):  # another process is pruning
         if not any(is_running(folder) for folder in folders if folder != own):
-            return [one for folder in folders for one in stored_ids(folder)]
+            return {folder.name: stored_ids(folder) for folder in folders}
     return None

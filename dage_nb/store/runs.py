@@ -8,6 +8,7 @@ from hashlib import blake2b
 from pathlib import Path
 
 from dage_nb.flow.problems import FlowError, did_you_mean
+from dage_nb.workspace.names import LANDING, LEDGER, STARTED
 
 JOURNAL = "journal.jsonl"
 _STORED = "stored.txt"
@@ -26,8 +27,13 @@ def make_state_folder(workspace: Path) -> Path:
 
 
 def has_unfinished_landing(workspace: Path) -> bool:
-    """Whether a merge is under way, or was when its process died. It spares a heavy import."""
-    return (workspace / ".dage" / "landing").exists()
+    """Whether the files are being changed, or were when a process died. It spares an import."""
+    return any((workspace / ".dage" / name).exists() for name in (LANDING, STARTED))
+
+
+def has_ledger_entries(workspace: Path) -> bool:
+    ledger = workspace / ".dage" / LEDGER
+    return ledger.exists() and ledger.stat().st_size > 0
 
 
 def new_run_folder(workspace: Path) -> Path:

@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 LARGEST_STORED_BYTES = 50 << 20  # of a file that stays where it is anyway
+_CHUNK_BYTES = 1 << 20
 _BY_TIME = "time:"
 
 
@@ -59,7 +60,7 @@ def state_at(path: Path) -> FileState | None:
     return FileState(content, status.st_mode, status.st_size)
 
 
-def holds(path: Path, state: FileState | None) -> bool:
+def holds(path: Path | str, state: FileState | None) -> bool:
     """Whether the path has the state's bytes now, whatever its permissions."""
     status = _status(path)
     if not status or not state:
@@ -87,22 +88,23 @@ def printable(name: str) -> str:
     return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
 
 
-def _status(path: Path) -> os.stat_result | None:
+def _status(path: Path | str) -> os.stat_result | None:
     try:
-        status = path.lstat()
+        status = os.lstat(path)
     except OSError:
         return None
     return status if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode) else None
 
 
-def _content_id(path: Path, status: os.stat_result) -> str | None:
+def _content_id(path: Path | str, status: os.stat_result) -> str | None:
     digest = hashlib.sha1(b"blob %d\0" % status.st_size)
     try:
         if stat.S_ISLNK(status.st_mode):
             digest.update(os.fsencode(os.readlink(path)))
         else:
-            with path.open("rb") as file:
-                hashlib.file_digest(file, lambda: digest)
+            with open(path, "rb", buffering=0) as file:
+                while chunk := file.read(min(status.st_size + 1, _CHUNK_BYTES)):
+                    digest.update(chunk)
     except OSError:
         return None
     return digest.hexdigest()

@@ -6,12 +6,13 @@ come out as they went in. Beside git's objects, `lists/` has the change sets and
 
 import contextlib
 import hashlib
+import io
 import json
 import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -139,6 +140,16 @@ class Store:
             raise NotStored(f"the content {content}")
         return done.stdout
 
+    def read_all(self, contents: Iterable[str]) -> dict[str, bytes]:
+        """Reads those of the contents that are stored, with one call of git."""
+        asked = "".join(f"{content}\n" for content in contents if _ID.fullmatch(content))
+        done = self.attempt("cat-file", "--batch", stdin=asked.encode()) if asked else None
+        answer, found = io.BytesIO(done.stdout if done else b""), {}
+        while header := answer.readline().split():
+            if len(header) == 3:
+                found[header[0].decode()] = answer.read(int(header[2]) + 1)[:-1]
+        return found
+
     def copy_out(self, files: Sequence[tuple[Path | str, FileState]]) -> None:
         """Writes each state as a new file, with the folders above it."""
         if not files:
@@ -172,7 +183,11 @@ def list_id(data: bytes) -> str:
 def decode_list(data: bytes, kind: str, version: int) -> dict[str, Any]:
     """Reads one of the store's JSON files, and refuses another format or a later version."""
     found: dict[str, Any] = json.loads(data)
+    check_version(found, kind, version)
+    return found
+
+
+def check_version(found: Mapping[str, Any], kind: str, version: int) -> None:
     if found["format"] != kind or found["version"] > version:
         message = f".dage/ holds {found['format']} version {found['version']}, and this dage-nb"
         raise GitError(f"{message} reads {kind} up to version {version}. Upgrade it.")
-    return found

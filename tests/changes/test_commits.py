@@ -1,6 +1,7 @@
 import asyncio
 
 import pytest
+from support.landing import commit
 
 from dage_nb.changes.workspace import Workspace
 from dage_nb.workspace.git import GitError
@@ -12,10 +13,6 @@ def change_of(root, edit):
     site = asyncio.run(Workspace(root).in_place())
     edit()
     return site.change()
-
-
-def commit(root, *changes):
-    return asyncio.run(Workspace(root).commit(changes, "verified"))
 
 
 @pytest.fixture

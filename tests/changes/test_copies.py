@@ -4,6 +4,7 @@ import shutil
 import subprocess
 
 import pytest
+from support.landing import AUTHOR, commit
 
 from dage_nb.changes.workspace import Workspace
 from dage_nb.workspace.contents import Wishes
@@ -25,7 +26,7 @@ def work(root, script, meanwhile="", node="a", links=(), **options):
             bash(script, tree.path)
             bash(meanwhile, root)
             try:
-                tree.land()
+                tree.land(AUTHOR)
             except MergeConflict as conflict:
                 conflict.branch = tree.keep()
                 raise
@@ -246,10 +247,8 @@ def test_a_submodules_files_are_there_and_work_on_them_lands_but_is_not_committe
             repo.root, f"echo {number} >> theme/README; touch theme/new{number} own{number}"
         )
     assert repo.read("theme/README").endswith("five\n1\n2\n")
-    commit = asyncio.run(Workspace(repo.root).commit([change], "verified"))
-    assert (
-        repo.git("show", "--name-only", "--format=") == "own2" and "theme/new2" in commit.left_out
-    )
+    made = commit(repo.root, change)
+    assert repo.git("show", "--name-only", "--format=") == "own2" and "theme/new2" in made.left_out
 
 
 @pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])

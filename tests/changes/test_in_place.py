@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from dage_nb.changes.ledger import Entry
 from dage_nb.changes.workspace import Workspace
 from dage_nb.workspace import snapshots
 
@@ -40,7 +41,9 @@ def test_only_what_the_node_made_is_its_change_and_is_undone(project, monkeypatc
         site = await Workspace(root).in_place()
         subprocess.run(["bash", "-c", script], cwd=root, check=True)
         change = site.change()
-        await Workspace(root).land(change.only(set(change.files) - {"large"}).reversed())
+        await Workspace(root).land(
+            change.only(set(change.files) - {"large"}).reversed(), Entry(cause="undo")
+        )
         return change
 
     assert asyncio.run(go()).files == changed

@@ -7,6 +7,7 @@ import stat
 import subprocess
 
 import pytest
+from support.landing import AUTHOR, land
 from support.trees import read_tree
 
 from dage_nb.changes.change_set import load_change, save_change
@@ -28,16 +29,12 @@ def change_by(script, root):
     return load_change(Workspace(root).store, save_change(Workspace(root).store, site.change()))
 
 
-def land(root, *changes):
-    return asyncio.run(Workspace(root).land(*changes))
-
-
 def land_work(root, script, meanwhile=""):
     async def go():
         async with Workspace(root).isolated("a") as tree:
             bash(script, tree.path)
             bash(meanwhile, root)
-            return tree.land()
+            return tree.land(AUTHOR)
 
     return asyncio.run(go())
 

@@ -8,10 +8,12 @@ import os
 import random
 
 import pytest
+from support.landing import AUTHOR
 from support.trees import read_tree, write_tree
 
 from dage_nb.changes.checkout import Checkout
 from dage_nb.changes.landing import land
+from dage_nb.changes.ledger import Entry
 from dage_nb.changes.workspace import Workspace
 from dage_nb.workspace.git import GitError
 
@@ -121,16 +123,16 @@ def test_no_byte_of_the_users_is_lost_and_a_change_is_whole_or_absent(project, s
             write_tree(tree.path, finished)
             return tree.change()
 
-    change, proof, outcomes = asyncio.run(work()), root / ".dage" / "proof", set()
+    change, outcomes = asyncio.run(work()), set()
     for fault in ("kill", "full disk", "save"):
         for step in itertools.count():
             write_tree(root, start)
-            proof.unlink(missing_ok=True)
+            entry = Entry(cause="node", author=AUTHOR)
             user = User(rng, root)
             user.edit(0.2)
             strike = {"kill": kill, "full disk": fill_the_disk, "save": user.edit}[fault]
             with at_step(step, strike, lasting=fault == "kill") as came:
-                land(workspace.store, root, [change], proof=proof)
+                land(workspace.ledger, [change], entry)
             user.edit(0.4)
             checkout = Checkout(root, workspace.store)
             with at_step(rng.randrange(20), kill, lasting=True), checkout.locked():
@@ -138,9 +140,12 @@ def test_no_byte_of_the_users_is_lost_and_a_change_is_whole_or_absent(project, s
             with checkout.locked():
                 tree = user.tree_without_their_lines()
             if "you have edited the same lines" not in "".join(checkout.notices):
-                assert tree == (finished if proof.exists() else start), (fault, step)
+                assert tree == (finished if bool(workspace.ledger.entry(entry.id)) else start), (
+                    fault,
+                    step,
+                )
             assert not (root / ".dage" / "landing").exists()
-            outcomes.add(proof.exists())
-            if not came and step > 10 and proof.exists():
+            outcomes.add(bool(workspace.ledger.entry(entry.id)))
+            if not came and step > 10 and bool(workspace.ledger.entry(entry.id)):
                 break
     assert outcomes == {True, False}

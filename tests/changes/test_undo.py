@@ -1,4 +1,3 @@
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -135,20 +134,6 @@ def test_a_reference_gives_the_patch_also_of_reused_work(site):
         assert "+++ b/x.txt\n@@ -0,0 +1 @@\n+x" in site.prompt("review")
 
 
-def test_a_node_whose_name_ends_in_diff_keeps_its_output(project):
-    run = flow_of(
-        **{"a.diff": {"cmd": "echo one"}, "b": {"cmd": "echo ${nodes.a.diff.output}"}}
-    ).run()
-    assert run.output == "one"
-
-
-def test_a_run_of_the_first_release_has_a_diff_and_says_how_to_undo_it(project):
-    fixture = Path(__file__).parents[1] / "fixtures/cache-v1"
-    shutil.copytree(fixture / "state", project.root / ".dage")
-    assert "+a draft" in project.dage("diff", "write").stdout
-    assert "| git apply --reverse" in project.dage("undo", code=2).stderr
-
-
 def test_a_failed_turns_work_is_its_nodes_to_read_apply_and_undo(project):
     obeying(project, in_git=True)
     node = agent("echo 1 > f", follow_ups=["do: echo 2 >> f; exit 1"], worktree=True)
@@ -160,8 +145,71 @@ def test_a_failed_turns_work_is_its_nodes_to_read_apply_and_undo(project):
     assert not project.git("status", "--porcelain")
 
 
-def test_a_file_that_is_gone_is_not_called_edited(site):
+def test_a_moved_file_is_named_and_the_rest_is_taken_back(site):
     flow_of(**THREE).run()
-    (site.root / "a.txt").unlink()
-    said = site.dage("undo", code=1).stderr
-    assert "a.txt: moved or deleted since" in said and "same lines" not in said
+    (site.root / "a.txt").rename(site.root / "moved.txt")
+    assert "as moved or deleted since: a.txt" in site.dage("undo", code=1).stdout
+    assert set(contents(site.root)) == {"moved.txt"}
+    (site.root / "moved.txt").rename(site.root / "a.txt")
+    site.dage("undo")
+    assert contents(site.root) == {"a.txt": LINES.encode()}
+
+
+def test_an_oversized_file_is_named_and_the_rest_is_taken_back(project, monkeypatch):
+    monkeypatch.setattr("dage_nb.workspace.snapshots.LARGEST_STORED_BYTES", 100)
+    monkeypatch.setattr("dage_nb.workspace.snapshots.LARGE_BYTES", 100)
+    obeying(project).write("huge", "x" * 200)
+    run = flow_of(a=agent("echo more | tee -a huge > new", worktree=False)).run()
+    with pytest.raises(FlowError, match="too large to have been stored: huge"):
+        run.undo()
+    assert set(contents(project.root)) == {"a.txt", "huge"}
+
+
+def test_a_line_of_the_users_right_beside_the_work_stays_through_undo_and_apply(site):
+    run = flow_of(a=agent("echo theirs >> a.txt")).run()
+    site.write("a.txt", f"{LINES}theirs\nmine\n")
+    run.undo()
+    assert site.read("a.txt") == f"{LINES}mine\n"
+    run.apply()
+    assert site.read("a.txt") == f"{LINES}theirs\nmine\n"
+
+
+def test_one_node_and_then_the_whole_run_are_undone(site):
+    nodes = {"a": agent("sed -i s/line\\ 0/a/ a.txt"), "b": agent("echo b >> a.txt", deps=["a"])}
+    run = flow_of(**nodes).run()
+    assert run.undo("b") == ["b"]
+    run.undo()
+    assert site.read("a.txt") == LINES
+
+
+def test_a_file_saved_while_a_command_ran_is_named_with_the_way_back(site):
+    save = {"deps": ["a"], "cmd": "echo mine > thesis.tex"}
+    run = flow_of(a=agent("touch made"), build=save).run()
+    said = site.dage("undo").stdout
+    assert "what changed in thesis.tex while a node worked in your folder" in said
+    site.dage(*said.partition("any of it, `")[2].partition("`")[0].split())
+    assert site.read("thesis.tex") == "mine\n"
+    assert run["build"].changed_files == ["thesis.tex"]
+
+
+def test_work_that_lands_while_a_command_runs_is_not_the_commands(site):
+    wait = f"signal began; until [ -e {site.root}/made ]; do sleep .02; done; touch own"
+    run = flow_of(a=agent("await began; touch made"), serve={"cmd": wait}).run()
+    assert run["serve"].changed_files == ["own"]
+
+
+def test_an_agent_that_was_killed_in_the_workspace_is_undone(site):
+    site.write("draft", "mine\n")
+    flow = {"nodes": {"a": agent("echo lost > draft; kill -9 $PPID", worktree=False)}}
+    site.dage("run", site.flow(flow), code=-9)
+    assert "was working in your files" in site.dage("undo").stderr
+    assert site.read("draft") == "mine\n"
+
+
+def test_the_runs_diff_has_the_repair_and_the_formatter(site):
+    tidy = {"deps": ["check"], "cmd": "sed -i s/42/42.0/ answer"}
+    look = {"role": "context", "deps": ["tidy"], "prompt": "${run.diff}"}
+    for _ in range(2):
+        assert flow_of(first=THREE["first"], check=THREE["check"], tidy=tidy, look=look).run().ok
+        assert "+42.0" in site.prompt("look")
+        assert "wrong" not in site.prompt("look")

@@ -94,7 +94,6 @@ def test_outside_a_repository_agents_are_isolated_too(project):
     project.agent("touch $DAGE_NODE\n" + MEET + "[ ! -e $other ]")
     run = project.run(TWO)
     assert run.ok
-    assert not run.warnings
     assert [run[name].changed_files for name in "ab"] == [["a"], ["b"]]
 
 

@@ -23,15 +23,67 @@ def added(project):
     return project.read("a.txt").removeprefix(LINES).split()
 
 
-def test_without_it_the_forecast_and_the_run_warn_of_an_edit_alone(site):
+def test_by_default_an_edit_replaces_the_work_and_one_line_says_how_to_get_it_back(site):
     for _ in range(2):
-        assert not site.run({"nodes": {"a": adding("red")}}, force=True).report()["warnings"]
-    edited = site.flow({"nodes": {"a": adding("blue")}})
-    forecast = site.dage("run", edited, "--dry-run")
-    assert "--fresh" in forecast.stdout + forecast.stderr
-    assert "builds on what it left in a.txt before" in str(site.run(edited).report()["warnings"])
-    assert added(site) == ["red", "red", "blue"]
-    assert site.report(edited, "--fresh")["status"] == "success" and added(site) == ["blue"]
+        red = site.run({"nodes": {"a": adding("red")}}, force=True)
+    assert added(site) == ["red", "red"]
+    said = site.dage("run", site.flow({"nodes": {"a": adding("blue")}})).stderr
+    assert added(site) == ["blue"]
+    assert f"a.txt, red.txt. `undo`, then `apply --run {red.id}`, brings it back" in said
+    site.dage("undo")
+    site.dage("apply", "--run", red.id)
+    assert "red" in added(site)
+    site.report({"nodes": {"a": adding("green")}}, "--no-fresh")
+    assert added(site)[-2:] == ["red", "green"]
+
+
+def test_by_default_the_agents_behind_go_too_and_going_back_is_free(site):
+    def flow(word):
+        plan = agent(f"echo {word}", role="context")
+        check = repaired_by("echo mended >> a.txt", "grep -q mended a.txt", deps=["b"])
+        return flow_of(plan=plan, b=adding("${nodes.plan.output}"), check=check)
+
+    for word in ("red", "blue"):
+        assert flow(word).run().ok
+        assert added(site) == [word, "mended"]
+    site.asked()
+    assert flow("red").run().ok
+    assert (added(site), site.asked()) == (["red", "mended"], ["_autofix_check"])
+
+
+def test_by_default_other_values_deleted_nodes_and_approved_work_stay(site):
+    def run(ending, name, *more, **options):
+        nodes = {"a": agent(f"touch ${{vars.name}}.{ending}"), **dict(more)}
+        assert flow_of({"vars": {"name": name}}, **nodes).run(**options).ok
+
+    run("old", "x", ("gone", agent("touch gone")))
+    run("old", "y")
+    run("new", "y", ("land", {"type": "approval", "review": True, "deps": ["a"]}), approve="land")
+    assert set(contents(site.root)) == {"a.txt", "gone", "x.old", "y.new"}
+    run("newer", "y")
+    assert set(contents(site.root)) == {"a.txt", "gone", "x.old", "y.new", "y.newer"}
+
+
+def test_by_default_an_edited_follow_up_or_inner_node_replaces_just_its_own_work(project):
+    obeying(project)
+    for word in ("red", "blue"):
+        turns = agent("echo first >> a.txt", follow_ups=[f"do: echo {word} >> a.txt"])
+        inner = {"def": {"nodes": {"inner": agent(f"touch {word}")}}}
+        assert flow_of(a=turns, sub=inner).run().ok
+    assert added(project) == ["first", "blue"]
+    assert set(contents(project.root)) == {"a.txt", "blue"}
+    assert project.asked().count("a#1") == 1
+
+
+def test_replacing_work_leaves_what_the_user_saved_while_its_formatter_ran(site):
+    def flow(word):
+        tidy = {"deps": ["a"], "cmd": f"sed -i s/{word}/{word.upper()}/ a.txt; touch {word}.mine"}
+        return flow_of(a=agent(f"echo {word} >> a.txt"), tidy=tidy)
+
+    assert flow("red").run().ok
+    assert flow("blue").run().ok
+    assert added(site) == ["BLUE"]
+    assert (site.root / "red.mine").exists()
 
 
 def test_without_it_a_commit_says_that_it_lacks_the_work_of_a_removed_node(project):
@@ -71,7 +123,9 @@ def test_the_users_edits_stay_or_stop_the_run_before_it_spends(site):
     run = flow("green").run()
     assert run.status == "failed" and "the same lines of a.txt" in run._state.end.reason
     assert not site.asked() and contents(site.root) == before and b"mine" in before["a.txt"]
-    assert flow_of(a=adding("green")).run().ok  # the way out that the message names
+    assert (
+        flow_of({"fresh": False}, a=adding("green")).run().ok
+    )  # the way out that the message names
     assert flow("pink").run().ok and added(site)[-2:] == ["navy", "pink"]
 
 
@@ -181,7 +235,7 @@ def test_work_that_was_gone_before_another_prompt_took_its_place_is_not_there(pr
         node = agent(f"echo {word} >> a.txt")
         if way == "fresh in a sub-flow":
             return flow_of(FRESH, a={"def": {"nodes": {"inner": node}}}).run()
-        return flow_of(a=node).run()
+        return flow_of({"fresh": False}, a=node).run()
 
     obeying(project)
     first = run("red")
@@ -242,5 +296,5 @@ def test_without_the_store_it_names_a_way_on(site):
     flow_of(FRESH, a=adding("red")).run()
     shutil.rmtree(site.root / ".dage/store")
     run = flow_of(FRESH, a=adding("blue")).run()
-    assert run.status == "failed" and "run without `fresh`" in run._state.end.reason
-    assert flow_of(a=adding("blue")).run().ok
+    assert run.status == "failed" and "`fresh: false`" in run._state.end.reason
+    assert flow_of({"fresh": False}, a=adding("blue")).run().ok

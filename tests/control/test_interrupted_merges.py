@@ -38,7 +38,9 @@ def entries(repo):
     return [repo.read(name).count("entry") for name in "ab"]
 
 
-@pytest.mark.parametrize("moment", ["landing/swapping", MIDWAY, r"\.landed$", "results.json|setup"])
+@pytest.mark.parametrize(
+    "moment", ["landing/swapping", MIDWAY, "landing/landed", "results.json|setup"]
+)
 def test_resume_neither_pays_again_nor_applies_the_work_twice(repo, moment):
     killed(repo, moment)
     run = repo.run(FLOW, resume=True)
@@ -71,7 +73,7 @@ def test_a_merge_is_taken_back_if_the_users_edit_is_in_its_way(repo):
 
 
 def test_work_that_was_reverted_since_lands_again_and_a_second_kill_costs_nothing(repo):
-    killed(repo, r"\.landed$")
+    killed(repo, "landing/landed")
     repo.dage("status")
     repo.git("checkout", "a", "b")
     killed(repo, MIDWAY, FLOW, "--resume")

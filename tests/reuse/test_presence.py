@@ -67,11 +67,11 @@ def test_an_agents_edit_of_a_notebook_is_work_like_any_other(site):
 
 
 def test_going_back_is_free_only_if_the_later_run_left_the_work_alone(site):
-    first = flow_of(work=agent(REPLACE))
+    first = flow_of({"fresh": False}, work=agent(REPLACE))
     first.run()
-    flow_of(work=agent("sed -i 's/line 4/other/' a.txt")).run()
+    flow_of(work=agent("sed -i 's/line 4/other/' a.txt")).run(fresh=False)
     assert first.run()["work"].reused
-    flow_of(work=agent("sed -i 's/fixed/spoilt/' a.txt")).run()
+    flow_of(work=agent("sed -i 's/fixed/spoilt/' a.txt")).run(fresh=False)
     assert not first.run()["work"].reused
 
 

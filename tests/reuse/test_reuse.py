@@ -88,8 +88,8 @@ def test_force_and_from_run_nodes_again(paid, options, asked):
 
 
 def test_going_back_to_an_older_prompt_runs_again_because_its_files_were_replaced(paid):
-    paid.run(CACHED.replace("Polish.", "Rewrite."))
-    paid.run(CACHED)
+    paid.run(CACHED.replace("Polish.", "Rewrite."), fresh=False)
+    paid.run(CACHED, fresh=False)
     assert paid.asked() == ["polish", "polish"]
 
 

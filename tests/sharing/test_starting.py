@@ -32,7 +32,7 @@ def test_what_a_discarded_result_or_a_person_did_to_reused_work_is_a_patch_apart
     project.init_git().agent('echo "$PROMPT" >> a')
     project.run(RED_THEN_GREEN)
     project.write("a", "by hand\n" + project.read("a"))
-    run = project.run(RED_THEN_GREEN.replace("Second.", "Third."))
+    run = project.run(RED_THEN_GREEN.replace("Second.", "Third."), fresh=False)
     assert run["a"].reused and project.read("a") == "by hand\nFirst.\nSecond.\nThird.\n"
     shared, _ = replays_alike(project)
     assert "a" not in shared.files() and 'a changed again after "a"' in shared.notes

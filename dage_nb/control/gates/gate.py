@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from dage_nb.control.gates.commit import commit_verified, recall_repairs
+from dage_nb.control.gates.commit import commit_verified
 from dage_nb.control.gates.recheck import is_rechecking, recheck, second_check
 from dage_nb.control.gates.repair_prompt import repair_prompt, upstream_prompts
 from dage_nb.control.placement.placement import CONFINED
@@ -20,7 +20,6 @@ _LOOKED_UP = RunLocal(lambda _: set[str]())
 
 
 async def run_gate(job: Job, check: Callable[[Job], Awaitable[Result]]) -> Result:
-    recall_repairs(job)
     _warn_of_idle_globs(job)
     result = await check(job)
     for _ in range(_efforts(job)):

@@ -6,7 +6,7 @@ again nor applied twice.
 
 import contextlib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
@@ -23,6 +23,9 @@ from dage_nb.runtime.references import whole_output
 from dage_nb.runtime.result import NO_VALUE, Result
 from dage_nb.store.journal import read_events, read_start
 from dage_nb.store.runs import file_stem, run_file
+
+if TYPE_CHECKING:
+    from dage_nb.changes.ledger import Entry
 
 VERSION = 1
 
@@ -41,12 +44,11 @@ class Earlier(NamedTuple):
     """An answer of a run that was killed."""
 
     answer: Answer
-    proof: Path
+    landed: "Entry | None"  # of the ledger, if its work got that far
     asked: ev.AgentAsked | None
 
 
-def save_answer(job: Job, result: Result, change: str) -> Path:
-    """Returns the path at which the landing is to leave its proof."""
+def save_answer(job: Job, result: Result, change: str) -> None:
     path = run_file(job.run.folder, f"answers/{file_stem(job.name)}.{job.attempts}.json")
     receipt, scrub = receipt_of(job), job.run.secrets.scrub
     if receipt and not receipt.flaw and not job.origin and not job.sandbox:
@@ -58,12 +60,6 @@ def save_answer(job: Job, result: Result, change: str) -> Path:
         draft = path.with_suffix(".part")
         draft.write_bytes(msgspec.json.encode(answer))
         draft.replace(path)
-    return path.with_suffix(".landed")
-
-
-def proofs_of(folder: Path, node: str) -> list[Path]:
-    """Those of the node's whole landings in a stored run."""
-    return _files_of(folder, node, ".landed")
 
 
 def take_earlier(job: Job) -> Earlier | None:
@@ -98,7 +94,7 @@ def _answers_of(job: Job) -> list[Earlier]:
         node = state.nodes.get(job.name)
         if not node or not (node.attempts or node.status == "success"):
             continue
-        paths = _files_of(folder, job.name, ".json")
+        paths = _answer_files(folder, job.name)
         if not paths or not _was_cut_off(node, paths[-1], events):
             return []
         found = []
@@ -106,13 +102,21 @@ def _answers_of(job: Job) -> list[Earlier]:
             answer = msgspec.json.decode(path.read_bytes(), type=Answer)
             if answer.version > VERSION or difference(answer.parts, now.parts, job, True):
                 return []
-            attempt, proof = _attempt_of(path), path.with_suffix(".landed")
-            if attempt == node.attempts or proof.exists():  # or a retry has replaced it
+            attempt = _attempt_of(path)
+            landed = _entry_of(job, folder.name, attempt)
+            if attempt == node.attempts or landed:  # or a retry has replaced it
                 own = _attempt_events(events, job.name, attempt)
                 asked = next((one for one in own if isinstance(one, ev.AgentAsked)), None)
-                found.append(Earlier(answer, proof, asked))
+                found.append(Earlier(answer, landed, asked))
         return found
     return []
+
+
+def _entry_of(job: Job, run: str, attempt: int) -> "Entry | None":
+    for entry in job.workspace.ledger.entries():
+        if (by := entry.author) and (by.run, by.node, by.attempt) == (run, job.name, attempt):
+            return entry
+    return None
 
 
 def _was_cut_off(node: NodeState, last_answer: Path, events: list[ev.AnyEvent]) -> bool:
@@ -127,10 +131,10 @@ def _attempt_of(answer: Path) -> int:
     return int(answer.suffixes[-2][1:])
 
 
-def _files_of(folder: Path, node: str, suffix: str) -> list[Path]:
+def _answer_files(folder: Path, node: str) -> list[Path]:
     """In the order of the attempts."""
     stem, numbered = file_stem(node), []
-    for path in (folder / "answers").glob(f"*{suffix}"):
+    for path in (folder / "answers").glob("*.json"):
         name, _, attempt = path.stem.rpartition(".")
         if name == stem:
             numbered.append((int(attempt), path))

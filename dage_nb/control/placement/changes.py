@@ -2,11 +2,12 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from dage_nb.control.placement.uncommitted import await_commit
 from dage_nb.engine import events as ev
 from dage_nb.reuse.fingerprints import digest
 from dage_nb.reuse.state import receipt_of
+from dage_nb.runtime.globs import widen
 from dage_nb.runtime.job import Job
+from dage_nb.runtime.references import Resolver
 from dage_nb.store.runs import file_stem, keep_stored, run_file
 
 if TYPE_CHECKING:
@@ -21,6 +22,11 @@ class Written(NamedTuple):
 
     change: "ChangeSet"
     patch: "Patch"
+
+
+def watched_globs(job: Job) -> list[str]:
+    """The globs of the files that count as its changes even where git ignores them."""
+    return widen(job.root, Resolver(job).render_all((*job.node.outputs, *job.node.protect)))
 
 
 def describe(job: Job, change: "ChangeSet") -> Written:
@@ -55,7 +61,6 @@ def record_landed(job: Job, written: Written, landed: "ChangeSet") -> None:
             receipt.add_patch(written.patch.text, stored, by_agent=by_agent)
         if by_agent and written.patch.left_out:
             receipt.lineage = digest(receipt.lineage + written.change.id)
-    await_commit(job, written.change)
     job.run.emit(
         ev.FilesChanged(job.name, job.changed_files, _shown(patch), stored, change=change_id)
     )

@@ -1,23 +1,20 @@
 """What becomes of the work in a copy: it lands in the workspace, or is set aside."""
 
 import asyncio
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dage_nb.control.placement.answers import as_result, save_answer, take_earlier
+from dage_nb.control.placement.authors import author_of
 from dage_nb.control.placement.changes import Written, describe, record_aside, record_landed
 from dage_nb.flow.phrases import listed
 from dage_nb.reuse.own_edits import ISOLATED
-from dage_nb.runtime.context import RunLocal
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.result import Result
 
 if TYPE_CHECKING:
     from dage_nb.changes.change_set import ChangeSet
     from dage_nb.changes.copies import Copy
-
-# What the run itself has written to each workspace, in order.
-MERGED = RunLocal(lambda _: list[tuple[Path, "ChangeSet"]]())
+    from dage_nb.changes.ledger import Entry
 
 
 async def written_in(job: Job, copy: "Copy") -> Written:
@@ -32,10 +29,9 @@ async def land(job: Job, copy: "Copy", result: Result) -> Result:
         written = await written_in(job, copy)
         landed = written.change
         if written.change:
-            proof = save_answer(job, result, written.change.id)
+            save_answer(job, result, written.change.id)
             async with job.workspace.merging():
-                landed = await job.workspace.call(copy.land, proof)
-                MERGED.of(job.run).append((job.root, landed))
+                landed = await job.workspace.call(copy.land, author_of(job))
     except MergeConflict as conflict:
         await set_aside(job, copy)
         files = listed([printable(name) for name in conflict.files])
@@ -68,34 +64,36 @@ async def resume_landing(job: Job) -> Result | None:
     """The result of an attempt that was cut off as its work landed, with that work in place."""
     if not (earlier := take_earlier(job)):
         return None
-    from dage_nb.changes.change_set import load_change
-    from dage_nb.changes.landing import landed_change
+    from dage_nb.changes.ledger import Entry
     from dage_nb.workspace.git import MergeConflict
     from dage_nb.workspace.store import NotStored
 
     workspace = job.workspace
     try:
-        change = load_change(workspace.store, earlier.answer.change)
+        change = workspace.ledger.change(earlier.answer.change)
         written = await workspace.call(describe, job, change)
-        landed = landed_change(workspace.store, earlier.proof)
-        if landed is None or await workspace.call(_is_reverted, job, landed):
+        landed = await workspace.call(_still_in_files, job, earlier.landed)
+        if landed is None:
             await workspace.preview(change)  # with a conflict, the agent has to work again
-            landed = None
     except (MergeConflict, NotStored):
         return None
-    result = as_result(job, earlier)
-    proof = save_answer(job, result, change.id)
+    result, author = as_result(job, earlier), author_of(job)
+    save_answer(job, result, change.id)
     if landed is None:
-        landed = await workspace.land(change, proof=proof)
+        landed = await workspace.land(change, Entry(cause="node", author=author))
     else:
-        proof.write_bytes(earlier.proof.read_bytes())
+        await workspace.note(Entry(cause="reuse", author=author, about=(landed.id,)))
     ISOLATED.of(job.run).add(job)
     record_landed(job, written, landed)
     return result
 
 
-def _is_reverted(job: Job, landed: "ChangeSet") -> bool:
-    from dage_nb.workspace.states import holds, same_bytes
+def _still_in_files(job: Job, entry: "Entry | None") -> "ChangeSet | None":
+    """What the entry landed, unless any of that has gone since."""
+    from dage_nb.changes.fate import fate_of
 
-    rewritten = (item for item in landed.edits.items() if not same_bytes(*item[1]))
-    return any(holds(job.root / path, edit.before) for path, edit in rewritten)
+    ledger = job.workspace.ledger
+    change = entry and (entry.change or next(iter(entry.about), None))
+    if change and all(finding.is_in_files for finding in fate_of(ledger, change).values()):
+        return ledger.change(change)
+    return None

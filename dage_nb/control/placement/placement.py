@@ -5,16 +5,15 @@ from collections.abc import Awaitable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from dage_nb.control.placement.changes import describe, record_landed
+from dage_nb.control.placement.changes import watched_globs
+from dage_nb.control.placement.in_place import in_place, place_command
 from dage_nb.control.placement.merges import land, resume_landing, set_aside
 from dage_nb.control.placement.protection import protecting
 from dage_nb.control.placement.readers import can_share_copy, in_shared_copy
-from dage_nb.control.placement.setup import copy_for, note_if_first
-from dage_nb.control.placement.uncommitted import commits
+from dage_nb.control.placement.setup import copy_for
 from dage_nb.flow.phrases import listed
-from dage_nb.reuse.decision import is_cached
 from dage_nb.runtime.context import RunLocal
-from dage_nb.runtime.globs import matches, widen
+from dage_nb.runtime.globs import matches
 from dage_nb.runtime.job import Job, Work
 from dage_nb.runtime.personas import persona_access
 from dage_nb.runtime.references import Resolver
@@ -28,20 +27,9 @@ CONFINED = RunLocal(lambda _: dict[Job, tuple[str, ...]]())  # globs: it may cha
 
 def placed(job: Job, work: Work) -> Awaitable[Result]:
     """Does the work where the node belongs, and then lands or sets aside what it changed."""
-    node = job.node
     if job.is_agents_work:
         return _place_agent(job, work)
-    if node.kind.runs_code:
-        writes = node.role != "context" and (commits(job) or is_cached(job))
-        if node.role == "gate" or writes:
-            return _between_merges(job, work)
-    return work(job, job.root)
-
-
-async def _between_merges(job: Job, work: Work) -> Result:
-    """Holds merges back: a gate must judge one tree, and a merge isn't this node's change."""
-    async with job.workspace.gate():
-        return await (work(job, job.root) if job.node.role == "gate" else _in_place(job, work))
+    return place_command(job, work) if job.node.kind.runs_code else work(job, job.root)
 
 
 async def _place_agent(job: Job, work: Work) -> Result:
@@ -55,23 +43,7 @@ async def _place_agent(job: Job, work: Work) -> Result:
     is_a_branch = job.parent and job.parent.sandbox is not job.sandbox  # which has a copy to itself
     if only_reads or is_held_to_paths or not (node.worktree is False or is_a_branch):
         return await _in_copy(job, work)
-    return await _in_place(job, work)
-
-
-async def _in_place(job: Job, work: Work) -> Result:
-    workspace, is_agent = job.workspace, job.node.kind.is_agent
-    note_if_first(job)
-    if not (site := await workspace.in_place(watched_globs(job))):
-        return await work(job, job.root)
-    task = job.node.body.source + (job.item if isinstance(job.item, str) else "")
-    try:
-        return await work(job, workspace.root)
-    finally:
-        written = await workspace.call(lambda: describe(job, site.change(task, by_agent=is_agent)))
-        if site.moved_head and is_agent:
-            message = f'"{job.name}" committed or switched branch in the workspace by itself.'
-            job.run.warn(f"{message} Without `worktree: false` it could not.", job.name)
-        record_landed(job, written, written.change)
+    return await in_place(job, work)
 
 
 async def _in_copy(job: Job, work: Work) -> Result:
@@ -100,11 +72,6 @@ async def _in_copy(job: Job, work: Work) -> Result:
             return await land(job, copy, result)
         await set_aside(job, copy)
         return result
-
-
-def watched_globs(job: Job) -> list[str]:
-    """The globs of the files that count as its changes even where git ignores them."""
-    return widen(job.root, Resolver(job).render_all((*job.node.outputs, *job.node.protect)))
 
 
 def _trespass(job: Job, change: "ChangeSet") -> str | None:

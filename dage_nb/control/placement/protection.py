@@ -1,10 +1,8 @@
 """Holds a repair to `protect` in the workspace itself, which it can reach by an absolute path."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dage_nb.control.placement.merges import MERGED
 from dage_nb.flow.phrases import listed
 from dage_nb.runtime.globs import matches, widen
 from dage_nb.runtime.job import Job, Work
@@ -13,7 +11,6 @@ from dage_nb.runtime.result import Result
 from dage_nb.store.runs import file_stem
 
 if TYPE_CHECKING:
-    from dage_nb.changes.change_set import ChangeSet
     from dage_nb.changes.in_place import InPlace
 
 
@@ -22,30 +19,26 @@ async def protecting(work: Work, job: Job, root: Path) -> Result:
     protected, workspace = Resolver(job).render_all(job.node.protect), job.workspace
     async with workspace.gate():
         site = await workspace.in_place(widen(job.root, protected))
-        merged_before = len(MERGED.of(job.run))
     assert site, "a copy was made of it"
     try:
         result = await work(job, root)
     except BaseException:
-        if report := await _restore(job, site, protected, merged_before):
+        if report := await _restore(job, site, protected):
             job.run.warn(f'"{job.name}": {report}.', job.name)
         raise
-    report = await _restore(job, site, protected, merged_before)
+    report = await _restore(job, site, protected)
     return result.fail(report) if report else result
 
 
-async def _restore(
-    job: Job, site: "InPlace", protected: list[str], merged_before: int
-) -> str | None:
+async def _restore(job: Job, site: "InPlace", protected: list[str]) -> str | None:
     """Says what it restored, if anything."""
+    from dage_nb.changes.ledger import Entry
     from dage_nb.workspace.git import GitError
     from dage_nb.workspace.states import printable
 
-    workspace, merged = job.workspace, MERGED.of(job.run)
+    workspace = job.workspace
     async with workspace.gate():
-        seen = await workspace.call(site.change)
-        since = [change for root, change in merged[merged_before:] if root == job.root]
-    stray = _unexplained(seen, since)
+        stray = await workspace.call(site.change)
     if not (stray := stray.only(matches(job.root, stray.files, protected))):
         return None
     names = listed([printable(name) for name in stray.files])
@@ -59,20 +52,7 @@ async def _restore(
     ]
     try:
         await workspace.call(workspace.store.copy_out, others)
-        merged.append((job.root, await workspace.land(stray.reversed())))
+        await workspace.land(stray.reversed(), Entry(cause="undo", run=job.run.id))
     except (GitError, OSError) as error:
         return f"{report}, and could not be restored: {error}"
     return f"{report}, and was restored" + f". The other version is in {folder}" * bool(others)
-
-
-def _unexplained(seen: "ChangeSet", merged: Sequence["ChangeSet"]) -> "ChangeSet":
-    """What the run's own merges don't account for, from where those would have left each file."""
-    from dage_nb.changes.change_set import ChangeSet, Edit
-
-    expected = {name: edit.before for name, edit in seen.edits.items()}
-    for change in merged:
-        for name, (before, after) in change.only(expected).edits.items():
-            if before == expected[name]:
-                expected[name] = after
-    edits = {name: Edit(expected[name], edit.after) for name, edit in seen.edits.items()}
-    return ChangeSet({name: edit for name, edit in edits.items() if edit.before != edit.after})

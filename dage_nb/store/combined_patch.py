@@ -2,21 +2,16 @@
 
 from collections.abc import Iterable
 
-from dage_nb.changes.change_set import ChangeSet, load_change
+from dage_nb.changes.change_set import ChangeSet
+from dage_nb.changes.layers import layers_of
 from dage_nb.changes.patches import patch_of
 from dage_nb.store.patches import without_secrets
 from dage_nb.store.secrets import Secrets
-from dage_nb.undo.layers import layers_of
 from dage_nb.workspace.states import printable
 from dage_nb.workspace.store import Store
 
 
-def combined_patch(store: Store, changes: Iterable[str], secrets: Secrets) -> bytes:
-    """Like `patch_of_changes`, for the ids of stored changes."""
-    return patch_of_changes(store, (load_change(store, one) for one in changes), secrets)
-
-
-def patch_of_changes(store: Store, changes: Iterable[ChangeSet], secrets: Secrets) -> bytes:
+def combined_patch(store: Store, changes: Iterable[ChangeSet], secrets: Secrets) -> bytes:
     """What the changes come to together, for `git apply`. Raises GitError.
 
     A file stands twice only where someone else edited it between two of them. One that no patch

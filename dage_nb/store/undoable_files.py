@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from dage_nb.store.patches import by_file
+from dage_nb.store.run_changes import RunChanges
 from dage_nb.store.run_files import StoredFiles
-from dage_nb.undo.stored_run import RunChanges
 
 
 class UndoableFiles(StoredFiles):

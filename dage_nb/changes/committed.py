@@ -1,0 +1,52 @@
+"""Asks the user's repository what has been committed."""
+
+from collections.abc import Iterable
+
+from dage_nb.workspace.git import names_in
+from dage_nb.workspace.repository import Repository
+
+_PATHS_AT_ONCE = 500  # on one command line
+_STATUS = ("status", "--porcelain", "--no-renames", "--untracked-files=all", "--ignored", "-z")
+
+
+class Commits:
+    """HEAD as it is now. It remembers its answers, so make a new one for each decision."""
+
+    def __init__(self, repository: Repository) -> None:
+        self._repository, self._head = repository, repository.head()
+        self._changed: dict[str | None, set[str] | None] = {}
+        self._is_clean: dict[str, bool] = {}
+
+    def changed_since(self, commit: str | None, paths: Iterable[str]) -> list[str]:
+        """Those of the paths in which HEAD differs from that commit."""
+        if not self._head or commit == self._head:
+            return []
+        if commit not in self._changed:
+            self._changed[commit] = self._compare(commit, self._head)
+        changed, from_top = self._changed[commit], self._repository.from_top
+        found = [path for path in paths if changed is None or from_top(path) in changed]
+        self._look_at([path for path in found if path not in self._is_clean])
+        return found
+
+    def is_clean(self, path: str) -> bool:
+        """Whether git takes one of those files for what HEAD has."""
+        return self._is_clean[path]
+
+    def text_of(self, path: str) -> bytes | None:
+        """The file as a checkout of HEAD would write it."""
+        name = f"{self._head}:{self._repository.from_top(path)}"
+        done = self._repository.attempt("cat-file", "--filters", name)
+        return None if done.returncode else done.stdout
+
+    def _compare(self, commit: str | None, head: str) -> set[str] | None:
+        """None if git no longer has the commit, so that any file may have changed."""
+        old = commit or self._repository.tree_of(None)
+        done = self._repository.attempt("diff-tree", "-r", "-z", "--name-only", old, head)
+        return None if done.returncode else set(names_in(done.stdout))
+
+    def _look_at(self, paths: list[str]) -> None:
+        for start in range(0, len(paths), _PATHS_AT_ONCE):
+            some = {self._repository.from_top(p): p for p in paths[start : start + _PATHS_AT_ONCE]}
+            rows = names_in(self._repository.git("--literal-pathspecs", *_STATUS, "--", *some))
+            edited = {row[3:] for row in rows}
+            self._is_clean |= {path: name not in edited for name, path in some.items()}

@@ -1,0 +1,100 @@
+"""Runs a node in the workspace itself, and enters in the ledger what changed meanwhile."""
+
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING
+
+from dage_nb.control.placement.authors import author_of
+from dage_nb.control.placement.changes import describe, record_landed, watched_globs
+from dage_nb.control.placement.setup import note_if_first
+from dage_nb.flow.model import Node
+from dage_nb.reuse.decision import is_cached
+from dage_nb.reuse.relatives import WHOLE_FLOW
+from dage_nb.runtime.context import RunContext, RunLocal
+from dage_nb.runtime.job import Job, Work
+from dage_nb.runtime.result import Result
+from dage_nb.store.runs import has_ledger_entries
+
+if TYPE_CHECKING:
+    from dage_nb.changes.in_place import InPlace
+
+
+def place_command(job: Job, work: Work) -> Awaitable[Result]:
+    """Follows what a shell or Python node changes, where anything will ask for that."""
+    role, commits = job.node.role, job.run.settings.auto_commit and not job.sandbox
+    if role == "gate":
+        return _as_gate(job, work)
+    if role != "context" and (commits or is_cached(job)):
+        return _between_merges(job, work)
+    if role != "context" and not job.sandbox and _FOLLOWS_COMMANDS.of(job.run):
+        return in_place(job, work)
+    return work(job, job.root)
+
+
+async def in_place(job: Job, work: Work) -> Result:
+    note_if_first(job)
+    site = await job.workspace.in_place(watched_globs(job))
+    return await (_followed(job, work, site) if site else work(job, job.root))
+
+
+async def _between_merges(job: Job, work: Work) -> Result:
+    """Holds merges back, since its change must be exact to be committed or reused."""
+    async with job.workspace.gate():
+        return await in_place(job, work)
+
+
+async def _as_gate(job: Job, work: Work) -> Result:
+    """Holds merges back, so that it judges one tree. It may reformat what agents wrote."""
+    async with job.workspace.gate():
+        paths = _written_by_agents(job) if has_ledger_entries(job.root) and not job.sandbox else []
+        if not paths:
+            return await work(job, job.root)
+        return await _followed(job, work, await job.workspace.watch(paths))
+
+
+async def _followed(job: Job, work: Work, site: "InPlace") -> Result:
+    from dage_nb.changes.ledger import Entry
+    from dage_nb.changes.started import forget_start
+
+    workspace = job.workspace
+    entry = Entry(cause="node", author=author_of(job, in_place=True))
+    is_journalled = job.is_agents_work and not job.sandbox
+    start = await workspace.call(workspace.journal_start, site, entry) if is_journalled else None
+    task = job.node.body.source + (job.item if isinstance(job.item, str) else "")
+    try:
+        return await work(job, workspace.root)
+    finally:
+        written = await workspace.call(lambda: describe(job, site.record(entry, task)))
+        if start:
+            forget_start(start)
+        if site.moved_head:
+            message = f'"{job.name}" committed or switched branch in the workspace by itself.'
+            job.run.warn(f"{message} Without `worktree: false` it could not.", job.name)
+        if written.change or job.node.role != "gate":
+            record_landed(job, written, written.change)
+
+
+def _written_by_agents(gate: Job) -> list[str]:
+    from dage_nb.workspace.store import NotStored
+
+    ledger = gate.workspace.ledger
+    own = (work for work in ledger.standing() if work.by_agent and work.run == gate.run.id)
+    try:
+        return sorted({path for work in own for path in ledger.change(work.change).edits})
+    except NotStored:  # something has deleted .dage
+        return []
+
+
+def _follows_commands(run: RunContext) -> bool:
+    """Whether the flow has an agent or a review, or the run is a trial of only some items."""
+    graphs = WHOLE_FLOW.of(run).with_subflows()
+    nodes = (one for graph in graphs for node in graph.nodes.values() for one in node.variants())
+    return bool(run.options.limit or run.options.alone) or any(map(_asks_for_changes, nodes))
+
+
+def _asks_for_changes(node: Node) -> bool:
+    reads_a_diff = any("diff" in (one.field, one.name) for _, one in node.references)
+    may_add_agents = node.adaptive or (node.kind.runs_subflow and not node.subflow)
+    return node.kind.is_agent or node.review or may_add_agents or reads_a_diff
+
+
+_FOLLOWS_COMMANDS = RunLocal(_follows_commands)

@@ -1,0 +1,75 @@
+"""Finds in the ledger the work that a flow's nodes have in the files."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from dage_nb.changes.fate import still_to_settle
+from dage_nb.changes.ledger import Work, Works
+from dage_nb.flow.child_names import any_item_or_try
+from dage_nb.reuse.receipts import Receipt, read_receipt
+from dage_nb.reuse.state import HISTORY
+from dage_nb.runtime.context import RunContext, RunLocal
+
+
+def unsettled_work(run: RunContext, is_wanted: Callable[[Work], bool]) -> Works:
+    """What those works have in the files that is not committed. Blocks, and raises GitError.
+
+    An earlier run's command counts only in the files that agents wrote. The rest of its change is
+    long past, and may have been the user's.
+    """
+    ledger, commits = run.workspace.ledger, run.workspace.commits()
+    works, by_agents = Works(), set[str]()
+    for work in ledger.standing():
+        if work.flow == run.options.flow and is_wanted(work):
+            change = still_to_settle(ledger, work, commits)
+            if work.by_agent:
+                by_agents.update(change.edits)
+            elif work.run != run.id:
+                change = change.only(by_agents)
+            if change:
+                works[work] = change
+    return works
+
+
+class EarlierWork:
+    """The work of a flow's earlier runs that may be replaced, as this run goes on."""
+
+    def __init__(self, run: RunContext) -> None:
+        self._run = run
+        works = [work for work in run.workspace.ledger.works() if work.flow == run.options.flow]
+        stored = {name for name in {w.run for w in works} if run.folder.with_name(name).is_dir()}
+        self.replaced = {work.change for work in works if work.taken_back == "replace"}
+        self.standing = {
+            work.change: work
+            for work in works
+            if work.run in stored - {run.id} and not work.taken_back and not work.is_approved
+        }
+        self._receipts: dict[tuple[str, str], Receipt | None] = {}
+        self._by_family: dict[str, list[Work]] = defaultdict(list)
+        for work in self.standing.values():
+            self._by_family[any_item_or_try(work.node)].append(work)
+
+    @property
+    def has_any(self) -> bool:
+        return bool(self.standing or self.replaced)
+
+    def by_agents(self) -> list[Work]:
+        return [work for work in self.standing.values() if work.by_agent]
+
+    def of(self, name: str) -> list[Work]:
+        """An agent's own work. For an item, that of all items of its map."""
+        family = self._by_family.get(any_item_or_try(name), ())
+        return [work for work in family if work.by_agent and work.change in self.standing]
+
+    def receipt_of(self, work: Work) -> Receipt | None:
+        """None, if the attempt that made it failed."""
+        return self.receipt_in(work.run, work.node)
+
+    def receipt_in(self, run: str, node: str) -> Receipt | None:
+        if (run, node) not in self._receipts:
+            end = HISTORY.of(self._run).end_in(run, node)
+            self._receipts[run, node] = read_receipt(end.receipt) if end else None
+        return self._receipts[run, node]
+
+
+EARLIER = RunLocal(EarlierWork)

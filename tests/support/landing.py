@@ -1,0 +1,21 @@
+"""Lands and commits changes with no run around them."""
+
+import asyncio
+
+from dage_nb.changes import landing
+from dage_nb.changes.commits import commit_changes
+from dage_nb.changes.ledger import Author, Entry
+from dage_nb.changes.workspace import Workspace
+from dage_nb.workspace.repository import Repository
+
+AUTHOR = Author(run="run", flow="flow", node="a", owner="a", by_agent=True)
+
+
+def land(root, *changes):
+    workspace = Workspace(root)
+    asyncio.run(workspace.recover())
+    return landing.land(workspace.ledger, changes, Entry(cause="node", author=AUTHOR))
+
+
+def commit(root, *changes):
+    return commit_changes(Repository.find(root), Workspace(root).store, changes, "verified")
