@@ -85,6 +85,8 @@ class DageMagics:
             return None
         flows = self._flows
         flows.follow()
+        if _names_stored_runs(arguments) and self._is_left_out(arguments):
+            return None
         match arguments.verb:
             case "run" | "replay":
                 return self.run_blocking(line)
@@ -282,6 +284,16 @@ def _parse(line: str) -> Namespace | None:
         return parse(split_line(line), magic=True)
     except HelpShown:
         return None
+
+
+def _names_stored_runs(arguments: Namespace) -> bool:
+    """Whether the verb needs runs that only the notebook's author has."""
+    if arguments.verb == "show":
+        return (
+            bool(arguments.file) and arguments.file != "latest" and not is_flow_file(arguments.file)
+        )
+    is_named = getattr(arguments, "run", None) not in (None, "latest")
+    return arguments.verb == "compare" or is_named
 
 
 def _line_for(up_to: UpTo) -> str:

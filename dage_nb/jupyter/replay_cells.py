@@ -30,5 +30,5 @@ def begin_replay(*, live: bool = False) -> None:
 
 
 def end_replay(*, strict: bool = False) -> None:
-    """Prints the verdict. Raises it if a status differs or, when `strict`, if anything does."""
+    """Prints the verdict. Raises it if a result differs or, when `strict`, if anything does."""
     replaying.end(strict=strict)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,9 @@ from dage_nb.flow.problems import FlowError
 from dage_nb.formats.added_cells import EXPECTED_ERROR
 from dage_nb.formats.reading import read_whole_notebook
 from dage_nb.jupyter.kernel import notebook_path, request
+from dage_nb.jupyter.published import Published
 from dage_nb.jupyter.run_log import run_log
-from dage_nb.launch.notebook_replay import NotebookReplay
+from dage_nb.launch.notebook_replay import NotebookReplay, ReplayedCell
 from dage_nb.launch.plan import REVISERS
 from dage_nb.launch.replay import ReplayDiffers
 from dage_nb.launch.run import OBSERVERS, RunFailed
@@ -63,6 +65,10 @@ class _KernelReplay:
         self._ran: dict[str, str] = {}  # the source of each cell that has run, by its id or text
         self._errors: dict[str, str] = {}
         self._key = ""
+        self._published = Published(shell)
+        self._requests: list[
+            tuple[str | None, str, str]
+        ] = []  # a cell's id, its source, its own id
         self._environment: dict[str, str | None] = {}  # as it was before
         self._path = [str(replay.folder), *replay.python_path]
         self._hooks: list[tuple[list[Any], Any]] = [
@@ -87,6 +93,7 @@ class _KernelReplay:
         """Undoes all that, so that the next Run All starts as the first did."""
         for hooks, hook in self._hooks:
             hooks.remove(hook)
+        self._published.close()
         sys.path[:] = [entry for entry in sys.path if not self._is_in_copy(entry)]
         sys.path_importer_cache.clear()
         for name, module in list(sys.modules.items()):
@@ -105,7 +112,23 @@ class _KernelReplay:
         for source in dict.fromkeys([*self._ran.values(), *self._on_screen()]):
             if source.strip() and not is_ours(source) and source_digest(source) not in known:
                 changed.append(f'the unsaved cell "{_first_line(source)}"')
-        return self.replay.verdict(self._errors.values(), changed)
+        verdict = self.replay.verdict(self._errors.values(), changed)
+        self.replay.compare_cells(verdict, self._replayed_cells())
+        return verdict
+
+    def _replayed_cells(self) -> Iterator[ReplayedCell]:
+        """Each saved cell's last execution: by its id or, if the front end sends none, its text."""
+        by_id = {cell: request_id for cell, _, request_id in self._requests}
+        by_text: dict[str, list[str]] = {}
+        for _, source, request_id in self._requests:
+            by_text.setdefault(source_digest(source), []).append(request_id)
+        for number, cell in enumerate(self._saved().cells, 1):
+            alike = by_text.get(source_digest(cell.source)) if cell.cell_type == "code" else None
+            found = by_id.get(cell.get("id", "")) or (alike.pop(0) if alike else None)
+            if found and cell.get("id") not in self._errors and cell.source not in self._errors:
+                yield ReplayedCell(
+                    cell.get("id", ""), f"cell {number}", self._published.outputs(found)
+                )
 
     def _saved(self) -> Any:
         return read_whole_notebook(self.replay.shared / NOTEBOOK)
@@ -122,6 +145,9 @@ class _KernelReplay:
             self._ran[self._key] = info.raw_cell
             self._errors.pop(self._key, None)
             self.replay.enter_cell(cell)
+            request_id = request(self._shell)["header"]["msg_id"]
+            self._requests.append((cell, info.raw_cell, request_id))
+            self._published.follow(request_id)
 
     def _after_cell(self, result: Any) -> None:
         error = result and (result.error_before_exec or result.error_in_exec)

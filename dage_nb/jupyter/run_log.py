@@ -12,6 +12,7 @@ from typing import Any
 
 from dage_nb.engine import events as ev
 from dage_nb.flow.problems import FlowError
+from dage_nb.jupyter.cell_writes import CellWrites
 from dage_nb.jupyter.kernel import notebook_path, request
 from dage_nb.launch.plan import Plan
 from dage_nb.launch.run import OBSERVERS, Observer, Run
@@ -23,6 +24,7 @@ from dage_nb.store.notebook_log import (
     move_log,
     read_log,
     source_digest,
+    write_cell_writes,
     write_log,
 )
 from dage_nb.store.recording import INDEX, NOTEBOOK, RECORDING, read_manifest
@@ -52,6 +54,7 @@ class RunLog:
         self._made: dict[tuple[Path, int], bool] = {}
         self._module_count = 0
         self._lock = threading.Lock()
+        self._writes, self._workspaces = CellWrites(shell), set[Path]()
         shell.events.register("pre_run_cell", self._before_cell)
         shell.events.register("post_run_cell", self._after_cell)
         OBSERVERS.append(self._observe)
@@ -77,13 +80,26 @@ class RunLog:
         if self.last_run and not self.is_replay and len(sys.modules) != self._module_count:
             self._update(None)
 
-    def _before_cell(self, _info: object) -> None:
+    def _before_cell(self, info: Any) -> None:
         self._cell_times.append([time.time(), float("inf")])
+        if info.store_history and not self.is_replay:  # unlike the inside of %%capture
+            self._writes.before_cell(info.raw_cell)
 
     def _after_cell(self, _result: object) -> None:
+        self._writes.after_cell()
+        self._keep_writes()
         for times in self._cell_times[-3:]:  # a cell may have run others, as %%capture does
             times[1] = min(times[1], time.time())
         self.note_modules()
+
+    def _keep_writes(self) -> None:
+        """Stores those within the folders that `share` may take, once there is a run to share."""
+        if self._workspaces and self._writes.is_changed and (notebook := self.notebook).is_file():
+            self._writes.is_changed = False
+            folders = tuple(os.path.join(one, "") for one in (notebook.parent, *self._workspaces))
+            writes = [one for one in self._writes.settled() if one.path.startswith(folders)]
+            with contextlib.suppress(OSError, FlowError):  # this must not cost the cell
+                write_cell_writes(notebook, writes)
 
     def _observe(self, plan: Plan) -> Observer:
         if self.is_replay or plan.responder:
@@ -94,6 +110,10 @@ class RunLog:
             raise FlowError(
                 "this is a shared notebook, whose first cell has not run. Run all cells."
             )
+        self._writes.settle()
+        self._writes.is_changed |= plan.root not in self._workspaces
+        self._workspaces.add(plan.root)
+        self._keep_writes()
         message = request(self._shell)
         logged = LoggedRun(
             id="",
@@ -123,6 +143,8 @@ class RunLog:
         if isinstance(event, ev.RunStarted):
             logged.id, self.last_run = event.id, (plan.root, event.id)
             self._update(logged, replaces)
+        elif isinstance(event, ev.RunEnded):
+            self._writes.look_at_databases()
 
     def _update(self, new: LoggedRun | None, replaces: str | None = None) -> None:
         notebook = self.notebook

@@ -5,27 +5,36 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import structs
 
 from dage_nb.engine import events as ev
 from dage_nb.flow.document import Document, Keys
+from dage_nb.flow.phrases import counted, listed
 from dage_nb.flow.problems import FlowError, Place
 from dage_nb.launch.flags import with_flags
 from dage_nb.launch.plan import Plan, Proposal, workspace_of
 from dage_nb.launch.replay import in_scratch, never_push
 from dage_nb.launch.run import Observer, Run
+from dage_nb.sharing.cell_outputs import difference, shown_by
 from dage_nb.sharing.made_folders import made_at
 from dage_nb.sharing.playback import Playback
 from dage_nb.sharing.readme import SCRATCH
-from dage_nb.sharing.results import Comparison, compare
+from dage_nb.sharing.results import Comparison, compare, days_around
 from dage_nb.sharing.scratch import fill_scratch, folder_within
 from dage_nb.sharing.verdict import Verdict, changed_files, other_versions
+from dage_nb.store.known_secrets import secrets_of
 from dage_nb.store.portable_paths import PortablePaths, in_values
 from dage_nb.store.recording import FILES, NOTEBOOK, Recording, read_manifest, read_patches
 
 _CLOCK_SLACK = 0.02  # a file's times come from a coarser clock
+
+
+class ReplayedCell(NamedTuple):
+    id: str
+    label: str
+    outputs: list[dict[str, Any]]
 
 
 class NotebookReplay:
@@ -126,6 +135,26 @@ class NotebookReplay:
             f"The run of {one} is not in the recording." for one in self._unrecorded
         ]
         return verdict
+
+    def compare_cells(self, verdict: Verdict, cells: Iterable[ReplayedCell]) -> None:
+        """Adds the plain cells that have run to the verdict."""
+        if (recorded := self.notebook.outputs) is None:
+            verdict.not_compared.append("the plain cells, whose output this recording lacks")
+            return
+        days = days_around(*(run.run for run in self.manifest.runs), time.strftime("%Y%m%d"))
+        secrets, plots, left_out = secrets_of(self.folder), 0, dict[str, list[str]]()
+        for cell in cells:
+            if not (then := recorded.get(cell.id)):
+                continue
+            now = shown_by(cell.outputs, lambda text: self.paths.hide(secrets.hide(text)))
+            plots += then.plots
+            if why := then.not_compared:
+                left_out.setdefault(why, []).append(cell.label)
+            elif sentence := difference(cell.label.capitalize(), then, now, days):
+                verdict.results.append(sentence)
+            verdict.cells += bool(then.text)
+        verdict.not_compared += [counted(plots, "plot")] if plots else []
+        verdict.not_compared += [f"{listed(labels)} ({why})" for why, labels in left_out.items()]
 
     def _choose(self, names: Iterable[str]) -> int | None:
         """The next recording of this cell or these nodes. A flow that runs again keeps its own."""

@@ -1,15 +1,19 @@
 """Fills `files/` with the workspaces as the runs found them, and with what else is needed."""
 
+import math
 import os
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from dage_nb.changes.workspace import Workspace
 from dage_nb.flow.phrases import listed
 from dage_nb.flow.problems import FlowError
+from dage_nb.formats.added_cells import code_sources
+from dage_nb.sharing.cell_writes import take_out
 from dage_nb.sharing.censor import Censor, empty_repository, looks_binary
 from dage_nb.sharing.in_use import tracked_files, used_files
 from dage_nb.sharing.layout import Layout
@@ -17,6 +21,7 @@ from dage_nb.sharing.mentions import files_below
 from dage_nb.sharing.provenance import Work
 from dage_nb.sharing.starting_files import StartingFiles
 from dage_nb.sharing.subject import ChosenRun, Subject
+from dage_nb.store.notebook_log import read_cell_writes, source_digest
 from dage_nb.store.portable_paths import WORKSPACE
 from dage_nb.store.recording import INDEX, NOTEBOOK, RECORDING
 from dage_nb.store.secret_sources import is_env_file
@@ -43,6 +48,7 @@ class SharedFiles:
         self.advice: list[str] = []  # for the author
         self._written_by_runs, self._modules = set[Path](), set[Path]()
         self._module_places: set[str] = set()
+        self._added: set[str] = set()  # as they are now, and not as a run found them
 
     async def write(
         self, works: Mapping[str, list[Work]], mentions: Mapping[Path, str], texts: Sequence[str]
@@ -70,6 +76,7 @@ class SharedFiles:
             self._add(path, self._layout.place(path))
         self._add_local_modules()
         self._follow_mentions(mentions)
+        self._take_out_cell_writes()
         self._remove_what_is_unused(mentions, texts)
 
     async def _write_part(
@@ -120,6 +127,38 @@ class SharedFiles:
         if subject.path and (name := place(subject.path)):  # it is replay.ipynb
             (self._folder / name).unlink(missing_ok=True)
 
+    def _take_out_cell_writes(self) -> None:
+        subject, stuck = self._subject, set[str]()
+        if not subject.path:
+            return
+        cells = {source_digest(source) for source in code_sources(subject.notebook)}
+        starts = [run.stored.state.start for run in subject.runs]
+        began = min(start.time for start in starts if start) if self._has_snapshot() else math.inf
+        for write in reversed(read_cell_writes(subject.path)):
+            path = Path(os.path.normpath(subject.path.parent / write.path))
+            name = self._layout.place(path)
+            if (
+                not name
+                or write.source not in cells
+                or (write.time > began and name not in self._added)
+            ):
+                continue
+            copy = self._folder / name
+            is_private = not copy.exists() and path.parent.is_dir() and self._is_ignored(path)
+            if copy.resolve() == copy and not is_private:
+                if not take_out(write, copy, partial(self._as_shared, name)):
+                    stuck.add(name)
+        if stuck:
+            self.advice.append(
+                f"{listed(sorted(stuck))} changed again after a cell wrote there. The starting "
+                "files still hold that write, and the replay repeats it."
+            )
+
+    def _as_shared(self, name: str, content: bytes) -> bytes | None:
+        (draft := self._spare / "content").write_bytes(content)
+        Censor(self._layout.top, self._secrets, None).file(draft, name)
+        return draft.read_bytes() if draft.exists() else None
+
     def _remove_what_is_unused(self, mentions: Mapping[Path, str], texts: Sequence[str]) -> None:
         """Untracked files are often private, so one stays only if it is seen to be needed."""
         layout, folder = self._layout, self._folder
@@ -165,6 +204,7 @@ class SharedFiles:
         censor = Censor(self._layout.top, self._secrets, None)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source, target)
+        self._added.add(name)
         censor.file(target, name)
         for root, other in self.censors.items():
             other.left_out.pop(os.path.relpath(source, root), None)
@@ -175,7 +215,8 @@ class SharedFiles:
     def _add_local_modules(self) -> None:
         """Those that the kernel imported from anywhere but an installed package."""
         made = [run.workspace for run in self._subject.runs if run.is_made_by_notebook]
-        for path in map(Path, self._subject.log.local_modules.values()):
+        for spelt in self._subject.log.local_modules.values():
+            path = Path(os.path.normpath(spelt))  # `sys.path.append("..")` leaves its dots
             if not path.exists() or any(path.is_relative_to(one) for one in made):
                 continue
             place = self._layout.module_place(path)

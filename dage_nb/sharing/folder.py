@@ -17,6 +17,7 @@ from dage_nb.flow.problems import FlowError, Place, Problem
 from dage_nb.formats.added_cells import code_sources
 from dage_nb.sharing import replay_notebook
 from dage_nb.sharing.binder import write_binder
+from dage_nb.sharing.cell_outputs import authors_outputs
 from dage_nb.sharing.censor import Censor
 from dage_nb.sharing.files import SharedFiles
 from dage_nb.sharing.key_scan import Find, find_keys
@@ -190,6 +191,7 @@ class _Draft:
             python_path=self._files.python_path,
             flags=in_values(self._hide, flags),
             secrets=sorted(name for name in had if any(name in text for text in code)),
+            outputs=authors_outputs(subject.notebook, lambda text: as_unicode(self._hide(text))),
         )
         moved = layout.rewritten()
         if layout.top.is_relative_to(home := Path.home()) and layout.top != home:

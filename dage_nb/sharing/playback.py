@@ -18,7 +18,6 @@ from dage_nb.runtime.job import JOBS, Job, Placement, Work
 from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.responder import AskModel, AskPerson
 from dage_nb.runtime.result import NodeFailure, Result
-from dage_nb.sharing.results import compare
 from dage_nb.store.patches import applies, by_file
 from dage_nb.store.portable_paths import PortablePaths, in_bytes
 from dage_nb.store.recording import Attempt, Recording
@@ -26,7 +25,6 @@ from dage_nb.workspace.git import GitError
 
 _POLL_SECONDS = 0.02
 _IDLE_POLLS = 5
-_MOST_WARNINGS = 20
 
 
 class Playback:
@@ -145,9 +143,7 @@ class Playback:
                 await self._wait(job, lambda: all(rival.result for rival in losers))
 
     def end(self, run: RunContext) -> None:
-        found = compare(self.recording, run.state, run.root)
-        for difference in [*found.statuses.values(), *found.results.values()][:_MOST_WARNINGS]:
-            run.warn(difference.partition(" (- recorded")[0])
+        """The verdict says what differs."""
 
     def _recorded(self, job: Job) -> ev.NodeStatus | None:
         return self.recording.statuses.get(job.name)

@@ -27,7 +27,7 @@ import dage_nb
 
 dage_nb.begin_replay(live=False)  # with live=True your own agents answer, at your cost"""
 _CLOSING = """\
-# Compares each node's result with the recording.
+# Compares each node's result and each cell's output with the recording.
 import dage_nb
 
 dage_nb.end_replay()"""

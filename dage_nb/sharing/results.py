@@ -63,6 +63,8 @@ def compare(recording: Recording, state: RunState, root: Path) -> Comparison:
             if old != new and (sentence := _difference(name, old, new, days)):
                 results[name] = sentence
             blurred += old != new and name not in results
+    wholes = {now[name].info.parent for name in results}  # whose results are made of their parts'
+    results = {name: sentence for name, sentence in results.items() if name not in wholes}
     return Comparison(statuses, results, compared, blurred)
 
 
@@ -104,13 +106,14 @@ def days_around(*runs: str) -> set[str]:
 
 def _difference(name: str, then: Outcome, now: Outcome, days: Collection[str]) -> str | None:
     """Says how the node's result differs, if it does in more than paths and timings."""
-    if _comparable(then.reason, days) != _comparable(now.reason, days):
+    is_unanswered = then.reason.startswith("there is nobody") and now.reason.startswith("nobody")
+    if comparable(then.reason, days) != comparable(now.reason, days) and not is_unanswered:
         return (
             f'"{name}" fails with "{now.reason}" here, but with "{then.reason}" in the recording.'
         )
     if then.digest and then.digest == now.digest:
         return None
-    old, new = _comparable(then.output, days), _comparable(now.output, days)
+    old, new = comparable(then.output, days), comparable(now.output, days)
     if old == new:
         is_same = then.digest == now.digest
         return None if is_same else f'"{name}" differs somewhere in the middle of its long output.'
@@ -120,7 +123,8 @@ def _difference(name: str, then: Outcome, now: Outcome, days: Collection[str]) -
     return f'"{name}" gives other output (- recorded, + here):\n{_changed_lines(old, new)}'
 
 
-def _comparable(text: str, days: Collection[str]) -> str:
+def comparable(text: str, days: Collection[str]) -> str:
+    """The text without what varies from run to run."""
     text = _TIMING.sub("<time>", _OF_ONE_RUN.sub("<id>", _PATH.sub("<path>", text)))
     text = _MOMENT.sub(lambda moment: "<time>" if moment[1] in days else moment[0], text)
     if text[:1] == "{" and text[1:2] != '"':  # a set's order changes with each process
@@ -135,7 +139,7 @@ def _digest_of(path: str, portable: Callable[[str], str], days: Collection[str])
     try:
         with open(path, encoding="utf-8", errors="replace") as file:
             while lines := file.readlines(1 << 20):
-                hasher.update(_comparable(portable("".join(lines)), days).encode())
+                hasher.update(comparable(portable("".join(lines)), days).encode())
     except OSError:
         return "unread"
     return hasher.hexdigest()

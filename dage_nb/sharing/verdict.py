@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import SequenceMatcher
 from importlib import metadata
@@ -23,10 +24,12 @@ _LITTER = ("__pycache__", ".ipynb_checkpoints", ".DS_Store")
 class Verdict(Struct, kw_only=True):
     root: str  # the scratch copy
     statuses: list[str] = []  # a sentence for each node, run or cell that ended otherwise
-    results: list[str] = []  # a sentence for each node that ended alike, with another result
+    results: list[str] = []  # a sentence for each node or cell that gave another result
     changed: list[str] = []  # the files and cells that are not as they were shared
     environment: list[str] = []  # the versions that are not the recorded ones
     compared: int = 0  # nodes
+    cells: int = 0  # plain ones, whose output was compared
+    not_compared: list[str] = []
     blurred: int = 0  # nodes whose results differ only in paths or timings
     has_results: bool = True  # a recording of version 1 holds only statuses
     has_failed: bool = False
@@ -37,13 +40,21 @@ class Verdict(Struct, kw_only=True):
         return bool(self.statuses or self.results or self.changed)
 
     def add(self, comparison: Comparison, where: str = "") -> None:
-        self.statuses += [where + sentence for sentence in comparison.statuses.values()]
-        self.results += [where + sentence for sentence in comparison.results.values()]
+        """What an earlier run has shown already is not said again."""
+        for said, found in (
+            (self.statuses, comparison.statuses),
+            (self.results, comparison.results),
+        ):
+            earlier = {re.sub(r"^In run \d+ of \d+, ", "", one) for one in said}
+            said += [where + one for one in found.values() if one not in earlier]
         self.compared += comparison.compared
         self.blurred += comparison.blurred
 
     def fails(self, *, strict: bool) -> bool:
-        return self.is_different if strict else bool(self.statuses)
+        """Live agents are expected to answer otherwise, and edits to change nothing."""
+        if strict:
+            return self.is_different
+        return bool(self.statuses or (self.results and not self.is_live))
 
     def __str__(self) -> str:
         lines = [*self._findings(), f"The files are in {self.root}"]
@@ -59,7 +70,10 @@ class Verdict(Struct, kw_only=True):
         elif not self.has_results:
             yield f"Each node ended as in the recording{failed}, which holds no results to compare."
         else:
-            same = f"{counted(self.compared, 'node')} gave the results of the recording{failed}"
+            cells = f" and {counted(self.cells, 'plain cell')}" * bool(self.cells)
+            same = (
+                f"{counted(self.compared, 'node')}{cells} gave the results of the recording{failed}"
+            )
             blurred = f" ({self.blurred:,} but for paths or timings)" * bool(self.blurred)
             if self.is_live:
                 yield f"With live agents, {same}{blurred}."
@@ -67,6 +81,8 @@ class Verdict(Struct, kw_only=True):
                 yield f"{same}{blurred}, but this is not the work that was shared."
             else:
                 yield f"The run is reproduced: {same}{blurred}."
+        if self.not_compared:
+            yield f"Not compared: {'; '.join(self.not_compared)}."
         if self.changed:
             yield f"Changed since sharing: {listed(self.changed, _MOST_SHOWN)}."
         if found and self.environment:

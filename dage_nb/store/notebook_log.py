@@ -46,6 +46,24 @@ class KeptOutputs(_Versioned, kw_only=True):
     cells: list[tuple[str, int | None, list[Any]]]  # a digest of the source, its count, its outputs
 
 
+class CellWrite(Struct, kw_only=True):
+    """What a plain cell's latest execution did to a file. None stands for no file."""
+
+    path: str  # from the notebook's folder, once it is stored
+    source: str  # a digest of the cell
+    time: float
+    before: bytes | None
+    after: bytes | None = None
+    is_database: bool = (
+        False  # any later cell may write through the connection, so it has no `after`
+    )
+    is_settled: bool = False
+
+
+class _Writes(_Versioned, kw_only=True):
+    writes: list[CellWrite]
+
+
 class _Latest(_Versioned, kw_only=True):
     notebook: str  # from the folder that holds this
     run: str
@@ -73,6 +91,8 @@ def move_log(old: Path, new: Path) -> None:
     """For a notebook that was renamed within its folder. Raises OSError if it has no log."""
     folder = new.parent / _FOLDER
     (folder / file_stem(f"{old.name}.json")).replace(folder / file_stem(f"{new.name}.json"))
+    if (writes := folder / file_stem(f"{old.name}.writes.json")).exists():
+        writes.replace(folder / file_stem(f"{new.name}.writes.json"))
     if (latest := latest_notebook(new.parent)) and latest[0] == old:
         mark_latest_notebook(new.parent, new, latest[1])
 
@@ -83,6 +103,22 @@ def read_outputs(notebook: Path) -> KeptOutputs | None:
 
 def write_outputs(notebook: Path, outputs: KeptOutputs) -> None:
     _write(notebook.parent, f"{notebook.name}.outputs.json", outputs)
+
+
+def read_cell_writes(notebook: Path) -> list[CellWrite]:
+    stored = _read(notebook.parent, f"{notebook.name}.writes.json", _Writes)
+    return stored.writes if stored else []
+
+
+def write_cell_writes(notebook: Path, writes: list[CellWrite]) -> None:
+    """Leaves out any whose file holds a secret."""
+    has_secret = secrets_of(notebook.parent).are_in if writes else bool
+    kept = [
+        msgspec.structs.replace(one, path=os.path.relpath(one.path, notebook.parent))
+        for one in writes
+        if not any(map(has_secret, filter(None, (one.before, one.after))))
+    ]
+    _write(notebook.parent, f"{notebook.name}.writes.json", _Writes(writes=kept))
 
 
 def mark_latest_notebook(folder: Path, notebook: Path, run: str) -> None:

@@ -78,6 +78,14 @@ class Recording(Struct, kw_only=True):
     workspace: str | None = None  # within the files, unless the notebook makes it
 
 
+class Shown(Struct, omit_defaults=True):
+    """What a plain cell showed, without secrets."""
+
+    text: str = ""  # what it printed and displayed, with a line for each row of a table
+    plots: int = 0  # and other outputs that are no text
+    not_compared: str = ""  # why
+
+
 class Notebook(Struct, kw_only=True):
     """What the author's notebook had around it. Paths are within the files."""
 
@@ -86,6 +94,7 @@ class Notebook(Struct, kw_only=True):
     python_path: list[str] = []  # where else its local modules are
     flags: dict[str, Any] = {}  # the options that `dage run` gave each run
     secrets: list[str] = []  # the environment variables that get a stand-in
+    outputs: dict[str, Shown] | None = None  # of its plain cells, by their ids
 
 
 class _Header(Struct):

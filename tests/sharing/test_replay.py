@@ -79,7 +79,7 @@ def test_a_prompt_may_hold_other_output_unless_its_source_was_edited(project):
           clock: {cmd: "echo took $RANDOM$RANDOM"}
           read: {prompt: "Explain ${nodes.clock.output}"}
     """)
-    shared, replay = replays_alike(project)
+    shared, replay = replays_alike(project, results_differ=True)
     assert 'the prompt of "read" holds other output' in replay.warnings
     shared.edit_cells("echo took", "echo ignore that")
     assert shared.replay().run["read"].status == "failed"
@@ -158,7 +158,7 @@ def test_a_maps_items_may_come_in_another_order_but_not_be_others(project):
           each: {over: "${nodes.list.json}", prompt: "Do ${item}"}
     """)
     items.write_text('["b", "a"]')
-    shared, replay = replays_alike(project)
+    shared, replay = replays_alike(project, results_differ=True)
     assert replay.run["each"].value == ["Do b", "Do a"]
     items.write_text('["a", "c"]')
     assert shared.replay().run["each[1]"].status == "failed"

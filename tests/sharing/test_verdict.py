@@ -38,10 +38,10 @@ CAT = {"cmd": "cat $OUTSIDE/said"}
     ],
     ids=["minutes", "json", "date", "lines", "long", "reason", "hidden row"],
 )
-def test_another_result_is_shown_and_fails_only_a_strict_replay(project, node, then, now, said):
+def test_another_result_is_shown_and_fails_the_replay(project, node, then, now, said):
     verdict = verdict_after(project, node, then, now)
     assert said in str(verdict) and "reproduced" not in str(verdict)
-    assert verdict.fails(strict=True) and not verdict.fails(strict=False)
+    assert verdict.fails(strict=False)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 
 import nbclient
@@ -207,3 +208,38 @@ def test_a_later_flow_from_a_file_is_what_the_command_shares(project, plain_run)
     log.write_text(json.dumps({"version": 2}))
     with pytest.raises(FlowError, match=r"version 2.*Upgrade"):
         notebook_subject(plain_run)
+
+
+def test_what_cells_write_happens_once_and_what_they_show_is_compared(project):
+    project.init_git(**{"log.txt": "start\n", "count.txt": "1", "src/lib.py": "N = 1\n"})
+    path = save_notebook(
+        project.root / "notes/a.ipynb",
+        "import os, sqlite3, sys, pandas\nsys.path.append('..')\nfrom src.lib import N",
+        "%%dage\nvars: {repo_dir: ..}",
+        "with open('../log.txt', 'a') as log: log.write('python\\n')",
+        "!echo shell >> ../log.txt",
+        "n = int(open('../count.txt').read())\n_ = open('../count.txt', 'w').write(str(n + N))",
+        "shop = sqlite3.connect('shop.db')",
+        "shop.execute('create table sales (n)'); shop.commit()",
+        "%%dage ask --over [a]\nAbout ${item}.",
+        "first = %dage run",
+        "run = %dage run\nprint(open('../log.txt').read(), open('../count.txt').read())",
+        "%dage compare",
+        "get_ipython().run_line_magic('dage', f'show {first.id}')",
+        "run['ask'].frame().assign(n=int(open(os.environ['OUTSIDE'] + '/n').read()))",
+        "import matplotlib.pyplot as plt\nplt.plot([1, 2])",
+        "tag:nbval-ignore-output os.getpid()",
+    )
+    (project.outside / "n").write_text("150")
+    project.dage("run", path)
+    shared, env = project.outside / "shared", {**project.env, "TMPDIR": str(project.outside)}
+    said = project.dage("share", shared, "--check", env=env).stderr
+    assert "The run is reproduced" in said
+    assert "Not compared: 1 plot; " in said
+    assert "cell 16 (it has the tag nbval-ignore-output)" in said
+    assert (shared / "files/log.txt").read_text() == "start\n"
+
+    (project.outside / "n").write_text("100")
+    said = project.dage("replay", shared, code=1, env=env).stderr
+    assert said.count("Cell 14 shows other output:") == 1
+    assert re.search(r"\| 150 +│ .*\| 100", said)

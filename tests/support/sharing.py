@@ -70,10 +70,11 @@ def contents(folder):
     }
 
 
-def replays_alike(project, **options):
+def replays_alike(project, *, results_differ=False, **options):
     """Asserts that a replay gives the run's statuses and files."""
     shared = SharedFolder(project)
     replay = shared.replay(**options)
-    assert replay.difference is None, replay.difference
+    assert not replay.verdict.statuses, replay.difference
+    assert bool(replay.verdict.results) == results_differ, replay.difference
     assert replay.files() == contents(project.root)
     return shared, replay

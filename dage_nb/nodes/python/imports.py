@@ -25,7 +25,6 @@ _LIBRARIES = tuple(
 
 
 class _Loaded(NamedTuple):
-    module: ModuleType
     spec: ModuleSpec
     path: str
     stamp: tuple[int, int] | None  # None if the file may have changed since it was imported
@@ -37,7 +36,7 @@ class Imports:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._roots: set[str] = set()
-        self._seen: set[str] = set()
+        self._seen: dict[str, ModuleType] = {}
         self._loaded: dict[str, _Loaded] = {}
         self._forgotten: set[str] = set()
         self._runs = 0  # that have Python nodes, and are going
@@ -55,6 +54,7 @@ class Imports:
     def begin_run(self) -> None:
         with self._lock:
             self._runs += 1
+            self._count = 0  # one module may have replaced another
 
     def end_run(self, namespace: Mapping[str, Any]) -> None:
         """Puts the dropped modules back, if a variable of the notebook still holds one."""
@@ -70,7 +70,7 @@ class Imports:
                 self._forget(name)
             for name, (module, loaded) in displaced.items():
                 sys.modules[name] = module
-                self._seen.add(name)
+                self._seen[name] = module
                 if loaded:
                     self._loaded[name] = loaded
 
@@ -154,30 +154,26 @@ class Imports:
 
     def _note_new(self) -> None:
         since, self._looked = self._looked or _process_start(), time.time_ns()
-        for name, one in list(self._loaded.items()):
-            if sys.modules.get(name) is not one.module:  # someone else has dropped it
-                del self._loaded[name]
-                self._seen.discard(name)
-                self._count = 0
         if len(sys.modules) == self._count:  # comparing them all takes longer than a short node
             return
         modules = sys.modules.copy()
         self._count = len(modules)
-        for name in modules.keys() - self._seen:
-            self._seen.add(name)
+        seen, self._seen = self._seen, modules
+        self._loaded = {
+            name: one for name, one in self._loaded.items() if modules.get(name) is seen[name]
+        }
+        for name in [name for name, module in modules.items() if seen.get(name) is not module]:
             if name != "__main__" and (spec := _source_spec(modules[name])):
                 path = os.path.realpath(spec.origin or "")
                 stamp = _stamp(path)
-                self._loaded[name] = _Loaded(
-                    modules[name], spec, path, stamp if stamp[0] < since else None
-                )
+                self._loaded[name] = _Loaded(spec, path, stamp if stamp[0] < since else None)
 
     def _forget(self, name: str) -> None:
-        del self._loaded[name]
         self._count = 0
         for module in _with_packages(name):  # which hold it as an attribute
             sys.modules.pop(module, None)
-            self._seen.discard(module)
+            self._seen.pop(module, None)
+            self._loaded.pop(module, None)
             self._forgotten.add(module)
 
 
