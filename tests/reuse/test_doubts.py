@@ -5,11 +5,12 @@ def test_a_reused_result_is_doubted_as_it_was_when_it_was_made(project, monkeypa
     monkeypatch.setenv("API_KEY", "made-up-0123456789")
     project.agent("true")
     flow = Flow().add("look", role="context", prompt="Look.").add("edit", prompt="Go.", deps="look")
-    flow.add("check", role="gate", deps="edit", cmd="false made-up-0123456789 | cat")
+    project.write("old", "")
+    flow.add("make", deps="edit", cmd="true", outputs="{old,made-up-0123456789}")
     first, second = flow.run(), flow.run(resume=True)
     assert all(node.reused for node in second.values()) and second.warnings == first.warnings
     assert (
-        first.warnings[0] == '"look": its answer is empty.' and "line 1 failed" in first.warnings[1]
+        first.warnings[0] == '"look": its answer is empty.' and "did not write" in first.warnings[1]
     )
     assert len(first.warnings) == 2
     assert not [
