@@ -5,6 +5,7 @@ Reuse, `fresh`, reviews, commits, undo and share all ask here. What can't be tol
 
 import contextlib
 import os
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -82,9 +83,10 @@ def _follow(
     """Follows the edit through all that has happened to its file since."""
     if _judge(texts, edit, edit.after, file) is Fate.PRESENT and has_mode(file, edit):
         return _PRESENT
+    # A work that has been taken back is in no history.
     at = next((i for i, step in enumerate(history) if work and step.work == work), None)
-    if at is None or any(holds(file, step.edit.before) for step in history[:at]):
-        return Finding(Fate.REVERTED)  # it was taken back, or the file is as it was long before
+    if at is None or _is_reset(file, history[:at], history[at:]):
+        return Finding(Fate.REVERTED)
     later: list[tuple[_Version, Work | None]] = [(s.edit.after, s.work) for s in history[at + 1 :]]
     form, builders, by_user, loss = edit.after, list[Work](), False, None
     for version, author in (*later, (file, None)):
@@ -105,6 +107,13 @@ def _follow(
         loss = Fate.REVERTED if same_bytes(*edit) else Fate.UNKNOWN
     fate = loss or (Fate.BUILT_ON if builders or by_user else Fate.PRESENT)
     return Finding(fate, tuple(builders), by_user or bool(loss))
+
+
+def _is_reset(file: Path, earlier: list[Step], since: list[Step]) -> bool:
+    """Whether the file is as the nodes before the work found it, as after `git checkout`."""
+    by_nodes = takewhile(lambda step: step.work, reversed(earlier))
+    is_as_found = any(holds(file, step.edit.before) for step in by_nodes)
+    return is_as_found and not holds(file, since[-1].edit.after)
 
 
 def _is_lost(fate: Fate) -> bool:

@@ -45,12 +45,17 @@ def question_text(question: ev.NodeWaiting) -> str:
 
 def answer_to(question: ev.NodeWaiting, read: Callable[[str], str]) -> ev.NodeAnswered:
     """Asks through `read`, which shows a prompt and returns the reply, until that is clear."""
-    while not (decision := decision_in(read(choices(question)), question)):
-        pass
+    decision, note = None, ""
+    while not decision:
+        reply = read(choices(question))
+        word, _, rest = reply.strip().partition(" ")
+        if rest and word.lower() in ("r", "reject"):  # the rest says why
+            reply, note = word, rest.strip()
+        decision = decision_in(reply, question)
     agents, agent = question.review.agents if question.review else (), None
     while decision == "revise" and len(agents) > 1 and agent not in agents:
         agent = read(f"Which of {listed(agents, 30)}? [{agents[-1]}] ").strip() or agents[-1]
-    note = read("Note: ") if decision in ("edit", "revise") else ""
+    note = read("Note: ") if decision in ("edit", "revise") else note
     return ev.NodeAnswered(question.node, decision, note, agent)
 
 

@@ -42,8 +42,8 @@ def _sections(board: Board, run: Summary) -> Iterator[str]:
     yield f' <span style="{SOFT}">{markup(dotted(run.description, run.id or ""))}</span></div>'
     if run.status == "running":
         yield box("Saved while the run was going. <code>%dage status</code> tells how it ended.")
-    if run.banner:
-        yield box(markup(run.banner), COLOURS["running"])
+    for note in run.notes:
+        yield box(markup(note), COLOURS["running"])
     for warning in run.warnings:
         yield box(markup(warning), COLOURS["waiting"])
     yield f'<div style="margin:8px 0">{_picture(board, run)}</div>'
@@ -116,7 +116,7 @@ def _table(board: Board, nodes: list[NodeState]) -> str:
 
 def _plain_lines(run: Summary) -> Iterator[str]:
     yield f"{run.title}: {_figures(run)}"
-    yield from filter(None, (run.banner, *(f"Warning: {text}" for text in run.warnings)))
+    yield from (*run.notes, *(f"Warning: {text}" for text in run.warnings))
     yield from (f"{name} will run: {cause}" for name, cause in run.stale)
     for failure in run.failures:
         yield f"{failure.title}: {dotted(head(failure.node, 200), failure.reason)}"

@@ -50,6 +50,7 @@ class Question(Struct):
     edit: str
     asked: float
     review: Review | None  # without its diff, which the page asks for
+    credits: list[str]  # of a review: who changed what
 
 
 class Summary(Struct):
@@ -65,7 +66,7 @@ class Summary(Struct):
     ended: float | None
     spend: str
     budget_used: float | None
-    banner: str
+    notes: list[str]
     warnings: list[str]
     questions: list[Question]
     failures: list[Failure]
@@ -101,7 +102,7 @@ def summarise(board: Board) -> Summary:
         ended=state.end.time if state.end else None,
         spend=spend,
         budget_used=budget_used,
-        banner=_REPLAY if start and start.replay_of else "",
+        notes=_notes(board),
         warnings=warnings,
         questions=questions,
         failures=[_card(board, node) for node in failed[:_MOST_CARDS]],
@@ -193,9 +194,24 @@ def _is_markdown(asked: NodeWaiting) -> bool:
 def _question(asked: NodeWaiting) -> Question:
     text, proposal = asked.question, asked.proposal
     html = markdown_html(text) if _is_markdown(asked) else ""
-    review = structs.replace(asked.review, diff="", files=()) if asked.review else None
+    review = (
+        structs.replace(asked.review, diff="", files=(), authors=(), edited=())
+        if asked.review
+        else None
+    )
     proposal_html = code_html(proposal, "yaml")
-    return Question(asked.node, text, html, proposal, proposal_html, asked.edit, asked.time, review)
+    credits = asked.review.credits()[-_MOST_NOTICES:] if asked.review else []
+    return Question(
+        asked.node, text, html, proposal, proposal_html, asked.edit, asked.time, review, credits
+    )
+
+
+def _notes(board: Board) -> list[str]:
+    """What the reader should know of the run, and is no warning."""
+    state = board.state
+    if state.start and state.start.replay_of:
+        return [_REPLAY]
+    return [head(event.in_words(), 1000) for event in state.restorations[:_MOST_NOTICES]]
 
 
 def _notice(warning: Warned) -> str:

@@ -1,10 +1,10 @@
 """Warnings about flows that are valid, and probably not what was meant."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import combinations, islice, product, starmap
 
-from dage_nb.flow.conditions import Condition, Expression, Operand
+from dage_nb.flow.conditions import Expression, Operand
 from dage_nb.flow.model import Node
 from dage_nb.flow.problems import Findings, quoted
 
@@ -113,12 +113,6 @@ def _find_dead_joins(
         own = _demands(name, node.when.expression) if node.when else []
         behind[name] = [] if clash else own + demands
     return behind
-
-
-def exclude_each_other(guards: Sequence[Condition]) -> bool:
-    """Whether at most one of them can hold, as far as their text shows."""
-    demands = [_demands("", guard.expression) for guard in guards]
-    return all(any(starmap(_exclude, product(*pair))) for pair in combinations(demands, 2))
 
 
 def _demands(name: str, expression: Expression, holds: bool = True) -> list[_Demand]:

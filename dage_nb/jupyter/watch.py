@@ -208,17 +208,22 @@ class Watch:
         if isinstance(event, ev.NodeWaiting) and self._options.can_ask:
             self._questions.append(event)
 
+    def _is_asked_again(self, question: ev.NodeWaiting) -> bool:
+        """Whether the files have changed under a review, which its next question shows."""
+        return any(later.node == question.node for later in self._questions)
+
     def _ask(self, run: Run) -> None:
         may_get_subshell = (
             self._expects_subshell and time.monotonic() < self._began + _HELLO_SECONDS
         )
         while self._questions and self.obstacle() and not may_get_subshell:
             question = self._questions.popleft()
-            if run[question.node].status != "waiting":
+            if run[question.node].status != "waiting" or self._is_asked_again(question):
                 continue
             try:
                 answer = answer_to(question, partial(_read_reply, run, question))
-                run.answer(answer.node, answer.decision, answer.note, agent=answer.agent)
+                if not self._is_asked_again(question) or answer.decision in ("reject", "revise"):
+                    run.answer(answer.node, answer.decision, answer.note, agent=answer.agent)
             except EOFError:
                 give_up(run, question, "the notebook gave no answer")
 

@@ -214,3 +214,51 @@ def test_rejecting_a_node_that_is_no_approval_is_refused_before_anything_runs(pr
         "run", project.flow("nodes: {a: {cmd: touch ran}}"), "--reject", "a", code=2
     )
     assert '"a" is no approval' in done.stderr and not (project.root / "ran").exists()
+
+
+def test_it_says_who_changed_what_and_a_rejection_takes_back_the_formatters_part(site):
+    tidy = {"deps": ["build"], "cmd": "sed -i s/draft/Draft/ app"}
+    fixing = {"role": "gate", "deps": ["tidy"], "cmd": "sed -i s/wrong/right/ answer; touch log"}
+    land = {**NODES["land"], "deps": ["lint"]}
+    nodes = {"build": NODES["build"], "tidy": tidy, "lint": fixing, "land": land}
+    run, (question,) = answered(nodes, ("reject", "Too long."), settings={})
+    credits = ["build changed answer, app", "tidy changed app", "lint changed answer"]
+    assert question.review.credits() == credits
+    assert [
+        line for line in question.review.diff.split() if line[1:].isalpha() and line[0] == "+"
+    ] == [
+        "+right",
+        "+Draft",
+    ]
+    assert run["land"].reason.startswith("rejected: Too long.; its work was taken back")
+    assert site.git("status", "--porcelain") == "?? log"
+
+
+def test_a_rejection_leaves_what_an_earlier_run_approved(site):
+    build = agent("echo approved > app")
+    land = {**NODES["land"], "deps": ["build"]}
+    assert flow_of(build=build, land=land).run(approve="land").ok
+    more = {**build, "follow_ups": ["do: echo extra >> app"]}
+    assert not flow_of(build=more, land=land).run(reject="land").ok
+    assert site.read("app") == "approved\n"
+
+
+@pytest.mark.parametrize("look_seconds", [0.02, 600], ids=["while it waits", "as it is answered"])
+def test_files_that_change_under_a_review_are_shown_before_a_yes_counts(
+    site, monkeypatch, look_seconds
+):
+    monkeypatch.setattr("dage_nb.control.review._LOOK_SECONDS", look_seconds)
+    questions = []
+    nodes = {"build": NODES["build"], "land": {**NODES["land"], "deps": ["build"]}}
+    plan = prepare(Document.from_mapping({"nodes": nodes}, ""), Options(flow="f", can_ask=True))
+    run = start(plan, [lambda event: isinstance(event, ev.NodeWaiting) and questions.append(event)])
+    assert eventually(lambda: questions)
+    (site.outside / "app").write_text("draft\nmine\n")
+    (site.outside / "app").replace(site.root / "app")
+    if look_seconds > 1:
+        run.answer("land", "approve")
+    assert eventually(lambda: len(questions) == 2)
+    assert questions[1].review.edited == ("app",)
+    assert "+mine" in questions[1].review.diff
+    run.answer("land", "approve")
+    assert run.wait(60).ok

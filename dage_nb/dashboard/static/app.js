@@ -196,7 +196,7 @@ class App {
     this.#header.render();
     const notices = [
       ["failed", this.problem],
-      ["running", run.banner],
+      ...run.notes.map((text) => ["running", text]),
       ...[...new Set(run.warnings)].map((text) => ["waiting", text]),
     ];
     refillEach(

@@ -105,7 +105,7 @@ class QuestionCard {
       { "data-tone": "waiting", "aria-label": `${title}: ${node}`, tabindex: -1 },
       h(".bar-row", {}, h(".title", {}, h("b.toned", {}, title), nameLink(app, node))),
       h(".question", { tabindex: 0 }, html ? [trusted(".markdown", html), asWritten] : text),
-      review && reviewedWork(app, node, review),
+      review && reviewedWork(app, node, review, question.credits),
       this.#body,
       this.#buttons,
     );
@@ -179,6 +179,7 @@ class QuestionCard {
           this.#sendText(),
         ),
         review && h("label.soft", {}, "to ", this.#agent),
+        review && onceButton(".button", "Reject with this note", () => this.#answer("reject")),
         button(".button", "Back", turnTo(false)),
       ];
     }
@@ -212,8 +213,9 @@ class QuestionCard {
  * @param {Dashboard} app
  * @param {string} node
  * @param {NonNullable<Question["review"]>} review
+ * @param {string[]} credits
  */
-function reviewedWork(app, node, { gates }) {
+function reviewedWork(app, node, { gates }, credits) {
   const results = gates.map((gate) =>
     h(
       ".chips",
@@ -225,6 +227,11 @@ function reviewedWork(app, node, { gates }) {
   );
   return [
     labelled("Gates", results.length ? results : h("span.soft", {}, "No gate checked this work")),
+    credits.length > 0 &&
+      labelled(
+        "Changes",
+        credits.map((line) => h("div.soft", {}, line)),
+      ),
     h(".combined", {}, diffView(app, { review: node })),
   ];
 }

@@ -91,6 +91,7 @@ interface Question {
   edit: string;
   asked: number;
   review: { gates: { node: string; status: string; reason: string }[]; agents: string[] } | null;
+  credits: string[];
 }
 
 /** Some nodes in the order of their changes, an open review, or the sum of a run's nodes. */

@@ -7,12 +7,10 @@ import shlex
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from dage_nb.flow.advice import exclude_each_other
-from dage_nb.flow.conditions import parse_condition
 from dage_nb.flow.document import Keys
 from dage_nb.flow.json_answers import LIST_KEYS
 from dage_nb.flow.previous import as_sections
-from dage_nb.flow.references import ROOTS, escape, parse_template
+from dage_nb.flow.references import ROOTS, escape
 from dage_nb.formats.taskflow.fields import Fields
 from dage_nb.formats.taskflow.placeholders import Names, Placeholders
 
@@ -21,7 +19,6 @@ _TYPES = (*_OF_AGENTS, "approval", "script", "flow", "expand")
 _CACHED_WHEN_INCREMENTAL = ("agent", "parallel", "map", "reduce")
 _READING_TOOLS = frozenset(("read", "grep", "find", "ls", "glob"))
 _SCRATCH = ("temp", "dedicated", "worktree")
-_MOST_ALTERNATIVES = 16  # each pair of them is compared
 _SCRIPT_MILLISECONDS = 60_000
 
 
@@ -94,8 +91,6 @@ class _Phase:
         """Names the nodes outright where they are sure to have succeeded."""
         reduces = self.type == "reduce" and bool(sources)
         read = sources if reduces else upstream[-1:]
-        if either and not reduces and self.are_alternatives(upstream):
-            return "".join(map(_output, upstream))  # all but one are skipped, and so empty
         if read and (either or not self.flow.optional.isdisjoint(read)):
             return "${run.sections}" if reduces else "${run.previous}"
         return (
@@ -103,17 +98,6 @@ class _Phase:
             if len(read) > 1
             else "".join(map(_output, read))
         )
-
-    def are_alternatives(self, names: list[str]) -> bool:
-        guards = [self.flow.guards.get(name) for name in names]
-        if not self.flow.optional.isdisjoint(names) or len(names) > _MOST_ALTERNATIVES:
-            return False
-        try:
-            texts = [self.placeholders.condition(one) for one in guards if isinstance(one, str)]
-            conditions = [parse_condition(parse_template(text)) for text in texts]
-        except ValueError:  # it is reported at the phase that has it
-            return False
-        return len(conditions) == len(names) and exclude_each_other(conditions)
 
     def optional(self) -> None:
         """In taskflow a BLOCK or a rejection counts even so, and a failure's output is kept."""

@@ -37,8 +37,7 @@ def prompt_digests(job: Job, resolver: Resolver, prompt: str) -> ev.AgentAsked:
     subject = job.parent if is_helper(job) and job.parent else job
     sources = reachable([subject], lambda other: _sources(other, other is subject))
     written = sorted(portable("\0".join(_texts(other))) for other in sources)
-    # Which files a list names is another node's output, and the first release read none of them.
-    written += [portable(text) for text in context_files(job, resolver, with_lists=False)]
+    written += [portable(text) for text in context_files(job, resolver)]
     return ev.AgentAsked(job.name, portable(prompt), digest(job.origin + "".join(written)))
 
 
