@@ -37,7 +37,8 @@ def prompt_in(form: Format, request: Request) -> str:
     if request.schema is None or form is Format.SCHEMA:
         return request.prompt
     if form is Format.GRAMMAR:
-        return f"{request.prompt}\n\n{describe(request.schema)}"
+        hint = describe(request.schema, f"{request.system}\n{request.prompt}")
+        return f"{request.prompt}\n\n{hint}" if hint else request.prompt
     return f"{request.prompt}\n\nAnswer with JSON that meets this schema: {_text(request.schema)}"
 
 

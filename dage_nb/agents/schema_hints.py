@@ -4,6 +4,7 @@ A small model that is shown the schema itself tends to copy that into its answer
 """
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -22,14 +23,19 @@ _BOUNDS = {
 _TYPES = {"string": "text", "boolean": "true or false", "array": "list"}
 
 
-def describe(schema: _Schema) -> str:
-    """A line for each field, with its labels or type, its bounds and its description."""
-    return "\n".join(["Answer in JSON.", *_Describer(schema).lines("", schema)])
+def describe(schema: _Schema, said: str = "") -> str:
+    """A line for each field, with its labels or type, its bounds and its description.
+
+    Empty, if the schema has only labels that are `said` already: a tiny model that is given them
+    again answers with the first.
+    """
+    lines = list(_Describer(schema, said).lines("", schema))
+    return "\n".join(["Answer in JSON.", *lines]) if lines else ""
 
 
 class _Describer:
-    def __init__(self, whole: _Schema) -> None:
-        self._whole = whole
+    def __init__(self, whole: _Schema, said: str) -> None:
+        self._whole, self._said = whole, said
         self._open: list[str] = []  # the references that are being described
 
     def lines(self, path: str, schema: object) -> Iterator[str]:
@@ -40,10 +46,12 @@ class _Describer:
             yield from self.lines(path, self._resolved(schema))
             self._open.pop()
             return
+        if not schema.get("description") and self._has_known_labels(schema):
+            return
         has_fields = "properties" in schema
         facts = [*([] if has_fields else self._values(schema)), schema.get("description", "")]
-        if said := ". ".join(" ".join(str(fact).split()) for fact in facts if fact):
-            yield f"{path}: {said}" if path else said
+        if line := ". ".join(" ".join(str(fact).split()) for fact in facts if fact):
+            yield f"{path}: {line}" if path else line
         yield from self._inner_lines(path, schema)
 
     def _inner_lines(self, path: str, schema: _Schema) -> Iterator[str]:
@@ -54,6 +62,10 @@ class _Describer:
         for choice in _choices(schema):
             if self._resolved(choice).keys() & {"properties", "items"}:
                 yield from self.lines(path, choice)
+
+    def _has_known_labels(self, schema: _Schema) -> bool:
+        words = [rf"(?<!\w){re.escape(str(label))}(?!\w)" for label in schema.get("enum", ())]
+        return bool(words) and all(re.search(word, self._said, re.IGNORECASE) for word in words)
 
     def _values(self, schema: _Schema) -> list[str]:
         if choices := _choices(schema):

@@ -34,3 +34,10 @@ def test_each_field_gets_a_line_and_a_cycle_ends():
 
 def test_a_bare_label_is_described_too():
     assert describe(TypeAdapter(Literal["a", "b"]).json_schema()) == 'Answer in JSON.\n"a" or "b"'
+
+
+def test_labels_that_the_prompt_names_are_not_said_again_unless_they_have_a_meaning():
+    labels = {"enum": ["good", "bad"]}
+    assert describe({"properties": {"mood": labels}}, "Good or bad?") == ""
+    assert "mood" in describe({"properties": {"mood": labels}}, "Good, or badly made?")
+    assert "Of the buyer" in describe({**labels, "description": "Of the buyer"}, "Good or bad?")
