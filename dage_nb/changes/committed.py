@@ -1,6 +1,7 @@
 """Asks the user's repository what has been committed."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 from dage_nb.workspace.git import names_in
 from dage_nb.workspace.repository import Repository
@@ -16,6 +17,18 @@ class Commits:
         self._repository, self._head = repository, repository.head()
         self._changed: dict[str | None, set[str] | None] = {}
         self._is_clean: dict[str, bool] = {}
+
+    @classmethod
+    def at(cls, folder: Path) -> "Commits | None":
+        repository = Repository.find(folder)
+        return cls(repository) if repository else None
+
+    def has_later_commit(self, path: str, commit: str | None, time: float) -> bool:
+        """Whether HEAD has a commit of the file from after both that commit and that time."""
+        asked = ("rev-list", "-1", f"--since=@{int(time)}", "--ignore-missing", "HEAD")
+        earlier, name = [f"^{commit}"] if commit else [], self._repository.from_top(path)
+        done = self._repository.attempt("--literal-pathspecs", *asked, *earlier, "--", name)
+        return bool(done.stdout)
 
     def changed_since(self, commit: str | None, paths: Iterable[str]) -> list[str]:
         """Those of the paths in which HEAD differs from that commit."""

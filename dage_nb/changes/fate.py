@@ -51,6 +51,11 @@ def fate_of(ledger: Ledger, change: str, commits: Commits | None = None) -> dict
         texts.fetch([edits[path] for path in histories])
         for path, history in histories.items():
             findings[path] = _follow(texts, edits[path], work, history, ledger.root / path)
+    doubted = [p for p in others if findings[p].by_user and findings[p].fate is not Fate.REVERTED]
+    if work and doubted and (asked := commits or Commits.at(ledger.root)):
+        for path in doubted:
+            if _was_checked_out(ledger, asked, work, path, edits[path]):
+                findings[path] = Finding(Fate.REVERTED)
     if commits and work:
         live = [path for path, finding in findings.items() if finding.fate is not Fate.REVERTED]
         for path in commits.changed_since(work.head, live):
@@ -143,6 +148,17 @@ def _judge(texts: "_Texts", edit: Edit, form: FileState | None, version: _Versio
 
 def _is(version: _Version, state: FileState | None) -> bool:
     return holds(version, state) if isinstance(version, Path) else same_bytes(version, state)
+
+
+def _was_checked_out(ledger: Ledger, commits: Commits, work: Work, path: str, edit: Edit) -> bool:
+    """Whether the text in the edit's place is an older commit's, as after a switch of branch."""
+    if commits.has_later_commit(path, work.head, work.landed_at):
+        return False
+    texts, at_head = _Texts(ledger.store), commits.text_of(path)
+    before, after, now = map(texts.of, (*edit, ledger.root / path))
+    if before is None or after is None or now is None or at_head is None:
+        return False
+    return fate_in_text(before, after, now, at_head) is Fate.PRESENT
 
 
 def _is_committed(ledger: Ledger, commits: Commits, path: str, edit: Edit, found: Finding) -> bool:

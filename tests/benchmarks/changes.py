@@ -13,8 +13,8 @@ from pathlib import Path
 
 from benchmarks.timing import ENV, medians
 
-RELEASE = "9f2ede1"  # the last one that kept its snapshots in the user's repository
-FILES = 50_000
+RELEASE = "bb75d6d"  # the last one whose lone agents worked in place
+FILES, UNDONE_FILES = 20_000, 10_000
 PROJECT = Path(__file__).parents[2]
 PEAK = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True)\n"
@@ -46,6 +46,7 @@ def run(root, node, script="true", source=PROJECT, wrapper=()):
     flow.write_text(json.dumps({"nodes": {"a": node}}))
     (root.parent / "agent.sh").write_text(script)
     env = ENV | {"PYTHONPATH": str(source), "DAGE_AGENT": f"command:sh {root.parent}/agent.sh"}
+    env["XDG_STATE_HOME"] = str(root.parent / "state")
     argv = [*wrapper, sys.executable, "-m", "dage_nb", "run", flow]
     return subprocess.run(argv, cwd=root, env=env, check=True, capture_output=True).stdout
 
@@ -87,7 +88,7 @@ def cost(work, root):
     return [end - start for start, end in zip(before, clocks(), strict=True)]
 
 
-def large_repository(folder, keys):
+def large_repository(folder):
     """The wall and CPU time of the first run and of later ones, each over the release's."""
     release = folder / "release"
     if not release.exists():
@@ -102,11 +103,13 @@ def large_repository(folder, keys):
 
     def one_run(root):
         script = f"echo {next(numbers)} >> package0/module0.py"
-        run(root, {"prompt": "go", **keys}, script, sides[root])
+        run(root, {"prompt": "go"}, script, sides[root])
 
     def first_run(root):
         if (root / ".dage").exists():  # deleting it would be timed too
             (root / ".dage").rename(tempfile.mkdtemp(dir=folder))
+        if sides[root] == PROJECT and (folder / "state").exists():
+            (folder / "state").rename(tempfile.mkdtemp(dir=folder))
         one_run(root)
 
     figures = []
@@ -117,6 +120,23 @@ def large_repository(folder, keys):
     return figures
 
 
+def undoing(root):
+    """The wall and CPU time of `undo`, each over that of the run which made the files."""
+    numbers = itertools.count()
+
+    def make(root):
+        script = f"mkdir made; seq -f '{next(numbers)} %g' {UNDONE_FILES} | split -l 1 -a 4 - made/"
+        run(root, {"prompt": "go"}, script)
+
+    def undo(root):
+        argv = [sys.executable, "-m", "dage_nb", "undo"]
+        subprocess.run(argv, cwd=root, env=ENV, check=True, capture_output=True)
+        assert not (root / "made").exists()
+
+    costs = [(cost(make, root), cost(undo, root)) for _ in range(3)]
+    return [statistics.median(back[c] / forth[c] for forth, back in costs) for c in (0, 1)]
+
+
 def measure():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -124,8 +144,9 @@ def measure():
             "peak MB with a cached 100 MB output": peak_memory(folder),
             "a writing agent of 400 / of 40": map_of_writers(folder),
         }
-        for where, keys in (("in place", {}), ("worktree", {"worktree": True})):
-            labels = itertools.product(("first", "later"), ("wall", "CPU"))
-            for (which, clock), figure in zip(labels, large_repository(folder, keys), strict=True):
-                figures[f"{FILES:,} files, {where}, {which}, {clock} / release"] = figure
+        labels = itertools.product(("first", "later"), ("wall", "CPU"))
+        for (which, clock), figure in zip(labels, large_repository(folder), strict=True):
+            figures[f"{FILES:,} files, {which} run, {clock} / {RELEASE}"] = figure
+        for clock, figure in zip(("wall", "CPU"), undoing(folder / "ours"), strict=True):
+            figures[f"undoing {UNDONE_FILES:,} files / making them, {clock}"] = figure
     return figures

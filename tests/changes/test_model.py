@@ -32,6 +32,8 @@ class Day:
         self.loose = {name: set() for name in AGENTS}  # neither approved nor committed
         self.notes = {}  # the user's untracked files
         obeying(project).init_git(**{name: rendered(EMPTY, name) for name in FILES})
+        # Git's times are whole seconds, and a day here takes only a few.
+        project.env["GIT_COMMITTER_DATE"] = "2020-01-01T00:00:00Z"
         self.branches = {"main": EMPTY.copy(), "other": EMPTY.copy()}
         project.git("branch", "other")
 

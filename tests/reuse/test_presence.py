@@ -140,3 +140,19 @@ def test_a_file_that_the_node_has_since_made_from_a_longer_input_is_not_its_work
         project.write("rows", rows)
         assert flow_of(copy={**body, "cache": True, "inputs": ["rows"]}).run().ok
         assert project.read("out") == rows
+
+
+def test_other_text_in_the_works_place_is_the_users_edit_unless_git_put_it_there(project):
+    obeying(project, in_git=True).git("switch", "-qc", "other")
+    project.write("a.txt", LINES.replace("line 3", "theirs"))
+    project.env["GIT_COMMITTER_DATE"] = "2020-01-01T00:00:00Z"
+    project.git("commit", "-qam", "long ago")
+    del project.env["GIT_COMMITTER_DATE"]
+    project.git("switch", "-q", "main")
+    flow = flow_of(work=agent(REPLACE))
+    flow.run()
+    project.write("a.txt", project.read("a.txt").replace("fixed", "fixed better"))
+    project.git("commit", "-qam", "with a touch of mine")
+    assert flow.dry_run() == {"work": None}
+    project.git("switch", "-q", "other")
+    assert flow.dry_run() == {"work": "its change to a.txt was reverted"}
