@@ -1,5 +1,6 @@
 """Keeps a stored result instead of running a node again, if nothing it depends on has changed."""
 
+import contextlib
 import json
 import time
 from pathlib import Path
@@ -137,6 +138,8 @@ def _defect(job: Job, record: Record, *, resuming: bool) -> str:
         return "its stored result has been deleted"
     if was_cut_off(then):
         return "its stored answer was cut off"
+    if then.redacted and not _knows_secrets(job, then):
+        return "its result holds a secret that is unknown or another now"
     if samples.is_taken(job, end):
         return "an equal node has taken its result"
     writes = job.node.role != "context" and any(
@@ -159,6 +162,12 @@ def _defect(job: Job, record: Record, *, resuming: bool) -> str:
     if job.node.kind.runs_code and not (is_cached(job) or job.node.outputs or job.is_agents_work):
         return taken_back_work(job, then)
     return missing_work(job, record, then)
+
+
+def _knows_secrets(job: Job, then: Receipt) -> bool:
+    with contextlib.suppress(NodeFailure):
+        Resolver(job).environment()  # from which the run learns those of the node's `env`
+    return job.run.secrets.redeem(then.redacted) is not None
 
 
 def ruled_out(job: Job) -> str:
@@ -203,10 +212,14 @@ def recall(job: Job, record: Record) -> Result:
     then.parts, then.key, then.node = now.parts, now.key, then.node or end.node
     job.changeset = then.changeset
     job.changed_files = record.node.change.files if record.node.change else ()
-    value = stored_value(job, then, record.folder)
-    file = output_path(record)
+    hidden = job.run.secrets.redeem(then.redacted) or frozenset()
     return Result(
-        output=end.output, value=value, output_file=file, exit_code=end.exit_code, reused=True
+        output=job.run.secrets.reveal(end.output, hidden),
+        value=stored_value(job, then, record.folder),
+        output_file=output_path(record),
+        hidden=hidden,
+        exit_code=end.exit_code,
+        reused=True,
     )
 
 
@@ -264,8 +277,9 @@ def seal(job: Job, result: Result) -> None:
 
 
 def _note_value(job: Job, receipt: Receipt, result: Result) -> None:
-    value, hide = result.value, job.run.secrets.hide
-    shows_secret = result.hidden or hide(result.output) != result.output
+    value, secrets, text = result.value, job.run.secrets, ""
+    hidden = set(result.hidden)
+    secrets.hide(result.output, hidden)
     is_its_output = type(value) is str and value == result.output and job.node.output != "json"
     if result.remote:
         receipt.opaque, receipt.flaw = True, "its value was left on the cluster"
@@ -274,16 +288,15 @@ def _note_value(job: Job, receipt: Receipt, result: Result) -> None:
     elif value is not NO_VALUE and not is_its_output:
         receipt.opaque = not is_json(value)
         text = "" if receipt.opaque else json.dumps(value)
-        if receipt.opaque and not shows_secret:
+        if receipt.opaque and not hidden:
             store_value(job, receipt, value)
         elif receipt.opaque or len(text) > limits.OUTPUT_CHARACTERS:
             receipt.flaw = f"its value, of type {type(value).__name__}, can't be stored as JSON"
-        elif hide(text) == text:
-            receipt.value = text
         else:
-            receipt.flaw = "its value holds a secret, which is never stored"
-    if shows_secret:
-        receipt.flaw = "its output holds a secret, which is never stored"
+            receipt.value = secrets.hide(text, hidden)
+    receipt.redacted = secrets.claim_for(hidden)
+    if any(mark in result.output or mark in text for mark in receipt.redacted):
+        receipt.flaw = "it holds both a secret and the mark that would stand for that"
 
 
 def _note_figures(job: Job, receipt: Receipt) -> None:

@@ -80,7 +80,10 @@ def unreadable_value(job: Job, receipt: Receipt, folder: Path) -> str:
 def stored_value(job: Job, receipt: Receipt, folder: Path) -> object:
     """NO_VALUE, if there is none or it can't be read."""
     if receipt.encoded is None:
-        return NO_VALUE if receipt.value is None else json.loads(receipt.value)
+        if receipt.value is None:
+            return NO_VALUE
+        hidden = job.run.secrets.redeem(receipt.redacted) or ()
+        return json.loads(job.run.secrets.reveal(receipt.value, hidden))
     checked = _CHECKED.of(job.run)
     is_checked = job in checked and checked[job][0] == receipt.content
     return (

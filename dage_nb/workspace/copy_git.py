@@ -49,6 +49,7 @@ def _configuration(theirs: Iterable[Path], own: Path, object_format: str) -> str
     lines = ["[include]", *(f"path = {_quoted(path)}" for path in theirs)]
     lines += ["[core]", "repositoryformatversion = 1", "bare = false", "fsmonitor = false"]
     lines += [f"hooksPath = {_quoted(own / 'hooks')}", "[gc]", "auto = 0"]
+    lines += ["[commit]", "gpgSign = false", "[tag]", "gpgSign = false"]  # the keys are hidden
     lines += ["[extensions]", f"objectFormat = {object_format}"]
     return "\n".join(lines) + "\n"
 

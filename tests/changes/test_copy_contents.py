@@ -120,7 +120,7 @@ def test_outside_git_a_refused_helper_touches_nothing_and_still_has_the_ignored_
     for name in ("design.md", "code", "mine", ".venv/tool"):
         project.write(name, "old\n")
     project.agent(f"cat .venv/tool >> code; echo note >> design.md; echo new > {project.root}/mine")
-    flow = "design_docs: design.md\nnodes: {ok: {role: gate, cmd: 'true'}}"
+    flow = "writable: mine\ndesign_docs: design.md\nnodes: {ok: {role: gate, cmd: 'true'}}"
     assert "it changed code" in warnings(project, flow)
     assert [project.read(name) for name in ("design.md", "code", "mine")] == [
         "old\n",

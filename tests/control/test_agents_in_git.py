@@ -152,7 +152,8 @@ def test_skills_context_files_and_sessions_reach_the_agent(project):
 
 def test_what_the_user_saves_while_a_lone_agent_works_is_not_committed(repo):
     repo.agent(f"touch answer; echo mine > {repo.root}/README")
-    repo.run("auto_commit: true\nnodes: {a: {prompt: go}, ok: {role: gate, deps: a, cmd: 'true'}}")
+    nodes = "{a: {prompt: go, writable: README}, ok: {role: gate, deps: a, cmd: 'true'}}"
+    repo.run(f"auto_commit: true\nnodes: {nodes}")
     assert repo.git("show", "--name-only", "--format=") == "answer"
 
 

@@ -95,7 +95,7 @@ def test_resume_after_a_full_disk_costs_nothing_either(repo, writer):
 
 def test_only_the_answer_of_a_retry_is_kept_and_not_the_one_that_conflicted(repo):
     repo.agent(f"grep -q mine b || echo mine >> {repo.root}/b; echo entry | tee -a a >> b")
-    flow = "nodes: {add: {prompt: go, worktree: true, retry: 1}}"
+    flow = "nodes: {add: {prompt: go, writable: b, retry: 1}}"
     killed(repo, MIDWAY, flow)
     assert repo.run(flow, resume=True).ok and entries(repo) == [1, 1]
     assert repo.asked() == ["add", "add"]
@@ -125,3 +125,13 @@ def test_the_resumed_run_can_be_shared_and_replayed(repo):
     repo.run(FLOW, resume=True)
     repo.dage("share", repo.outside / "shared")
     repo.dage("replay", repo.outside / "shared")
+
+
+def test_a_kept_answer_hands_on_its_secret(repo, monkeypatch):
+    monkeypatch.setenv("SHOP_PASSWORD", "hunter2")
+    repo.agent("echo entry | tee -a a >> b; echo hunter2")
+    flow = "nodes: {add: {prompt: go}, use: {deps: add, code: add.upper()}}"
+    killed(repo, MIDWAY, flow)
+    run = repo.run(flow, resume=True)
+    assert run["use"].value == "HUNTER2"
+    assert repo.asked() == ["add"]

@@ -20,7 +20,7 @@ def gate(**keys):
 def test_what_it_does_by_an_absolute_path_is_restored_and_kept_aside(workspace):
     workspace.write("tests/data", "uncommitted\n")
     workspace.agent(f"touch own; cd {workspace.root}/tests; echo true > t.sh; rm data; touch new")
-    run = workspace.run({"nodes": {"check": gate()}})
+    run = workspace.run({"sandbox": False, "nodes": {"check": gate()}})
     assert "tests/data, tests/new, tests/t.sh, which the gate protects" in run["check"].reason
     assert (workspace.read("tests/t.sh"), workspace.read("tests/data")) == (
         "exit 1\n",
@@ -34,7 +34,7 @@ def test_what_it_does_by_an_absolute_path_is_restored_and_kept_aside(workspace):
 def test_it_is_restored_after_a_cancel_too(project):
     project.write("tests/t.sh", "exit 1\n")
     project.agent(f"echo true > {project.root}/tests/t.sh; signal written; await never")
-    process = project.start({"nodes": {"check": gate()}})
+    process = project.start({"sandbox": False, "nodes": {"check": gate()}})
     assert eventually((project.outside / "written").exists)
     process.terminate()
     assert process.wait() == 130 and project.read("tests/t.sh") == "exit 1\n"

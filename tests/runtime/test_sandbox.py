@@ -56,6 +56,7 @@ def test_an_agent_and_what_it_starts_change_nothing_outside_its_copy(repo):
 
 
 def test_everyday_work_goes_through(repo):
+    repo.git("config", "commit.gpgSign", "true")
     work = (
         "set -e; mkdir d; echo x > $(mktemp); echo x > $TMPDIR/t; mv $TMPDIR/t d/made; "
         "echo x > ~/.cache/kept; echo x > /dev/null; echo x > /dev/stderr; cat /dev/stdin; "

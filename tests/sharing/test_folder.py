@@ -32,7 +32,9 @@ def test_no_secret_is_shared_and_the_replay_still_matches(project, monkeypatch):
         echo c >> config; echo "$PRIVATE_KEY" > pem; printf '\\0fine' > clean
         printf '\\0%s' "$SOME_API_KEY" | tee -a big > packed; echo more >> blob
     """)
+    project.write(project.outside / "agent.env", "SOME_API_KEY=\nPRIVATE_KEY=\n")
     project.run(f"""
+        env_file: ../outside/agent.env
         nodes:
           a: {{prompt: "Use {KEY}."}}
           b: {{prompt: "It said ${{nodes.a.output}}"}}

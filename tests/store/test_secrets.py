@@ -42,11 +42,24 @@ def test_a_secret_passes_between_nodes_and_is_stored_nowhere(keyed):
     ]
 
 
-def test_a_redacted_result_is_computed_again_rather_than_reused(keyed):
-    flow = "nodes: {a: {cmd: echo $SERVICE_API_KEY}, b: {cmd: 'test ${nodes.a.output} = $SERVICE_API_KEY'}}"
+def test_a_redacted_result_is_reused_with_its_secret_until_that_changes(keyed, monkeypatch):
+    keyed.agent("""echo 'ti"ger' | tee -a zoo""")
+    flow = """
+        nodes:
+          agent: {prompt: Go., cache: true, env: {SHOP_PASSWORD: 'ti"ger'}}
+          value: {deps: agent, code: "[agent]", cache: true}
+          large: {cmd: 'echo $SERVICE_API_KEY; head -c 2000000 /dev/zero | tr "\\0" x', cache: true}
+          use: {deps: [agent, value, large], code: "[agent, value[0], large[:24]]"}
+    """
     keyed.run(flow)
-    run = keyed.run(flow, resume=True)
-    assert run.ok and not run["a"].reused
+    run = keyed.run(flow)
+    assert [name for name in run if run[name].reused] == ["agent", "value", "large"]
+    assert run["use"].value == ['ti"ger', 'ti"ger', KEY]
+    assert keyed.read("zoo") == 'ti"ger\n'
+    stored = [path for path in (keyed.root / ".dage/runs").rglob("*") if path.is_file()]
+    assert not [path for path in stored if b'"ger' in path.read_bytes()]
+    monkeypatch.setenv("SERVICE_API_KEY", KEY.upper())
+    assert keyed.run(flow)["use"].value[2] == KEY.upper()
 
 
 def test_writing_a_mark_does_not_fetch_the_secret(keyed):
@@ -85,7 +98,7 @@ def test_what_counts_as_a_secret(name, value, text, hidden):
 
 
 def test_a_message_that_is_cut_in_the_middle_of_a_secret_shows_none_of_it(keyed):
-    keyed.agent("printf %s $SERVICE_API_KEY >&2; head -c 3985 /dev/zero | tr '\\0' x >&2; false")
+    keyed.agent(f"printf %s {KEY} >&2; head -c 3985 /dev/zero | tr '\\0' x >&2; false")
     run = keyed.run("""
         nodes:
           start: {code: "import os; raise ValueError('x' * 270 + os.environ['SERVICE_API_KEY'] + 'x' * 9)"}
@@ -211,5 +224,6 @@ def test_thousands_of_secrets_with_one_prefix_are_each_found_and_given_back():
 def test_a_secret_in_a_change_is_still_known_where_the_runs_environment_is_not(keyed, monkeypatch):
     keyed.agent("echo key=$SHOP_API_KEY > conf")
     keyed.run({"nodes": {"a": {"prompt": "go", "env": {"SHOP_API_KEY": "made-up-0123456789"}}}})
-    assert secrets_of(keyed.root).hide(keyed.read("conf")) == "key=[redacted:SHOP_API_KEY]\n"
+    for verb in (["diff"], ["status", "--markdown"]):
+        assert "+key=[redacted:SHOP_API_KEY]" in keyed.dage(*verb).stdout
     assert KEY not in (keyed.root / ".dage/store/secrets.jsonl").read_text()

@@ -5,6 +5,7 @@ again nor applied twice.
 """
 
 import contextlib
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -22,6 +23,7 @@ from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import whole_output
 from dage_nb.runtime.result import NO_VALUE, Result
 from dage_nb.store.journal import read_events, read_start
+from dage_nb.store.portable_paths import in_values
 from dage_nb.store.runs import file_stem, run_file
 
 if TYPE_CHECKING:
@@ -38,6 +40,7 @@ class Answer(msgspec.Struct):
     value: Any = msgspec.UNSET
     exit_code: int | None = None
     redacted: bool = False
+    claim: dict[str, str] = {}  # what gives its secrets back
 
 
 class Earlier(NamedTuple):
@@ -50,13 +53,17 @@ class Earlier(NamedTuple):
 
 def save_answer(job: Job, result: Result, change: str) -> None:
     path = run_file(job.run.folder, f"answers/{file_stem(job.name)}.{job.attempts}.json")
-    receipt, scrub = receipt_of(job), job.run.secrets.scrub
+    receipt, secrets, hidden = receipt_of(job), job.run.secrets, set[str]()
     if receipt and not receipt.flaw and not job.origin and not job.sandbox:
-        output = whole_output(job, result)
-        answer = Answer(VERSION, change, receipt.parts, scrub(output), exit_code=result.exit_code)
-        answer.redacted = job.run.secrets.hide(output) != output
+
+        def hide(text: str) -> str:
+            return secrets.scrub(secrets.hide(text, hidden))
+
+        output = hide(whole_output(job, result))
+        answer = Answer(VERSION, change, receipt.parts, output, exit_code=result.exit_code)
         if result.value is not NO_VALUE and is_json(result.value):
-            answer.value = scrub(result.value)
+            answer.value = in_values(hide, result.value)
+        answer.redacted, answer.claim = bool(hidden), secrets.claim_for(hidden)
         draft = path.with_suffix(".part")
         draft.write_bytes(msgspec.json.encode(answer))
         draft.replace(path)
@@ -75,13 +82,16 @@ def take_earlier(job: Job) -> Earlier | None:
 def as_result(job: Job, earlier: Earlier) -> Result:
     """The answer as this attempt's result. The journal gets what `share` needs of it."""
     answer, run = earlier.answer, job.run
-    value = NO_VALUE if answer.value is msgspec.UNSET else answer.value
-    result = set_output(job, Result(value=value, exit_code=answer.exit_code), answer.output)
+    hidden = run.secrets.redeem(answer.claim) or ()
+    reveal = partial(run.secrets.reveal, hidden=hidden)
+    value = NO_VALUE if answer.value is msgspec.UNSET else in_values(reveal, answer.value)
+    result = Result(value=value, exit_code=answer.exit_code)
+    set_output(job, result, reveal(answer.output))
     if asked := earlier.asked:
         log = f"logs/{result.output_file.name}" if result.output_file else None
         run.emit(msgspec.structs.replace(asked, node=job.name))
         run.emit(ev.AgentAnswered(job.name, result.output, log))
-    if answer.redacted:
+    if answer.redacted and not hidden:
         message = f'"{job.name}" keeps its answer from the run that was interrupted.'
         run.warn(f"{message} A secret in it is redacted, also for the nodes behind it.", job.name)
     return result
