@@ -10,6 +10,7 @@ NAMES = (
     "footprint",
     "worktrees",
     "changes",
+    "confinement",
     "reuse",
     "cluster",
     "dashboard",
