@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from dage_nb.changes.change_set import ChangeSet, Edit
 from dage_nb.changes.drafts import Draft, drafting
+from dage_nb.changes.hooks import HookChangedIndex, Hooks
 from dage_nb.changes.layers import layers_of
 from dage_nb.workspace.git import GitError, output_of
 from dage_nb.workspace.repository import Repository
@@ -18,13 +19,29 @@ _UNDER_WAY = ("MERGE_HEAD", "rebase-merge", "rebase-apply", "CHERRY_PICK_HEAD", 
 
 
 class Commit(NamedTuple):
-    id: str | None  # None when there was nothing to commit
+    id: str | None  # None when there was nothing to commit, or some would be left out
     left_out: tuple[str, ...]  # files whose change can't be told apart from another's
 
 
+class Terms(NamedTuple):
+    """How a commit respects the user."""
+
+    branch: str  # the only one that it may go to, as `Repository.branch` gives it
+    env: Mapping[str, str]  # for their hooks
+    takes_edits: bool = False  # whether a hook may change what is committed
+
+
+def require_branch(user: Repository, branch: str) -> None:
+    if (now := user.branch()) != branch:
+        then, now = (name.removeprefix("refs/heads/") for name in (branch, now))
+        raise GitError(f"the run began on {then}, and you are now on {now}. Go back, and --resume")
+
+
 def commit_changes(
-    user: Repository, store: Store, changes: Iterable[ChangeSet], subject: str
+    user: Repository, store: Store, changes: Iterable[ChangeSet], subject: str, terms: Terms
 ) -> Commit:
+    """Commits all of the changes or none. Raises GitError, such as HookRefusal."""
+    require_branch(user, terms.branch)
     if any((user.git_dir / name).exists() for name in _UNDER_WAY):
         raise GitError(
             "a merge, rebase or cherry-pick of yours is under way, so nothing is committed"
@@ -43,13 +60,18 @@ def commit_changes(
         draft.update({path: old.get(path) for path in unwanted})
         uncommitted = _unlike_the_disk(draft, store, tangled)
         left_out = tuple(sorted(printable(user.from_root(path)) for path in uncommitted))
-        if draft.entries == old:
+        if left_out or draft.entries == old:
             return Commit(None, left_out)
-        commit = draft.repository.commit(draft.tree(), head, subject, as_user=True)
+        verified = draft.entries
+        message = Hooks(user, terms.env).before_commit(draft, subject)
+        if draft.entries != verified and not terms.takes_edits:
+            raise HookChangedIndex("one of your hooks changed what was to be committed")
+        commit = draft.repository.commit(draft.tree(), head, message or subject, as_user=True)
         staged = _advanced_index(draft, old)
         draft.publish([commit, *(entry.split()[1] for entry in staged.values() if entry)])
+    require_branch(user, terms.branch)  # a hook may take minutes
     user.set_entries(staged, None)
-    user.git("update-ref", "-m", f"commit: {subject}", "HEAD", commit, head or "")
+    user.git("update-ref", "-m", f"commit: {subject}", terms.branch, commit, head or "")
     return Commit(commit, left_out)
 
 

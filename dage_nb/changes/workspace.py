@@ -14,9 +14,10 @@ from msgspec import structs
 from dage_nb.changes.change_set import ChangeSet, Edit
 from dage_nb.changes.checkout import Checkout
 from dage_nb.changes.collecting import collect, is_worth_collecting
-from dage_nb.changes.commits import Commit, commit_changes
+from dage_nb.changes.commits import Commit, Terms, commit_changes, require_branch
 from dage_nb.changes.committed import Commits
 from dage_nb.changes.copies import Copy, slots
+from dage_nb.changes.hooks import hooks_folder
 from dage_nb.changes.in_place import InPlace, Start, look_at, look_before
 from dage_nb.changes.landing import land
 from dage_nb.changes.ledger import Entry, Ledger, TakingBack, Work, Works
@@ -187,9 +188,9 @@ class Workspace:
         """Appends an entry that changes no file, such as an approval."""
         await self.call(self._locked, lambda: self.ledger.append(entry))
 
-    async def commit(self, works: Works, subject: str, run: str = "") -> Commit:
+    async def commit(self, works: Works, subject: str, terms: Terms, run: str = "") -> Commit:
         def make() -> Commit:
-            made = commit_changes(self._repository(), self.store, works.values(), subject)
+            made = commit_changes(self._repository(), self.store, works.values(), subject, terms)
             if made.id:
                 about = tuple(work.change for work in works)
                 self.ledger.append(Entry(cause="commit", run=run, about=about, head=made.id))
@@ -197,8 +198,23 @@ class Workspace:
 
         return await self.call(self._locked, make)
 
-    async def push(self) -> None:
-        await self.call(lambda: self._repository().git("push", as_user=True, timeout=_PUSH_SECONDS))
+    async def push(self, branch: str) -> None:
+        """Pushes if the branch ends with a commit of ours, which an earlier run may have made."""
+
+        def push() -> None:
+            user, ours = self._repository(), self.ledger.entries()
+            require_branch(user, branch)
+            if user.head() in {entry.head for entry in ours if entry.cause == "commit"}:
+                user.git("push", as_user=True, timeout=_PUSH_SECONDS)
+
+        await self.call(push)
+
+    async def branch(self) -> str:
+        return await self.call(lambda: self._repository().branch())
+
+    def hooks_folder(self) -> Path:
+        """Blocks."""
+        return hooks_folder(self._repository())
 
     async def snapshot(self, *, light: bool = False) -> str | None:
         """The files as they stand, as an id for `export`. None if they can't be tracked.

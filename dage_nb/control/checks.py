@@ -10,7 +10,7 @@ from dage_nb.flow.json_answers import find_json
 from dage_nb.flow.phrases import one_line
 from dage_nb.flow.values import as_text
 from dage_nb.flow.verdicts import read_verdict
-from dage_nb.reuse.doubts import repeat_doubts, warn_of_result
+from dage_nb.reuse.doubts import warn_of_result
 from dage_nb.reuse.fingerprints import is_json
 from dage_nb.runtime.capture import set_output
 from dage_nb.runtime.job import Job
@@ -34,10 +34,6 @@ def check(job: Job, resolver: Resolver, result: Result) -> Result:
     elif node.kind.calls_model:
         job.correction = _correction(result)
     return result
-
-
-def repeat_warnings(job: Job, result: Result) -> None:
-    repeat_doubts(job)
 
 
 def _warn_if_empty(job: Job, result: Result) -> None:

@@ -10,13 +10,13 @@ from dage_nb.data.frames import first_rows
 from dage_nb.data.shapes import shape_of
 from dage_nb.flow import limits
 from dage_nb.flow.experiments import Choice, choices
-from dage_nb.flow.json_answers import LIST_KEYS
+from dage_nb.flow.json_answers import LIST_KEYS, find_json
 from dage_nb.flow.phrases import one_line
 from dage_nb.flow.problems import did_you_mean
 from dage_nb.flow.references import Template
 from dage_nb.runtime.cases import Case
 from dage_nb.runtime.job import Job
-from dage_nb.runtime.references import Resolver, json_in
+from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.result import NodeFailure
 
 
@@ -64,9 +64,7 @@ def _axes(job: Job) -> Iterator[tuple[str, list[Choice]]]:
 def _listed(job: Job, written: object, key: str) -> Any:
     value = Resolver(job).live(written)
     try:
-        return (
-            json_in(job, value, f'the `{key}` of "{job.name}"') if isinstance(value, str) else value
-        )
+        return find_json(value) if isinstance(value, str) else value
     except ValueError:
         raise NodeFailure(
             f'`{key}` needs a list, and got the text "{one_line(str(value), 60)}". Give it a '

@@ -4,7 +4,8 @@ import asyncio
 
 from dage_nb.changes.ledger import Entry, Works
 from dage_nb.changes.undo import FilesUnchanged
-from dage_nb.control.gates.commit import commit_reviewed
+from dage_nb.control.gates.commit import released_by
+from dage_nb.control.gates.recheck import commit_if_it_holds
 from dage_nb.control.gates.rework import redo, revise
 from dage_nb.control.review_contents import as_shown, under_review
 from dage_nb.control.reviewed import nearest_agents, rests_on, reviewed_jobs
@@ -22,7 +23,7 @@ from dage_nb.runtime.context import RunLocal
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.responder import RESPONDER
-from dage_nb.runtime.result import Result
+from dage_nb.runtime.result import NodeFailure, Result
 from dage_nb.workspace.states import printable
 
 _LOOK_SECONDS = 1
@@ -145,7 +146,11 @@ async def _approve(approval: Job, works: Works) -> None:
     if works:
         about = tuple(work.change for work in works)
         await approval.run.workspace.note(Entry(cause="approval", run=approval.run.id, about=about))
-    await commit_reviewed(approval)
+    for gate in released_by(approval):
+        if failure := await commit_if_it_holds(gate, approval):
+            raise NodeFailure(
+                f'it was approved, but "{gate.name}": {failure.reason}', failure.error
+            )
 
 
 async def _take_back(approval: Job, works: Works) -> str:

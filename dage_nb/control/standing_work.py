@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from dage_nb.changes.fate import still_to_settle
-from dage_nb.changes.ledger import Work, Works
-from dage_nb.flow.child_names import any_item_or_try
+from dage_nb.changes.ledger import Author, Work, Works
+from dage_nb.flow.child_names import any_item_or_try, path_of
 from dage_nb.reuse.receipts import Receipt, read_receipt
 from dage_nb.reuse.state import HISTORY
 from dage_nb.runtime.context import RunContext, RunLocal
+from dage_nb.runtime.job import JOBS, Job
 
 
 def unsettled_work(run: RunContext, is_wanted: Callable[[Work], bool]) -> Works:
@@ -29,6 +30,21 @@ def unsettled_work(run: RunContext, is_wanted: Callable[[Work], bool]) -> Works:
             if change:
                 works[work] = change
     return works
+
+
+def job_of(run: RunContext, work: Author) -> Job | None:
+    """The job whose work it is. For a helper of an earlier run, the job that it helped."""
+    jobs, path = JOBS.of(run), path_of(work.node)
+    names = [work.node] if work.run == run.id or not work.origin else []
+    names += [*map(str, path.enclosing()), work.owner]
+    job = next((jobs[name] for name in names if name in jobs), None)
+    return job and first_try(job)
+
+
+def first_try(job: Job) -> Job:
+    """The node whose work it is, if the job did that over for it, as in a revision."""
+    redone = (level for level in job.lineage() if level.origin == "rework")
+    return next((level.scope.jobs[level.home] for level in redone), job)
 
 
 class EarlierWork:

@@ -17,6 +17,7 @@ from dage_nb.flow.references import Reference, Template
 _FALSE = frozenset(("", "false", "0", "no", "off", "null"))
 _NUMBER = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]{1,6})?")
 _A_NO_IN_WORDS = re.compile(r"""[*_`"' ]*+(?:no|false|none|nan)[*_`"']*+(?:$|[.,!\n])""", re.I)
+_A_YES = re.compile(r"""[*_`"' ]*+(?:yes|true|on)[*_`"'.!]*+""", re.I)
 _ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
     "<": operator.lt,
     ">": operator.gt,
@@ -52,7 +53,23 @@ class Condition(Struct, frozen=True):
     template: Template
     expression: Expression
 
-    def holds(self, text_of: Callable[[Reference], str]) -> bool:
+    def holds(
+        self,
+        text_of: Callable[[Reference], str],
+        is_a_models: Callable[[Reference], bool] = lambda _: False,
+    ) -> bool:
+        """Raises ValueError where a sentence stands for true or false."""
+        for operand in _truths_read(self.expression, text_of):
+            text = operand.value.render(text_of).strip()
+            is_prose = any(map(is_a_models, operand.value.references)) and not _A_YES.fullmatch(
+                text
+            )
+            if _evaluate(operand, text_of) and (is_prose or _A_NO_IN_WORDS.match(text)):
+                if not _NUMBER.fullmatch(text):
+                    raise ValueError(
+                        f"{quoted(text)} is neither true nor false. Ask for JSON with `expect`, "
+                        'or compare the text, as with != ""'
+                    )
         return _evaluate(self.expression, text_of)
 
     def doubts(
@@ -160,15 +177,24 @@ def _evaluate(expression: Expression, text_of: Callable[[Reference], str]) -> bo
     return all(results) if expression.operator == "&&" else any(results)
 
 
+def _truths_read(expression: Expression, text_of: Callable[[Reference], str]) -> Iterator[Operand]:
+    """The values that `_evaluate` takes for true or false by themselves."""
+    if isinstance(expression, Operand):
+        yield expression
+    elif expression.operator not in _COMPARISONS:
+        for operand in expression.operands:
+            yield from _truths_read(operand, text_of)
+            if _evaluate(operand, text_of) == (expression.operator == "||"):
+                return
+
+
 def _doubts(
     expression: Expression, text_of: Callable[[Reference], str], missing: Collection[Reference]
 ) -> Iterator[str]:
     """Follows `_evaluate`, so it reads no reference that that left unread."""
     if isinstance(expression, Operand):
-        text = expression.value.render(text_of).strip()
-        if _A_NO_IN_WORDS.match(text) and _evaluate(expression, text_of):
-            yield f"{quoted(text)} counts as true, like any text but false, no, off, null and 0"
-    elif expression.operator in _COMPARISONS:
+        return
+    if expression.operator in _COMPARISONS:
         sides = [one.value for one in expression.operands if isinstance(one, Operand)]
         absent = [ref.text for side in sides for ref in side.references if ref in missing]
         if absent and all(side.source not in ("", "null") for side in sides):

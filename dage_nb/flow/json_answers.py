@@ -46,10 +46,6 @@ def find_json(answer: str) -> object:
     return value
 
 
-def read_json(answer: str) -> tuple[object, str]:
-    return find_json(answer), ""
-
-
 def _parsed(source: str) -> object:
     try:
         return json.loads(source)

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from dage_nb.cluster.host import DaskHost
 from dage_nb.cluster.selection import uses_cluster
+from dage_nb.control.gates.commit import note_branch
+from dage_nb.control.gates.recheck import recheck_at_end
 from dage_nb.control.replacing.policy import before_run
 from dage_nb.control.routing import final_of
 from dage_nb.engine import events as ev
@@ -103,6 +105,7 @@ class Execution:
             self._begin()
             tasks = enlist(run, self._scope.populate(run))
             self._begun.set()
+            await note_branch(run)
             if problem := await settle_landing(run) or await self._replace_outdated():
                 self._stopped = ("failed", problem)
             elif recorder:
@@ -110,6 +113,7 @@ class Execution:
             if self._stopped:
                 self._loop.call_soon(run.runner.cancel)
             await run.runner.run(tasks)
+            await recheck_at_end(run, is_green=not self._stopped and not run.state.failures())
             if recorder and not self._stopped:
                 await recorder.end()
         except Exception:

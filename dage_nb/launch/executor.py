@@ -8,12 +8,13 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from dage_nb.control.branches import claim_win, run_branches
-from dage_nb.control.checks import repeat_warnings
 from dage_nb.control.first_answers import bring_up_to_date
 from dage_nb.control.follow_ups import run_turns
 from dage_nb.control.gates.commit import wait_for_review
 from dage_nb.control.gates.gate import run_gate, run_gate_in_parts
-from dage_nb.control.gates.recheck import broken_gate_before, watch_for_repairs
+from dage_nb.control.gates.passes import is_watched, recall_pass
+from dage_nb.control.gates.protection import protected
+from dage_nb.control.gates.recheck import broken_gate_before, recheck_before
 from dage_nb.control.gates.rework import run_reworked
 from dage_nb.control.gates.scoring import run_scored
 from dage_nb.control.loop import run_loop
@@ -25,6 +26,7 @@ from dage_nb.flow.phrases import one_line
 from dage_nb.launch.attempts import run_with_retries
 from dage_nb.reuse import decision
 from dage_nb.reuse.alone import left_alone
+from dage_nb.reuse.doubts import repeat_doubts
 from dage_nb.reuse.state import stored_receipt
 from dage_nb.runtime.context import RunContext
 from dage_nb.runtime.job import JOBS, Job
@@ -78,9 +80,9 @@ class NodeExecutor:
 async def _live(job: Job) -> Result:
     node, run, host = job.node, job.run, REMOTE_HOST.of(job.run)
     if gate := broken_gate_before(job):
-        return Result("skipped", reason=f'"{gate}" failed', blocked_by=gate)
+        return _blocked_by(gate)
     if node.awaited and (barrier := refusal_before(job)):
-        return Result("skipped", reason=f'"{barrier.name}" failed', blocked_by=barrier.name)
+        return _blocked_by(barrier.name)
     if node.references:
         if any(ref.name == "default_branch" and ref.root == "run" for _, ref in node.references):
             run.default_branch = await run.workspace.default_branch()
@@ -94,7 +96,11 @@ async def _live(job: Job) -> Result:
     if result := await replacing.stored_result(job):
         await claim_reused(job)
         bring_up_to_date(job, result)
-        repeat_warnings(job, result)
+        repeat_doubts(job)
+        if is_watched(job):
+            await recall_pass(job)
+    elif job.in_graph and (gate := await recheck_before(job)):
+        return _blocked_by(gate)
     else:
         result = left_alone(job) or await _work(job)
     if node.expands and result.ok:
@@ -110,6 +116,10 @@ async def _live(job: Job) -> Result:
     if result.ok:
         decision.seal(job, result)
     return result
+
+
+def _blocked_by(name: str) -> Result:
+    return Result("skipped", reason=f'"{name}" failed', blocked_by=name)
 
 
 def guard_result(job: Job) -> Result | None:
@@ -134,6 +144,8 @@ def _work(job: Job) -> Awaitable[Result]:
         return work(job)
     if node.eval or node.score:
         work = partial(run_scored, work)
+    if node.kind.runs_code:
+        work = protected(work)
     return run_gate(job, partial(run_reworked, work) if node.rework else work)
 
 
@@ -142,10 +154,8 @@ def _spread(job: Job, result: Result) -> None:
     run, node = job.run, job.node
     if "[DISCOVERY:" in result.output and not job.children:
         run.discoveries += [f"- {job.name}: {fact}" for fact in _DISCOVERY.findall(result.output)]
-    if node.role == "gate":
-        watch_for_repairs(job)
-        if result.reused and not job.outer_gate():
-            wait_for_review(job)
+    if node.role == "gate" and result.reused and not job.outer_gate():
+        wait_for_review(job)
     if job.parent:
         claim_win(job)
 

@@ -4,6 +4,7 @@ import asyncio
 
 from dage_nb.engine import events as ev
 from dage_nb.flow.phrases import one_line
+from dage_nb.nodes.stored_question import store_question, unseen_work
 from dage_nb.runtime.capture import Capture
 from dage_nb.runtime.context import RunContext, RunLocal
 from dage_nb.runtime.job import Job
@@ -13,6 +14,7 @@ from dage_nb.runtime.result import NodeFailure, Result
 
 # The questions that wait for an answer, by node.
 _OPEN = RunLocal(lambda _: dict[str, asyncio.Future[ev.NodeAnswered]]())
+_ASKED_ANYWAY = RunLocal(lambda _: set[Job]())  # since --approve was not about this work
 
 
 async def run_approval(job: Job, resolver: Resolver, capture: Capture) -> Result:
@@ -33,6 +35,8 @@ def result_of(job: Job, answer: ev.NodeAnswered) -> Result:
 
 def answer_given_ahead(job: Job) -> ev.NodeAnswered | None:
     """The answer of --approve or --reject. An item of a map has that of the map."""
+    if job in _ASKED_ANYWAY.of(job.run):
+        return None
     names, options = {job.name, job.scope.prefix + job.home}, job.run.options
     if names.intersection(options.reject):
         return ev.NodeAnswered(job.name, "reject")
@@ -43,7 +47,17 @@ async def ask_person(
     job: Job, question: str, proposal: str = "", edit: str = "", review: ev.Review | None = None
 ) -> ev.NodeAnswered:
     """Gets and records the answer. Raises NodeFailure when there is nobody to ask."""
-    if not (answer := answer_given_ahead(job)):
+    answer = answer_given_ahead(job)
+    store_question(job, review)
+    if answer and answer.decision == "approve" and (unseen := unseen_work(job, review)):
+        if not job.run.options.can_ask:
+            raise NodeFailure(
+                f"--resume --approve approves only what the last run stored, but {unseen}. "
+                "Look at the work, and then run the same again"
+            )
+        answer = None
+        _ASKED_ANYWAY.of(job.run).add(job)
+    if not answer:
         asked = ev.NodeWaiting(job.name, question, proposal, edit, review)
         answer = await RESPONDER.of(job.run).ask_person(job, lambda: _wait(job, asked))
     job.run.emit(answer)
@@ -54,6 +68,7 @@ def show_again(job: Job, review: ev.Review) -> None:
     """Puts the work as it now is into the question, if that still waits."""
     asked = job.run.state.nodes[job.name].question
     if asked and (answer := _OPEN.of(job.run).get(job.name)) and not answer.done():
+        store_question(job, review)
         job.run.emit(ev.NodeWaiting(job.name, asked.question, review=review))
 
 

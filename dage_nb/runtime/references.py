@@ -9,7 +9,7 @@ from dage_nb.data.shapes import is_large, shape_of
 from dage_nb.data.text import plain, shortened_type
 from dage_nb.flow import limits
 from dage_nb.flow.conditions import Condition
-from dage_nb.flow.json_answers import read_json
+from dage_nb.flow.json_answers import find_json
 from dage_nb.flow.phrases import one_line
 from dage_nb.flow.previous import OF_DEPS, of_dependencies
 from dage_nb.flow.problems import DageError
@@ -43,9 +43,12 @@ class Resolver:
     def holds(self, condition: Condition) -> bool:
         """Evaluates a guard. A field that isn't there is empty, as it is on a skipped node."""
         job, text_of = self.job, partial(self.text, lenient=True)
-        holds = condition.holds(text_of)
-        doubts = list(condition.doubts(text_of, self._missing))
         source = condition.template.source
+        try:
+            holds = condition.holds(text_of, self._is_a_models_text)
+        except ValueError as error:
+            raise NodeFailure(f"in `{one_line(source, 100)}`, {error}") from None
+        doubts = list(condition.doubts(text_of, self._missing))
         if holds and not doubts and condition in (job.node.until, *job.node.eval):
             if "null" not in source:  # a success that rests on a field's absence may rest on a typo
                 absent = filter(self._missing.__contains__, condition.template.references)
@@ -53,6 +56,10 @@ class Resolver:
         for doubt in doubts:
             job.run.warn(f'"{job.home}": in `{one_line(source, 100)}`, {doubt}.', job.name)
         return holds
+
+    def _is_a_models_text(self, reference: Reference) -> bool:
+        other = self.job.scope.jobs.get(reference.name) if reference.field == "output" else None
+        return bool(other and other.node.kind.calls_model)
 
     def live(self, written: object) -> object:
         """The value itself, if the template is one reference. Else its text."""
@@ -252,20 +259,12 @@ def value_of(job: Job) -> object:
     return whole_output(job, result) if is_text else result.value
 
 
-def json_in(job: Job, text: str, what: str) -> object:
-    """The JSON in the text, with a warning if there was a choice. Raises ValueError."""
-    value, doubt = read_json(text)
-    if doubt:
-        job.run.warn(f"{what} is ambiguous: {doubt}", job.name)
-    return value
-
-
 def _json_of(job: Job, result: Result, reference: Reference) -> object:
     is_text = isinstance(result.value, str) and job.node.output != "json"
     if result.value is not NO_VALUE and not is_text:
         return result.value
     try:
-        return json_in(job, whole_output(job, result), f'the output of "{job.name}"')
+        return find_json(whole_output(job, result))
     except ValueError as error:
         raise NodeFailure(f'{reference.text}: "{job.name}" gave no JSON ({error})') from None
 
@@ -277,7 +276,7 @@ def _kept_json(job: Job, failure: Result) -> object:
     if failure.value is not NO_VALUE:
         return failure.value
     try:
-        return json_in(job, whole_output(job, failure), f'the output of "{job.name}"')
+        return find_json(whole_output(job, failure))
     except ValueError:
         return None
 

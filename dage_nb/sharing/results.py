@@ -47,7 +47,7 @@ def compare(recording: Recording, state: RunState, root: Path) -> Comparison:
     statuses, results, compared, blurred = {}, {}, 0, 0
     for name in {**now, **then}:
         status, recorded = now[name].status if name in now else None, then.get(name)
-        if not recorded and name.startswith("_recheck_"):  # the recorded run reused the gate
+        if name.startswith("_recheck_"):  # that is a matter of timing, and its gate has its verdict
             continue
         if not status and reused and _is_within_reused(name, recording, reused):
             continue

@@ -85,6 +85,16 @@ class History:
         for run, status, end_at, change_at in rows.fetchall():
             yield self._record(run, status, end_at, change_at, False)
 
+    def last_success(self, name: str) -> float:
+        """When the node last ended well, in any stored run. 0, if it never has."""
+        query = (
+            "SELECT run, end_at FROM nodes WHERE flow = ? AND name = ? AND status = 'success' "
+            "AND run != ? ORDER BY run DESC LIMIT 1"
+        )
+        rows = self._index.execute(query, (self._flow, name, self._current)).fetchall()
+        end = self._event(rows[0][0], rows[0][1], ev.NodeEnded) if rows else None
+        return end.time if end else 0
+
     def samples(self, key: str) -> list[Sample]:
         """The results that have this key: the newest run's first, each run's in its own order."""
         rows = self._index.execute(

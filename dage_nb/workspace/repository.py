@@ -70,6 +70,10 @@ class Repository:
             self.attempt("rev-parse", "--quiet", "--verify", "HEAD").stdout.decode().strip() or None
         )
 
+    def branch(self) -> str:
+        """The full name of the branch that is checked out, or HEAD if there is none."""
+        return os.fsdecode(self.attempt("symbolic-ref", "--quiet", "HEAD").stdout).strip() or "HEAD"
+
     def tree_of(self, commit: str | None) -> str:
         return self.line("rev-parse", f"{commit}^{{tree}}") if commit else self.line("mktree")
 
@@ -77,7 +81,9 @@ class Repository:
         known = as_user and not self.attempt("var", "GIT_COMMITTER_IDENT").returncode
         parents = ("-p", parent) if parent else ()
         identity = {} if known else _OUR_IDENTITY
-        return self.line("commit-tree", *parents, tree, stdin=f"{message}\n".encode(), env=identity)
+        signs = as_user and self.attempt("config", "--bool", "commit.gpgSign").stdout == b"true\n"
+        flags = ("--gpg-sign", *parents) if signs else parents
+        return self.line("commit-tree", *flags, tree, stdin=f"{message}\n".encode(), env=identity)
 
     @contextlib.contextmanager
     def scratch_index(self, start: Path | None = None) -> Iterator[Path]:

@@ -33,13 +33,13 @@ def test_the_users_hunk_in_the_same_file_stays_staged_and_uncommitted(repo):
     )
 
 
-def test_a_change_that_cannot_be_told_from_the_users_is_left_out_and_named(repo):
+def test_a_change_that_cannot_be_told_from_the_users_is_named_and_stops_the_commit(repo):
     repo.write("draft", "mine\n")
     change = change_of(
         repo.root, lambda: (repo.write("draft", "mine\nagent\n"), repo.write("new", ""))
     )
-    assert commit(repo.root, change).left_out == ("draft",)
-    assert repo.git("show", "--name-only", "--format=") == "new"
+    assert commit(repo.root, change) == (None, ("draft",))
+    assert repo.git("log", "--format=%s") == "start"
 
 
 def test_changes_that_are_committed_already_are_no_error(repo):

@@ -79,7 +79,7 @@ def test_no_merge_lands_while_a_gate_runs(repo):
         autofix: false
         nodes:
           a: {prompt: go}
-          gate: {role: gate, cmd: 'signal gate; await written; sleep 1; [ ! -e new ]'}
+          gate: {role: gate, cmd: 'signal gate; await written; sleep 1; [ ! -e new ]', recheck: false}
     """).ok
     assert (repo.root / "new").exists()
 

@@ -126,7 +126,7 @@ def test_when_can_skip_a_gate_over_an_empty_list(project):
 @pytest.mark.parametrize(
     ("said", "keys", "doubt"),
     [
-        ("No.", {"when": "${nodes.n.output}"}, '"No." counts as true'),
+        ("Yes.", {"when": "${nodes.n.output}"}, None),
         ("7 files", {"when": "${nodes.n.output} > 5"}, '"7 files" is no number'),
         ('{"level": 1}', {"when": "${nodes.n.json.levl} == 1"}, "levl} is not there"),
         ('{"bugs": 3}', {"role": "gate", "eval": "!${nodes.n.json.bug}"}, "bug} is not there"),
@@ -140,6 +140,16 @@ def test_a_condition_that_cannot_judge_its_value_says_so(project, said, keys, do
     flow = one()
     flow["nodes"]["next"] = {"prompt": "Go on.", **keys}
     assert [doubt in text for text in project.run(flow).warnings] == [True] * bool(doubt)
+
+
+@pytest.mark.parametrize("said", ["No.", "I doubt that it is needed."])
+def test_a_models_sentence_is_neither_true_nor_false(project, said):
+    answers(project, said)
+    flow = one()
+    flow["nodes"]["next"] = {"cmd": "true", "when": "${nodes.n.output}"}
+    assert "neither true nor false" in project.run(flow)["next"].reason
+    flow["nodes"]["next"]["when"] = '${nodes.n.output} != ""'
+    assert project.run(flow)["next"].status == "success"
 
 
 def test_a_judge_that_sees_only_a_part_of_a_variant_is_named(project):

@@ -61,21 +61,6 @@ def test_a_repair_that_touches_a_protected_file_is_undone_whole(workspace):
     )
 
 
-@pytest.mark.parametrize(
-    ("repair", "status"), [("touch b", "success"), ("touch b; rm a", "failed")]
-)
-def test_an_earlier_gate_is_checked_again_after_a_later_repair(project, repair, status):
-    project.write("a", "")
-    project.agent(repair)
-    run = project.run("""
-        nodes:
-          first: {role: gate, recheck: true, cmd: test -e a}
-          second: {role: gate, deps: [first], optional: true, cmd: test -e b}
-    """)
-    assert run.status == run["first"].status == run["second"].status == status
-    assert run["_recheck_first@second"].status == status
-
-
 def test_an_agent_gate_is_repaired_only_on_request(project):
     project.agent("""
         case $DAGE_NODE in _autofix*) touch fixed;; *) [ -e fixed ] && echo GATE_PASS || printf 'Typo.\\nGATE_FAIL';; esac

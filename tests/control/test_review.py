@@ -199,6 +199,7 @@ def test_resume_keeps_no_pass_whose_repair_is_gone(site, by_hand):
         os.remove("answer")
     else:
         flow.run().undo("check")
+    assert "had to be asked for again" in flow.run(resume=True, approve=["land"])["land"].reason
     assert flow.run(resume=True, approve=["land"]).ok
     assert site.git("show", "HEAD:answer").strip() == "42"
 

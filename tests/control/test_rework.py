@@ -66,7 +66,7 @@ def test_an_earlier_gate_is_rechecked_after_a_rework(project):
           between: {deps: [first], cmd: 'true'}
           second: {role: gate, deps: [write, between], rework: 1, cmd: grep b value}
     """)
-    assert run["first"].status == run["second"].status == "failed"
+    assert (run.ok, run["first"].status) == (False, "failed")
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,10 @@
 """Lands and commits changes with no run around them."""
 
 import asyncio
+import os
 
 from dage_nb.changes import landing
-from dage_nb.changes.commits import commit_changes
+from dage_nb.changes.commits import Terms, commit_changes
 from dage_nb.changes.ledger import Author, Entry
 from dage_nb.changes.workspace import Workspace
 from dage_nb.workspace.repository import Repository
@@ -18,4 +19,6 @@ def land(root, *changes):
 
 
 def commit(root, *changes):
-    return commit_changes(Repository.find(root), Workspace(root).store, changes, "verified")
+    user = Repository.find(root)
+    terms = Terms(user.branch(), os.environ)
+    return commit_changes(user, Workspace(root).store, changes, "verified", terms)

@@ -1,51 +1,137 @@
 """`auto_commit`: a gate that passes commits the work that led up to it."""
 
+import os
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
+from dage_nb.control.placement.authors import author_of
 from dage_nb.control.reviewed import awaits_review, reviewed_jobs
 from dage_nb.engine import events as ev
-from dage_nb.flow.child_names import path_of
 from dage_nb.flow.graph import reachable
-from dage_nb.flow.phrases import listed
+from dage_nb.flow.phrases import listed, one_line
+from dage_nb.reuse.relatives import WHOLE_FLOW
+from dage_nb.runtime.capture import LAST_WORDS
 from dage_nb.runtime.context import RunContext, RunLocal
-from dage_nb.runtime.job import JOBS, Job
+from dage_nb.runtime.globs import matches
+from dage_nb.runtime.job import Job
+from dage_nb.runtime.result import Result
+from dage_nb.store.runs import keep_stored
 
 if TYPE_CHECKING:
-    from dage_nb.changes.ledger import Work, Works
+    from dage_nb.changes.ledger import Works
 
+_HOOK_SETTINGS = (".pre-commit-config.yaml", "{,.}lefthook.y{,a}ml", ".lintstagedrc*")
+_BRANCH = RunLocal(lambda _: "")
 _WAITING = RunLocal(lambda _: list[Job]())  # the gates that have passed, and wait for a review
 
 
-async def commit_verified(gate: Job) -> None:
-    """Commits what the gate verified. Trouble is a warning, as the work is safe in the tree."""
+class HookEdited(Exception):
+    """One of the user's hooks changed the work, so no commit was made."""
+
+
+async def note_branch(run: RunContext) -> None:
+    """Notes the branch that the run begins on, which is the only one that it commits to."""
+    if run.settings.auto_commit and await run.workspace.in_repository():
+        _BRANCH.set(run, await run.workspace.branch())
+
+
+async def commit_verified(gate: Job, *, takes_edits: bool) -> Result | None:
+    """Commits what the gate verified, or returns why not. The work stays in the files either way.
+
+    Raises HookEdited, unless it `takes_edits` from a hook as they are.
+    """
     run, setting = gate.run, gate.run.settings.auto_commit
     if not setting or gate.sandbox:
-        return
-    from dage_nb.control.gates.commit_secrets import secret_in
+        return None
+    from dage_nb.changes.hooks import HookRefusal
     from dage_nb.workspace.git import GitError
 
-    home = gate.scope.graph.nodes[gate.home]
-    upstream = ", ".join(home.deps or home.needs) or "workspace"
-    subject = f"feat({gate.name}): {upstream} verified"
     if not await run.workspace.in_repository():
-        return run.warn(f"auto_commit does nothing: {run.root} is not a git repository.")
+        return _no_commit(f"{run.root} is not a git repository. Run `git init` there")
+    if not _BRANCH.of(run):  # the flow made the repository itself
+        await note_branch(run)
     try:
         works = await _ready_to_commit(gate)
-        changes, store = [*works.values()], run.workspace.store
-        if secret := await run.workspace.call(secret_in, changes, run.root, store, run.secrets):
-            message = f'"{gate.name}" made no commit, since that would hold the secret {secret}.'
-            return run.warn(f"{message} The work is in your files: take that out.", gate.name)
-        commit = await run.workspace.commit(works, subject, run.id)
-        if commit.left_out:
-            message = f'the commit of "{gate.name}" leaves out {", ".join(commit.left_out)}'
-            run.warn(f"{message}: changes that it didn't verify are mixed in there.", gate.name)
-        if commit.id:
-            run.emit(ev.Committed(gate.name, commit.id, subject))
-            await _warn_of_orphaned_work(gate)
-            if setting.push:
-                await run.workspace.push()
+        if refusal := await _objection(gate, works) or await _commit(gate, works, takes_edits):
+            return refusal
+    except HookRefusal as refused:
+        said = refused.said[-LAST_WORDS:].strip()
+        failure = _no_commit(f"{refused}: {one_line(said[-200:])}", repairable=True)
+        failure.error = failure.last_words = said
+        return failure
     except (GitError, OSError) as error:
-        run.warn(f'auto_commit after "{gate.name}": {error}', gate.name)
+        return _no_commit(str(error))
+    try:
+        if setting.push:
+            await run.workspace.push(_BRANCH.of(run))
+    except (GitError, OSError) as error:
+        return Result().fail(f"its commit was made, but not pushed: {error}")
+    return None
+
+
+def _no_commit(cause: str, *, repairable: bool = False) -> Result:
+    return Result().fail(f"it passed, but made no commit: {cause}", repairable=repairable)
+
+
+async def _commit(gate: Job, works: "Works", takes_edits: bool) -> Result | None:
+    from dage_nb.changes.commits import Terms
+    from dage_nb.changes.hooks import HookChangedIndex, HookRefusal
+    from dage_nb.changes.ledger import Entry
+
+    run, home = gate.run, gate.scope.graph.nodes[gate.home]
+    subject = f"feat({gate.name}): {', '.join(home.deps or home.needs) or 'workspace'} verified"
+    site = await run.workspace.watch(sorted({path for one in works.values() for path in one.edits}))
+    terms = Terms(_BRANCH.of(run), run.env, takes_edits)
+    try:
+        commit = await run.workspace.commit(works, subject, terms, run.id)
+    except (HookRefusal, HookChangedIndex) as stop:
+        # What a formatter did is a part of the work from now on, or the hook would refuse it again.
+        author = replace(author_of(gate, in_place=True), origin="hook", is_gate=False)
+        edits = await run.workspace.call(site.record, Entry(cause="node", author=author))
+        if edits:
+            keep_stored(run.folder, edits.id)
+        if not takes_edits and (edits or isinstance(stop, HookChangedIndex)):
+            raise HookEdited from None
+        raise
+    if commit.left_out:
+        return _no_commit(
+            f"its work in {listed(commit.left_out)} can't be parted from changes that it did not "
+            "verify, or is in a submodule. Commit those files yourself, and then --resume"
+        )
+    if commit.id:
+        run.emit(ev.Committed(gate.name, commit.id, subject))
+    return None
+
+
+async def _objection(gate: Job, works: "Works") -> Result | None:
+    from dage_nb.control.gates.commit_secrets import secret_in
+
+    run = gate.run
+    if not works:
+        return None
+    changes, store = [*works.values()], run.workspace.store
+    if secret := await run.workspace.call(secret_in, changes, run.root, store, run.secrets):
+        cause = f"that would hold the secret {secret}. The work is in your files: take that out"
+        return _no_commit(cause, repairable=True)
+    problem = await run.workspace.call(_edited_hook, gate, works) or await _orphaned_work(gate)
+    return _no_commit(problem) if problem else None
+
+
+def _edited_hook(gate: Job, works: "Works") -> str | None:
+    """A hook that is kept in the project is a check like any other. Blocks."""
+    from dage_nb.control.gates.suspects import unpermitted
+
+    folder = os.path.relpath(gate.run.workspace.hooks_folder(), gate.run.root)
+    globs = (f"{folder.removesuffix('/_')}/**", *_HOOK_SETTINGS)  # Husky's own are in .husky/_
+    for work, change in works.items():
+        edited = [path for path, edit in change.edits.items() if edit.before and work.by_agent]
+        if hooks := unpermitted(gate, work, matches(gate.root, edited, globs)):
+            return (
+                f'"{work.node}" changed {listed(hooks)}, which judges your commits. If that is '
+                f'the task, give "{work.owner}" `may_change: [{hooks[0]}]`'
+            )
+    return None
 
 
 def wait_for_review(gate: Job) -> None:
@@ -54,63 +140,49 @@ def wait_for_review(gate: Job) -> None:
         _WAITING.of(gate.run).append(gate)
 
 
-async def commit_reviewed(approval: Job) -> None:
-    """Makes the commits that waited for the approval."""
+def released_by(approval: Job) -> list[Job]:
+    """The gates whose commits waited for the approval. Its own come first: they verified most."""
     waiting, reviewed = _WAITING.of(approval.run), reviewed_jobs(approval)
     gates = [gate for gate in waiting if gate.result and gate.result.ok]
     _WAITING.set(approval.run, [gate for gate in waiting if not gate.result])
-    # Its own gates come first, since they verified the most.
-    for gate in sorted(gates, key=lambda gate: gate not in reviewed):
-        await commit_verified(gate)
+    return sorted(gates, key=lambda gate: gate not in reviewed)
 
 
 async def _ready_to_commit(gate: Job) -> "Works":
     """The work that the gate verified, less what awaits a review. The gate then waits too."""
-    from dage_nb.control.standing_work import unsettled_work
+    from dage_nb.control.standing_work import first_try, job_of, unsettled_work
 
     run, leading = gate.run, reachable([gate], _leading_to)
     verified, held = set[str](), set[str]()
     for work in run.workspace.ledger.standing():
-        author = _job_of(run, work) if work.flow == run.options.flow and not work.is_gate else None
+        author = job_of(run, work) if work.flow == run.options.flow and not work.is_gate else None
         if author and not leading.isdisjoint(_finished_with(author, gate)):
             is_held = not work.is_approved and awaits_review(author)
             (held if is_held else verified).add(work.change)
-    if held and (whole := _first_try(gate)) not in _WAITING.of(run):
+    if held and (whole := first_try(gate)) not in _WAITING.of(run):
         _WAITING.of(run).append(whole)
     return await run.workspace.call(unsettled_work, run, lambda work: work.change in verified)
 
 
-async def _warn_of_orphaned_work(gate: Job) -> None:
+async def _orphaned_work(gate: Job) -> str | None:
     """Says so if the gate may have passed thanks to a node that is gone from the flow."""
     from dage_nb.control.standing_work import unsettled_work
     from dage_nb.workspace.states import printable
 
-    run, nodes = gate.run, [*gate.lineage()][-1].scope.graph.nodes
+    run, nodes = (
+        gate.run,
+        {*[*gate.lineage()][-1].scope.graph.nodes, *WHOLE_FLOW.of(gate.run).nodes},
+    )
     works = await run.workspace.call(
         unsettled_work, run, lambda work: work.by_agent and work.owner not in nodes
     )
     for work, change in works.items():
-        run.warn(
-            f'the commit of "{gate.name}" lacks what "{work.owner}" left in '
+        return (
+            f'it would lack what "{work.owner}" left in '
             f"{listed([*map(printable, change.files)], 3)}, since that node is gone from the flow. "
-            f"Commit it yourself, or take it back with `undo --run {work.run} {work.owner}`.",
-            gate.name,
+            f"Commit it yourself, or take it back with `undo --run {work.run} {work.owner}`"
         )
-
-
-def _job_of(run: RunContext, work: "Work") -> Job | None:
-    """The job whose work it is. For a helper of an earlier run, the job that it helped."""
-    jobs, path = JOBS.of(run), path_of(work.node)
-    names = [work.node] if work.run == run.id or not work.origin else []
-    names += [*map(str, path.enclosing()), work.owner]
-    job = next((jobs[name] for name in names if name in jobs), None)
-    return job and _first_try(job)
-
-
-def _first_try(job: Job) -> Job:
-    """The node whose work it is, if the job did that over for it, as in a revision."""
-    redone = (level for level in job.lineage() if level.origin == "rework")
-    return next((level.scope.jobs[level.home] for level in redone), job)
+    return None
 
 
 def _leading_to(job: Job) -> list[Job]:

@@ -2,9 +2,10 @@
 
 from collections.abc import Awaitable, Callable
 
-from dage_nb.control.gates.commit import commit_verified
-from dage_nb.control.gates.recheck import is_rechecking, recheck, second_check
+from dage_nb.control.gates.passes import is_watched, note_pass, recall_pass
+from dage_nb.control.gates.recheck import commit_if_it_holds, is_rechecking, second_check
 from dage_nb.control.gates.repair_prompt import repair_prompt, upstream_prompts
+from dage_nb.control.gates.repairs import repairs_allowed
 from dage_nb.control.placement.placement import CONFINED
 from dage_nb.flow.references import literal
 from dage_nb.reuse.decision import passed_last_time
@@ -21,16 +22,18 @@ _LOOKED_UP = RunLocal(lambda _: set[str]())
 
 async def run_gate(job: Job, check: Callable[[Job], Awaitable[Result]]) -> Result:
     _warn_of_idle_globs(job)
-    result = await check(job)
-    for _ in range(_efforts(job)):
-        if result.ok or not result.repairable or is_rechecking(job) or not _has_agent(job):
+    result = await _conclude(job, await check(job))
+    is_part_of_recheck = job.parent and is_rechecking(job.parent)
+    for _ in range(0 if is_part_of_recheck else repairs_allowed(job)):
+        if result.ok or not result.repairable or not _has_agent(job):
             break
         job.attempt_failed(result)
-        if setback := await _repair(job, result):
-            return result.fail(f"{result.reason}; {setback}")
+        repair = await _repair(job, result)
+        if not repair.ok:
+            return result.fail(f"{result.reason}; its repair failed: {repair.reason}")
         await job.run.runner.reclaim(job.name)
-        result = await check(job)
-    return await _conclude(job, result)
+        result = await _conclude(job, await check(job))
+    return result
 
 
 async def run_gate_in_parts(job: Job, parts: Callable[[Job], Awaitable[Result]]) -> Result:
@@ -46,14 +49,21 @@ async def run_gate_in_parts(job: Job, parts: Callable[[Job], Awaitable[Result]])
 
 
 async def _conclude(job: Job, result: Result) -> Result:
-    """Annotates and commits after a pass. Only the whole of a gate verifies, and only once."""
-    if result.ok and not job.outer_gate() and not (result.reused and passed_last_time(job)):
-        if not CUT_SHORT.of(job.run):
-            await _annotate(job)
-            await commit_verified(job)
-        elif job.run.settings.auto_commit:
+    """Notes a pass, annotates and commits. Only the whole of a gate commits, and only once."""
+    if not result.ok:
+        return result
+    is_kept = result.reused and passed_last_time(job)
+    gate = job.scope.jobs[job.home] if job.origin == "rework" else job
+    if is_watched(gate):
+        await (recall_pass(gate) if is_kept else note_pass(gate, job))
+    if job.outer_gate() or is_kept:
+        return result
+    if CUT_SHORT.of(job.run):
+        if job.run.settings.auto_commit:
             job.run.warn(f'"{job.name}" commits nothing, since this run is partial.', job.name)
-    return result
+        return result
+    await _annotate(job)
+    return await commit_if_it_holds(job, job) or result
 
 
 def _warn_of_idle_globs(job: Job) -> None:
@@ -66,20 +76,6 @@ def _warn_of_idle_globs(job: Job) -> None:
                 job.run.warn(f"{message} Globs count from the workspace.", job.name)
 
 
-def _efforts(job: Job) -> int:
-    node, settings = job.node, job.scope.graph.settings
-    stated = settings.max_gate_efforts
-    wanted = node.autofix
-    if wanted is None:
-        flows = [level.scope.graph.settings.autofix for level in job.lineage()]
-        if not all(flows) or (node.kind.calls_model and stated is None):
-            return 0
-        wanted = next((count for count in flows if count is not True), True)
-    if wanted is True:
-        return 1 if stated is None else stated
-    return int(wanted)
-
-
 def _has_agent(job: Job) -> bool:
     from dage_nb.nodes.agent.run import agent_problem
 
@@ -88,8 +84,8 @@ def _has_agent(job: Job) -> bool:
     return not problem
 
 
-async def _repair(job: Job, failure: Result) -> str | None:
-    """Has an agent repair the failure. Returns why the gate shouldn't be tried again, if so."""
+async def _repair(job: Job, failure: Result) -> Result:
+    """Has an agent repair the failure."""
     protected = Resolver(job).render_all(job.node.protect)
     repair = job.helper(
         "_autofix_",
@@ -99,8 +95,7 @@ async def _repair(job: Job, failure: Result) -> str | None:
         timeout=_REPAIR_SECONDS,
     )
     await job.run_children([repair])
-    broken = await recheck(job) if repair.outcome.ok or repair.changed_files else None
-    return broken if repair.outcome.ok else f"its repair failed: {repair.outcome.reason}"
+    return repair.outcome
 
 
 async def _annotate(job: Job) -> None:

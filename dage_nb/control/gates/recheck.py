@@ -1,55 +1,164 @@
-"""`recheck`: a gate that has passed runs again after a later repair."""
+"""Runs a gate again when its pass has lapsed: before a dependant, a commit, and the run's end."""
+
+import asyncio
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from dage_nb.flow import graph
+from dage_nb.control.gates.commit import HookEdited, commit_verified
+from dage_nb.control.gates.passes import (
+    PASSES,
+    Pass,
+    bring_up_to_date,
+    is_watched,
+    looked_just_now,
+    note_pass,
+)
+from dage_nb.control.gates.repairs import repairs_left
 from dage_nb.reuse.state import FORCED
-from dage_nb.runtime.context import RunLocal
-from dage_nb.runtime.job import Job, detached
+from dage_nb.runtime.context import RunContext, RunLocal
+from dage_nb.runtime.job import Job, detached, enlist
+from dage_nb.runtime.result import Result
 
-_WATCHING = RunLocal(lambda _: list[Job]())  # passed gates that run again after a repair
-_REVOKED = RunLocal(lambda _: dict[str, str]())
-
-
-def watch_for_repairs(gate: Job) -> None:
-    """Notes a gate that has passed, if it asks to be checked again."""
-    if gate.node.recheck and gate.in_graph and not gate.sandbox:
-        _WATCHING.of(gate.run).append(gate)
+_BROKEN = RunLocal(lambda _: list[Pass]())  # of the gates that failed when they ran again
+_ONE_AT_A_TIME = RunLocal(lambda _: asyncio.Lock())
 
 
 def broken_gate_before(job: Job) -> str | None:
-    """The gate that let the job through, and that a repair has broken since."""
-    return _REVOKED.of(job.run).get(job.name)
+    """The gate that let the job through, and that has failed since."""
+    broken = _BROKEN.of(job.run)
+    return next((one.gate.name for one in broken if one.leads_to(job)), None)
 
 
 def is_rechecking(job: Job) -> bool:
-    """Whether it is part of a second check, which only looks and changes nothing."""
+    """Whether it is a gate's later run, or a part of one."""
     return any(level.origin == "recheck" for level in job.lineage())
 
 
-def second_check(gate: Job, after: Job) -> Job:
-    name = after.unique(f"_recheck_{gate.name}@{after.name}")
-    again = gate.child(name, detached(gate.node, recheck=False), "recheck")
-    again.parent, again.sandbox = after, after.sandbox
-    FORCED.of(after.run).add(name)  # nor may its parts be kept
+def second_check(gate: Job, after: Job | None) -> Job:
+    name = gate.unique(f"_recheck_{gate.name}@{after.name}" if after else f"_recheck_{gate.name}")
+    again = gate.child(name, detached(gate.node, autofix=False, rework=0), "recheck")
+    FORCED.of(gate.run).add(name)  # nor may its parts be kept
     return again
 
 
-async def recheck(job: Job) -> str | None:
-    """Runs the gates that ask for it, now that this one has had files changed."""
-    again = {gate: second_check(gate, job) for gate in _WATCHING.of(job.run) if gate.outcome.ok}
-    await job.run_children(list(again.values()))
-    broken = [gate for gate, check in again.items() if not check.outcome.ok]
-    for gate in () if job.sandbox else broken:
-        failure = again[gate].outcome
-        gate.end(replace(failure, reason=f'the repair of "{job.name}" broke it: {failure.reason}'))
-        _block_behind(gate)
-    return f'its repair broke "{broken[0].name}"' if broken else None
+async def recheck_before(job: Job, *, to_commit: bool = False) -> str | None:
+    """Renews the passes that let the job through. Returns the gate that now fails, if any."""
+    if not PASSES.of(job.run) or job.sandbox or is_rechecking(job):
+        return None
+
+    def passes() -> list[Pass]:
+        return _open(job.run, lambda passed: passed.leads_to(job))
+
+    if leading := passes():
+        # A long chain of quick nodes is not slowed by a look at all the files for each.
+        is_quiet = looked_just_now(job.run) and all(_only_follows(job, one) for one in leading)
+        await bring_up_to_date(leading, with_look=to_commit or not is_quiet)
+    if not all(passed.stands for passed in leading):
+        job.run.runner.release(job.name)
+        await _renew(job.run, passes, job)
+        await job.run.runner.reclaim(job.name)
+    return broken_gate_before(job)
 
 
-def _block_behind(gate: Job) -> None:
-    """Stops the dependants that have yet to start, which the scheduler has let through."""
-    edges = {name: node.needs for name, node in gate.scope.graph.nodes.items()}
-    behind = graph.reachable([gate.home], graph.dependants_of(edges).__getitem__)
-    if not gate.is_optional:
-        _REVOKED.of(gate.run).update({gate.scope.prefix + name: gate.name for name in behind})
+async def commit_if_it_holds(gate: Job, waiter: Job) -> Result | None:
+    """Commits what the gate verified, for the job that is at work. Returns the failure, if any."""
+    if not gate.run.settings.auto_commit or gate.sandbox:
+        return None
+    if broken := await recheck_before(waiter, to_commit=True):
+        return Result().fail(f'it made no commit, since "{broken}" fails now')
+    return await _commit(gate, waiter)
+
+
+async def _commit(gate: Job, waiter: Job | None) -> Result | None:
+    """If a hook edits the work, as a formatter does, the gate has to pass that too."""
+    try:
+        return await commit_verified(gate, takes_edits=False)
+    except HookEdited:
+        again = second_check(gate, waiter)
+    result = await _outcome_of(again, waiter)
+    if not result.ok:
+        return replace(
+            result, reason=f"your hook edited the work, and now it fails: {result.reason}"
+        )
+    if is_watched(gate):
+        await note_pass(gate, again)
+    return await commit_verified(gate, takes_edits=True)
+
+
+async def _outcome_of(check: Job, waiter: Job | None) -> Result:
+    """Runs it while the waiter, which the scheduler takes for its parent, holds no slot."""
+    await check.run.runner.run(enlist(check.run, [check]), waiter.name if waiter else None)
+    return check.outcome
+
+
+async def recheck_at_end(run: RunContext, *, is_green: bool) -> None:
+    """A run that is not green only notes what has changed, for --resume."""
+    if passes := _open(run):
+        await bring_up_to_date(passes, with_look=True)
+        if is_green:
+            await _renew(run, lambda: _open(run), None)
+
+
+def _open(run: RunContext, is_wanted: Callable[[Pass], bool] = lambda _: True) -> list[Pass]:
+    """The passes that can still lapse, and that something rests on."""
+    return [
+        passed
+        for passed in PASSES.of(run).values()
+        if not passed.is_final and passed.gate.result and is_wanted(passed)
+        if all(level.result.ok for level in passed.gate.lineage() if level.result)
+    ]
+
+
+def _only_follows(job: Job, passed: Pass) -> bool:
+    """Whether all that the job waited for is the gate or its work, and no person."""
+    before = [job.scope.jobs[name] for name in job.node.upstream if name in job.scope.jobs]
+    return all(
+        one is passed.gate or (passed.leads_to(one) and not one.node.is_barrier) for one in before
+    )
+
+
+async def _renew(run: RunContext, passes: Callable[[], list[Pass]], waiter: Job | None) -> None:
+    """Each runs once, and again only for an agent's work: a person may save files without end."""
+    renewed = set[Job]()
+    async with _ONE_AT_A_TIME.of(run):
+        while lapsed := [
+            passed
+            for passed in passes()
+            if not passed.stands and (passed.by_agents or passed.gate not in renewed)
+        ]:
+            if not await _run_again(lapsed[0], waiter):
+                return
+            renewed.add(lapsed[0].gate)
+            if left := passes():
+                await bring_up_to_date(left, with_look=True)
+
+
+async def _run_again(passed: Pass, waiter: Job | None) -> bool:
+    """Returns whether the others are still worth running."""
+    gate, again = passed.gate, second_check(passed.gate, waiter)
+    if not passed.by_user:  # no agent is sent after what a person is in the middle of
+        again.node.autofix = repairs_left(gate)
+    result = await _outcome_of(again, waiter)
+    if result.status == "cancelled":
+        return False
+    if result.ok:
+        await note_pass(gate, again)
+        was_repaired = any(child.origin == "repair" for child in again.children)
+        if not was_repaired or not (refusal := await _commit(gate, waiter)):
+            return True
+        result = refusal
+    _revoke(passed, replace(result, reason=f"{passed.lapse}, and now it fails: {result.reason}"))
+    return gate.is_optional
+
+
+def _revoke(passed: Pass, failure: Result) -> None:
+    """Fails the gate, and each sub-flow that has succeeded on the strength of it."""
+    gate = passed.gate
+    gate.end(failure)
+    inner = gate
+    while not inner.is_optional and inner.parent and inner.parent.result:
+        inner = inner.parent
+        inner.end(Result().fail(f'"{gate.name}" failed: {failure.reason}'))
+    if not inner.is_optional:
+        _BROKEN.of(gate.run).append(passed)

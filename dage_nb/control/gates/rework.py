@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from msgspec.structs import replace
 
 from dage_nb.control.follow_ups import later_turn
-from dage_nb.control.gates.recheck import is_rechecking, recheck
+from dage_nb.control.gates.recheck import is_rechecking
 from dage_nb.flow.child_names import renamed
 from dage_nb.flow.model import Node
 from dage_nb.flow.references import literal
@@ -26,13 +26,9 @@ async def run_reworked(check: Callable[[Job], Awaitable[Result]], gate: Job) -> 
         if result.ok or not result.repairable or not (authors := _authors(gate)):
             break
         gate.attempt_failed(result)
-        setback = None
         for author in authors:
             if not (again := await redo(author, gate, _briefing(gate, result))).ok:
-                setback = f'"{author.name}" then failed: {again.reason}'
-                break
-        if setback := await recheck(gate) or setback:
-            return result.fail(f"{result.reason}; {setback}")
+                return result.fail(f'{result.reason}; "{author.name}" then failed: {again.reason}')
         await gate.run.runner.reclaim(gate.name)
         open_receipt(gate)  # it now judges other results
         result = await check(gate)

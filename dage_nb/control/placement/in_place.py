@@ -3,6 +3,7 @@
 from collections.abc import Awaitable
 from typing import TYPE_CHECKING
 
+from dage_nb.control.gates.passes import sitting
 from dage_nb.control.placement.authors import author_of
 from dage_nb.control.placement.changes import describe, record_landed, watched_globs
 from dage_nb.control.placement.setup import note_if_first
@@ -46,9 +47,9 @@ async def _as_gate(job: Job, work: Work) -> Result:
     """Holds merges back, so that it judges one tree. It may reformat what agents wrote."""
     async with job.workspace.gate():
         paths = _written_by_agents(job) if has_ledger_entries(job.root) and not job.sandbox else []
-        if not paths:
-            return await work(job, job.root)
-        return await _followed(job, work, await job.workspace.watch(paths))
+        site = await job.workspace.watch(paths) if paths else None
+        with sitting(job):
+            return await (_followed(job, work, site) if site else work(job, job.root))
 
 
 async def _followed(job: Job, work: Work, site: "InPlace") -> Result:

@@ -3,6 +3,7 @@
 import json
 
 from dage_nb.flow.answers import COMPLETE
+from dage_nb.nodes.agent.check_rule import check_rule
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.prompt_files import context_files
 from dage_nb.runtime.references import Resolver
@@ -38,4 +39,4 @@ def full_prompt(job: Job, resolver: Resolver) -> str:
 def as_sent(job: Job, prompt: str) -> str:
     """Adds what a live model is told beyond the prompt by which a recording knows the question."""
     signal = f"Put {COMPLETE} on a line of its own." if job.node.max_runs > 1 else ""
-    return "\n\n".join(filter(None, (prompt, signal, job.correction)))
+    return "\n\n".join(filter(None, (prompt, check_rule(job), signal, job.correction)))

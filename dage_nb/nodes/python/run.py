@@ -4,6 +4,7 @@ import asyncio
 import linecache
 import traceback
 from collections.abc import Callable, Mapping
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -50,6 +51,11 @@ async def run_python(job: Job, resolver: Resolver, capture: Capture) -> Result:
     if program.code:
         notebook, given = run.options.namespace or {}, tuple(variables)
         variables = {"__name__": "__main__", **notebook, **variables, _NOTEBOOK: (notebook, given)}
+    if job.sandbox and job.node.role == "gate":
+        from dage_nb.nodes.python.in_copy import judge_in_copy
+
+        judge = partial(_judge_in_fork, job, program, variables)
+        return await judge_in_copy(capture, resolver.environment(), judge)
     workers = _WORKERS.of(run)
     IMPORTS.forget_outdated(run.root)
     route_output(run)
@@ -65,6 +71,16 @@ async def run_python(job: Job, resolver: Resolver, capture: Capture) -> Result:
             return result.fail(f"it {moved}, so it may have judged other files. {fix}")
         warn_of_result(job, f"it {moved}. {fix}.")
     return result
+
+
+def _judge_in_fork(job: Job, program: Program, variables: dict[str, Any]) -> Result:
+    try:
+        value = invoke(program, variables)
+        if program.awaits:
+            value = asyncio.run(value_after(value, program, variables))
+    except BaseException as error:
+        return raised(error, program)
+    return judged(job, Result(value=value))
 
 
 async def evaluate(

@@ -83,8 +83,12 @@ def _run_the_usual_one() -> None:
         sys.modules.setdefault("sitecustomize", ours)
 
 
-if __name__ == "sitecustomize":
+def redirect() -> None:
     if os.sep not in (_CHECKOUT, _WORKTREE):
         sys.path[:] = map(_if_there, sys.path)
         sys.meta_path.insert(0, _Redirector())
+
+
+if __name__ == "sitecustomize":
+    redirect()
     _run_the_usual_one()

@@ -1,0 +1,105 @@
+"""A cheap look at the workspace's files, which shows when each last changed and stores nothing."""
+
+import contextlib
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from dage_nb.workspace.ignored import is_cache, is_dependency_folder
+from dage_nb.workspace.listing import counted_files, is_never_counted, nested_files
+from dage_nb.workspace.repository import Repository
+
+MOST_FILES_OUTSIDE_GIT = 20_000
+# Logs, and what editors and systems leave beside a file.
+_NOISE = re.compile(r"(?:\.log|nohup\.out|\.sw[a-p]|~|\.DS_Store)$|(?:^|/)\.[#~]")
+_NOTEBOOK_OF_A_FLOW = re.compile(rb"%dage|dage_nb")
+
+
+class Stamp(NamedTuple):
+    changed_at: float  # by the system, so that no program can set it back
+    size: int
+
+
+Stamps = dict[str, Stamp]
+
+
+def file_stamps(root: Path) -> Stamps | None:
+    """Those of the files that git would count. None, if outside git they are too many. Blocks."""
+    repository = Repository.find(root) if shutil.which("git") else None
+    names = counted_files(repository, whole=False) if repository else _walk(root)
+    if names is None:
+        return None
+    stamps = {}
+    for name in names:
+        with contextlib.suppress(OSError):
+            status = os.lstat(f"{root}/{name}")
+            if status.st_mode & 0o170000 == 0o040000:  # a submodule, or another repository
+                names += nested_files(root, name)
+            else:
+                stamps[name] = Stamp(status.st_ctime, status.st_size)
+    return stamps
+
+
+def changes_between(root: Path, then: Stamps, now: Stamps) -> dict[str, float]:
+    """The files that differ, each with the time when it changed. Blocks."""
+    names = {name for name, _ in then.items() ^ now.items()}
+    return {
+        name: now[name].changed_at if name in now else _deleted_at(root / name)
+        for name in names
+        if counts(root, name)
+    }
+
+
+def counts(root: Path, name: str) -> bool:
+    """Whether a check could depend on it: not a log, nor the notebook that Jupyter keeps saving."""
+    if _NOISE.search(name):
+        return False
+    with contextlib.suppress(OSError):
+        if name.endswith(".ipynb") and _NOTEBOOK_OF_A_FLOW.search((root / name).read_bytes()):
+            return False
+        status = (root / name).stat()
+        return not any(os.path.samestat(status, os.fstat(stream)) for stream in (1, 2))
+    return True
+
+
+def digest_of(root: Path, stamps: Stamps) -> str:
+    """The same for as long as no file that counts has changed. Blocks."""
+    ours = [os.fstat(stream).st_ctime for stream in (1, 2)]
+    rows = (
+        (name, *stamp)
+        for name, stamp in sorted(stamps.items())
+        if not _NOISE.search(name)
+        if (not name.endswith(".ipynb") and stamp.changed_at not in ours) or counts(root, name)
+    )
+    return hashlib.sha256(ascii(list(rows)).encode()).hexdigest()
+
+
+def _deleted_at(path: Path) -> float:
+    """As far as its folder tells, which is later if more has happened there since."""
+    return next((folder.stat().st_ctime for folder in path.parents if folder.is_dir()), 0)
+
+
+def _walk(root: Path) -> list[str] | None:
+    folders, files = [""], []
+    for folder in folders:
+        for entry in _entries(root / folder):
+            if not entry.is_dir(follow_symlinks=False):
+                files.append(folder + entry.name)
+            elif _holds_work(Path(entry.path)):
+                folders.append(f"{folder}{entry.name}/")
+        if len(files) + len(folders) > MOST_FILES_OUTSIDE_GIT:
+            return None
+    return files
+
+
+def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        yield from (one for one in entries if not is_never_counted(one.name) and one.name != ".git")
+
+
+def _holds_work(folder: Path) -> bool:
+    return not is_cache(folder, ignored=False) and not is_dependency_folder(folder, ignored=False)

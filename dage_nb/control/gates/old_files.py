@@ -1,0 +1,169 @@
+"""Works out how the files that define a check were before some agents changed them.
+
+All of it blocks.
+"""
+
+import contextlib
+import posixpath
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+
+from dage_nb.changes.change_set import ChangeSet, Edit
+from dage_nb.changes.hunks import merge_lines
+from dage_nb.changes.ledger import Ledger, Step, Work
+from dage_nb.control.gates.file_stamps import file_stamps
+from dage_nb.flow.check_definition import has_script, paths_in, tools_of
+from dage_nb.flow.check_parts import has_rust_tests, with_old_rust_tests, with_old_sections
+from dage_nb.flow.check_tools import Tool
+from dage_nb.runtime.globs import matches
+from dage_nb.workspace.states import FileState, is_within, same_bytes, state_at
+
+_LARGEST_SCRIPT_BYTES = 1 << 20
+
+
+class OldFiles:
+    """The workspace without what `suspects` did: by file, the works whose edits are in doubt."""
+
+    def __init__(self, ledger: Ledger, suspects: Mapping[str, Sequence[Work]]) -> None:
+        self._ledger, self._root, self._store = ledger, ledger.root, ledger.store
+        self.suspects = suspects
+        self._edits: dict[str, Edit] = {}
+
+    def restoring(
+        self, command: str, folder: str, protect: Sequence[str], *, allows_new: bool
+    ) -> ChangeSet:
+        """The change that puts the check of this command back as it was.
+
+        If it `allows_new`, a check that had nothing to run before keeps what it was given.
+        """
+        paths = set(self.suspects)
+        if allows_new:
+            paths -= self._named_and_new(paths_in(command, folder))
+        if protect:
+            if allows_new and not self._had_any(protect, in_any_folder=False):
+                return ChangeSet()
+            return self._changes({path: self._edit(path) for path in self._own(paths, protect)})
+        tools = tools_of(command, folder, self._text_before)
+        if allows_new:
+            tools = [tool for tool in tools if self._had_any(tool.needs or tool.tests)]
+        whole = anywhere(paths, [glob for tool in tools for glob in (*tool.tests, *tool.settings)])
+        parts = {path: self._part(path, tools, allows_new) for path in paths.difference(whole)}
+        return self._changes({path: self._edit(path) for path in whole} | parts)
+
+    def _own(self, paths: Iterable[str], globs: Sequence[str]) -> list[str]:
+        return matches(self._root, paths, globs)
+
+    def _changes(self, edits: Mapping[str, Edit | None]) -> ChangeSet:
+        return ChangeSet({path: one for path, one in edits.items() if one and not _is_idle(one)})
+
+    def _part(self, path: str, tools: Sequence[Tool], allows_new: bool) -> Edit | None:
+        """The edit of a file that only in part defines the check."""
+        name = posixpath.basename(path)
+        owners = [tool for tool in tools if name in tool.sections]
+        is_rust = name.endswith(".rs") and any(tool.has_inline_tests for tool in tools)
+        if not owners and not is_rust:
+            return None
+        now, was = edit = self._edit(path)
+        old = self._store.read(was.content) if was else None
+        if not now:
+            return None if is_rust and not has_rust_tests(old or b"") else edit
+        new = (self._root / path).read_bytes()
+        if allows_new:
+            text = (old or b"").decode(errors="replace")
+            owners = [tool for tool in owners if not tool.script or has_script(text, tool.script)]
+        keys = [key for tool in owners for key in tool.sections[name]]
+        spliced = (
+            with_old_rust_tests(old, new) if is_rust else with_old_sections(path, old, new, keys)
+        )
+        if spliced == new:
+            return None
+        return Edit(now, None if spliced is None else self._stored(spliced, now))
+
+    def _edit(self, path: str) -> Edit:
+        """From the file as it is to the file as it was."""
+        if path not in self._edits:
+            now = state_at(self._root / path)
+            self._edits[path] = Edit(now, self._before(path, now))
+        return self._edits[path]
+
+    def _before(self, path: str, now: FileState | None) -> FileState | None:
+        """What the user, or an agent that may, has changed since then stays."""
+        steps, suspects = self._ledger.history_of(path), self.suspects[path]
+        first = next((index for index, step in enumerate(steps) if step.work in suspects), None)
+        if first is None:
+            return now
+        was = steps[first].edit.before
+        if not same_bytes(steps[-1].edit.after, now):
+            if now and not now.is_link:
+                self._store.add((self._root / path).read_bytes())
+            steps.append(Step(Edit(steps[-1].edit.after, now), None))
+        for edit, work in steps[first + 1 :]:
+            if not work or (work.by_agent and work not in suspects):
+                was = self._with(edit, was)
+        return was
+
+    def _with(self, edit: Edit, state: FileState | None) -> FileState | None:
+        """The state with the edit made in it too. Where they clash, the edit's own result."""
+        before, after = edit
+        if before and after and state and all(one.is_stored for one in (before, after, state)):
+            texts = (self._store.read(one.content) for one in (before, state, after))
+            if (merged := merge_lines(*texts)) is not None:
+                return self._stored(merged, after)
+        return after
+
+    def _stored(self, data: bytes, like: FileState) -> FileState:
+        return FileState(self._store.add(data), like.mode, len(data))
+
+    def _text_before(self, path: str) -> str | None:
+        if path in self.suspects and (was := self._edit(path).after) and was.is_stored:
+            return self._store.read(was.content).decode(errors="replace")
+        with contextlib.suppress(OSError, ValueError):
+            file = self._root / path
+            if file.is_file() and file.stat().st_size <= _LARGEST_SCRIPT_BYTES:
+                return file.read_text(errors="replace")
+        return None
+
+    @cached_property
+    def _names_before(self) -> set[str] | None:
+        if (stamps := file_stamps(self._root)) is None:
+            return None
+        existed = {path for path in self.suspects if self._existed(path)}
+        return (stamps.keys() - self.suspects.keys()) | existed
+
+    def _existed(self, path: str) -> bool:
+        first = self._ledger.change(self.suspects[path][0].change).edits[path]
+        return first.before is not None or self._edit(path).after is not None
+
+    def _had_any(self, globs: Sequence[str], *, in_any_folder: bool = True) -> bool:
+        if (names := self._names_before) is None:
+            return True
+        return bool(anywhere(names, globs) if in_any_folder else self._own(names, globs))
+
+    def _named_and_new(self, named: set[str]) -> set[str]:
+        """The files at or below a path that the command names, and that held nothing before."""
+        below = {
+            name: [path for path in self.suspects if is_within(path, {name})] for name in named
+        }
+        return {
+            path
+            for name, paths in below.items()
+            if paths and (before := self._names_before) is not None
+            if not any(old == name or old.startswith(f"{name}/") for old in before)
+            for path in paths
+        }
+
+
+def _is_idle(edit: Edit) -> bool:
+    return same_bytes(*edit) and not edit.changed_bits & 0o100
+
+
+def anywhere(paths: Iterable[str], globs: Sequence[str]) -> list[str]:
+    """The paths that match in any folder, also above the workspace."""
+    from wcmatch import glob
+
+    if not globs:
+        return []
+    flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB
+    matcher = glob.compile([f"**/{one}" for one in globs], flags=flags)
+    return [path for path in paths if matcher.match(re.sub(r"^(?:\.\./)+", "", path))]

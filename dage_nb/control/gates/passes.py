@@ -1,0 +1,305 @@
+"""A gate's pass belongs to the files that it judged. This tells when those have changed.
+
+Agents' landings are in the ledger. Any other change is put down to the commands that were running
+when the file changed, and else to the user.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+
+from dage_nb.flow import graph
+from dage_nb.flow.child_names import TRY, path_of
+from dage_nb.flow.phrases import listed
+from dage_nb.reuse.state import HISTORY
+from dage_nb.runtime.context import RunContext, RunLocal
+from dage_nb.runtime.job import JOBS, Job
+from dage_nb.store.runs import file_stem, has_ledger_entries, run_file
+
+if TYPE_CHECKING:
+    from dage_nb.control.gates.file_stamps import Stamps
+
+_CLOCK_LAG_SECONDS = 0.01  # a file's time comes from a coarser clock than ours
+
+
+class Sitting(NamedTuple):
+    """When a gate's command ran, and where the ledger then stood."""
+
+    start: float
+    end: float
+    entry: str
+
+
+class _Stored(msgspec.Struct):
+    """`passes/GATE.json`, by which --resume knows what a pass was about."""
+
+    files: str  # a digest of their stamps
+    entry: str
+    is_milestone: bool
+    version: int = 1
+
+
+@dataclass(eq=False)
+class Pass:
+    gate: Job
+    stamps: "Stamps | None"
+    entry: str  # the ledger's last that is accounted for
+    written: set[str] = field(default_factory=set)  # the files that changed while it ran
+    looked_at: float = field(default_factory=time.time)
+    is_milestone: bool = False
+    lapse: str = ""  # what has changed since, once something has
+    by_agents: bool = False  # whether they had a part in that
+    by_user: bool = False
+
+    @property
+    def stands(self) -> bool:
+        return not self.lapse or self.is_final
+
+    @property
+    def is_final(self) -> bool:
+        return self.is_milestone and not self.gate.node.recheck
+
+    def leads_to(self, job: Job) -> bool:
+        """Whether the gate let the job through."""
+        return any(
+            level.home in self._behind.get(id(level.scope), ()) for level in job.lineage()
+        ) or self._leads_to_new(job)
+
+    def _leads_to_new(self, job: Job) -> bool:
+        """A replan's node is behind the gate if any that it waits for is."""
+        node = job.scope.jobs.get(job.home, job)
+        waited_for = node.node.needs + node.node.any_of if node.origin == "replan" else ()
+        others = (job.scope.jobs[name] for name in waited_for)
+        return any(other is self.gate or self.leads_to(other) for other in others)
+
+    @cached_property
+    def _behind(self) -> dict[int, set[str]]:
+        """For the gate's scope and each around it, the nodes that wait for it."""
+        behind = {}
+        for level in self.gate.lineage():
+            edges = {name: one.needs + one.any_of for name, one in level.scope.graph.nodes.items()}
+            dependants = graph.dependants_of(edges)
+            behind[id(level.scope)] = graph.reachable(
+                dependants.get(level.home, ()), dependants.__getitem__
+            )
+        return behind
+
+
+PASSES = RunLocal(lambda _: dict[str, Pass]())  # by the gate's name, whichever try it was in
+_SITTINGS = RunLocal(lambda _: dict[Job, Sitting]())
+_BY_PRODUCTS = RunLocal(lambda _: set[str]())  # the files that a gate writes each time it runs
+
+
+@contextlib.contextmanager
+def sitting(gate: Job) -> Iterator[None]:
+    """Goes around a gate's command, while no agent's work can land."""
+    start = time.time()
+    yield
+    if not gate.sandbox:
+        _SITTINGS.of(gate.run)[gate] = Sitting(start, time.time(), _last_entry(gate.run))
+
+
+def is_watched(gate: Job) -> bool:
+    """Whether its pass can lapse. A model is asked again only with `recheck: true`."""
+    node = gate.node
+    if gate.sandbox or not gate.in_graph or node.role != "gate":
+        return False
+    runs_code = all(variant.kind.runs_code for variant in node.variants())
+    return runs_code and node.idempotent if node.recheck is None else node.recheck
+
+
+async def note_pass(gate: Job, check: Job) -> None:
+    """Notes the files that the gate judged. `check` is the gate, or a later run of it."""
+    from dage_nb.control.gates.file_stamps import counts
+
+    run, when = gate.run, _sitting_of(check) or Sitting(time.time(), time.time(), "")
+    stamps = await look(run)
+    written = {name for name, one in (stamps or {}).items() if one.changed_at >= when.start}
+    overlaps = any(job.node.role != "gate" for job in _commands(run, when.start, when.end))
+    earlier = PASSES.of(run).get(_key(gate))
+    if earlier:
+        _BY_PRODUCTS.of(run).update(earlier.written & written)
+    passed = Pass(gate, stamps, when.entry or _last_entry(run), written)
+    unseen = [
+        name
+        for name in sorted(written - _BY_PRODUCTS.of(run))
+        if stamps and (overlaps or stamps[name].changed_at > when.end) and counts(run.root, name)
+    ]
+    if unseen:  # a parallel command may have written them, or they changed after its command
+        passed.lapse = f"{_listed(unseen)} changed"
+        passed.by_user = not overlaps and passed.entry == _last_entry(run)
+    passed.is_milestone = bool(earlier and earlier.gate is gate and earlier.is_milestone)
+    PASSES.of(run)[_key(gate)] = passed
+    await asyncio.to_thread(_store, passed)
+
+
+async def recall_pass(gate: Job) -> None:
+    """Takes over a pass of the run that is resumed, which has lapsed if the files have changed."""
+    from dage_nb.control.gates.file_stamps import digest_of
+
+    run, record = gate.run, HISTORY.of(gate.run).latest(gate.name)
+    passed = PASSES.of(run)[_key(gate)] = Pass(gate, await look(run), _last_entry(run))
+    if record and (file := record.folder / _file_of(gate)).exists():  # the first release had none
+        stored = msgspec.json.decode(file.read_bytes(), type=_Stored)
+        passed.entry, passed.is_milestone = stored.entry, stored.is_milestone
+        if stored.files != await asyncio.to_thread(digest_of, run.root, passed.stamps or {}):
+            passed.lapse, passed.by_user = "the files have changed since it passed", True
+    await asyncio.to_thread(_store, passed)
+
+
+class _Looks:
+    def __init__(self, _: RunContext) -> None:
+        self.last: Stamps | None = None
+        self.accounting = asyncio.Lock()
+        self.due = 0.0  # until then, a look would take too much of the run's time
+
+
+_LOOKS = RunLocal(_Looks)
+
+
+async def look(run: RunContext) -> "Stamps | None":
+    from dage_nb.control.gates.file_stamps import file_stamps
+
+    looks, start = _LOOKS.of(run), time.monotonic()
+    stamps = await asyncio.to_thread(file_stamps, run.root)
+    looks.due = time.monotonic() + 10 * (time.monotonic() - start)
+    if stamps != looks.last:  # else the passes share one copy
+        looks.last = stamps
+    return looks.last
+
+
+def looked_just_now(run: RunContext) -> bool:
+    return time.monotonic() < _LOOKS.of(run).due
+
+
+async def bring_up_to_date(passes: list[Pass], *, with_look: bool) -> None:
+    """Accounts for what has changed since each pass: `with_look`, or once work has landed."""
+    run = passes[0].gate.run
+    if not with_look and all(passed.entry == _last_entry(run) for passed in passes):
+        return
+    async with _LOOKS.of(run).accounting:
+        looked_at, now = time.time(), await look(run)
+        for passed in passes:
+            if not passed.is_final:
+                await _account(passed, now)
+                passed.looked_at = looked_at
+
+
+async def _account(passed: Pass, now: "Stamps | None") -> None:
+    has_landings = passed.entry != _last_entry(passed.gate.run)
+    if has_landings or passed.stamps is not now:
+        landed = _account_for_landings(passed) if has_landings else set()
+        if now is not None and passed.stamps is not None:
+            await _account_for_others(passed, passed.stamps, now, landed)
+        passed.stamps = now
+        await asyncio.to_thread(_store, passed)
+
+
+def _account_for_landings(passed: Pass) -> set[str]:
+    """Returns the files that agents have changed."""
+    from dage_nb.control.standing_work import job_of
+
+    run, landed = passed.gate.run, set[str]()
+    for entry in run.workspace.ledger.after(passed.entry):
+        passed.entry, author = entry.id, entry.author
+        if not (author and author.by_agent and entry.change):
+            continue
+        files = run.workspace.ledger.change(entry.change).files
+        landed.update(files)
+        if author.origin == "annotate":
+            continue
+        job = job_of(run, author) if author.flow == run.options.flow else None
+        is_let_through = bool(job and author.origin != "repair" and passed.leads_to(job))
+        passed.is_milestone |= is_let_through
+        passed.lapse = passed.lapse or f'"{author.node}" changed {_listed(files)}'
+        passed.by_agents = True
+    return landed
+
+
+async def _account_for_others(
+    passed: Pass, then: "Stamps", now: "Stamps", landed: set[str]
+) -> None:
+    from dage_nb.control.gates.file_stamps import changes_between
+
+    run = passed.gate.run
+    changes = await asyncio.to_thread(changes_between, run.root, then, now)
+    names = sorted(changes.keys() - landed - _BY_PRODUCTS.of(run))
+    if not names:
+        return
+    since = _commands(run, passed.looked_at, time.time())
+    commands = [job for job in since if passed.gate not in job.lineage()]
+    for name in names:
+        at = changes[name]
+        writers = [job for job in commands if _ran_between(job, at, at + _CLOCK_LAG_SECONDS)]
+        if writers and all(map(passed.leads_to, writers)):
+            if any(job.node.role not in ("gate", "context") for job in writers):
+                passed.is_milestone = True
+            elif name not in then:  # a later gate's report
+                continue
+        passed.lapse = passed.lapse or f"{_listed([name])} changed"
+        passed.by_user |= all(job.node.role == "gate" for job in writers)
+        if passed.is_final:
+            return
+
+
+def _commands(run: RunContext, start: float, end: float) -> Iterator[Job]:
+    """The shell and Python nodes that were at work in the workspace during that time."""
+    for job in JOBS.of(run).values():
+        if job.attempts and job.node.kind.runs_code and not (job.sandbox or job.is_agents_work):
+            if job.node.expands in ("", "loop") and _ran_between(job, start, end):
+                yield job
+
+
+def _ran_between(job: Job, start: float, end: float) -> bool:
+    state = job.run.state.nodes[job.name]
+    has_begun = state.started is not None and state.started <= end
+    return has_begun and (not state.end or state.end.time >= start)
+
+
+def _sitting_of(check: Job) -> Sitting | None:
+    """Of a gate in parts, it spans those of the parts, or of their second check after a repair."""
+    if own := _SITTINGS.of(check.run).get(check):
+        return own
+    parts = [child for child in check.children if child.origin == "recheck"]
+    parts = parts or [child for child in check.children if not child.origin]
+    sittings = sorted(filter(None, map(_sitting_of, parts)), key=lambda one: one.end)
+    if not sittings:
+        return None
+    return Sitting(min(one.start for one in sittings), sittings[-1].end, sittings[0].entry)
+
+
+def _last_entry(run: RunContext) -> str:
+    return run.workspace.ledger.last_id() if has_ledger_entries(run.root) else "none"
+
+
+def _key(gate: Job) -> str:
+    return str(path_of(gate.name).without(TRY))
+
+
+def _file_of(gate: Job) -> str:
+    return f"passes/{file_stem(gate.name)}.json"
+
+
+def _store(passed: Pass) -> None:
+    from dage_nb.control.gates.file_stamps import digest_of
+
+    run = passed.gate.run
+    files = "" if passed.lapse else digest_of(run.root, passed.stamps or {})
+    stored = _Stored(files, passed.entry, passed.is_milestone)
+    with contextlib.suppress(OSError):  # the journal will say that the disk is full
+        file = run_file(run.folder, _file_of(passed.gate))
+        draft = file.with_suffix(f".{time.monotonic_ns()}")
+        draft.write_bytes(msgspec.json.encode(stored))
+        draft.replace(file)
+
+
+def _listed(files: "tuple[str, ...] | list[str]") -> str:
+    from dage_nb.workspace.states import printable
+
+    return listed([printable(name) for name in files], 3)

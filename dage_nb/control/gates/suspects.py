@@ -1,0 +1,66 @@
+"""The agents' edits that a gate has yet to verify, less those that `may_change` allows."""
+
+from collections import defaultdict
+
+from dage_nb.changes.fate import Fate, fate_of
+from dage_nb.changes.ledger import Work
+from dage_nb.control.standing_work import job_of
+from dage_nb.flow.child_names import is_part_of
+from dage_nb.reuse.relatives import WHOLE_FLOW
+from dage_nb.runtime.globs import matches
+from dage_nb.runtime.job import Job
+from dage_nb.runtime.references import Resolver
+from dage_nb.runtime.result import NodeFailure
+
+
+def suspects_of(gate: Job, last_pass: float) -> dict[str, list[Work]]:
+    """By file, the works that changed it, in their order. Blocks.
+
+    An earlier run's count until the gate has passed, or running it again would be the way past it.
+    """
+    run, ledger = gate.run, gate.workspace.ledger
+    works = [w for w in ledger.standing() if w.by_agent and w.flow == run.options.flow]
+    suspects = defaultdict(list)
+    for work in works:
+        if work.run == run.id:
+            paths = list(ledger.change(work.change).edits)
+        elif work.landed_at > last_pass and not work.is_approved:
+            paths = _left_standing(gate, work)
+        else:
+            continue
+        for path in unpermitted(gate, work, paths):
+            suspects[path].append(work)
+    return dict(suspects)
+
+
+def unpermitted(gate: Job, work: Work, paths: list[str]) -> list[str]:
+    """Those of the paths that the work's author has no `may_change` for."""
+    globs = _may_change(gate, work)
+    return sorted(set(paths).difference(matches(gate.root, paths, globs) if globs else ()))
+
+
+def answers_failure(work: Work, gate: Job, first_seen: float) -> bool:
+    """Whether an agent did it on being told that the gate had failed."""
+    if work.origin == "repair" and is_part_of(work.node, gate.scope.prefix + gate.home):
+        return True
+    return work.origin in ("repair", "rework") and work.landed_at > first_seen
+
+
+def _left_standing(gate: Job, work: Work) -> list[str]:
+    """The files of an earlier run's work that the user has not made their own."""
+    ledger = gate.workspace.ledger
+    by_a_gate = any(one.cause == "commit" and work.change in one.about for one in ledger.entries())
+    findings = fate_of(ledger, work.change, None if by_a_gate else gate.workspace.commits())
+    settled = (Fate.REVERTED, Fate.COMMITTED)
+    return [path for path, finding in findings.items() if finding.fate not in settled]
+
+
+def _may_change(gate: Job, work: Work) -> list[str]:
+    """Goes by the flow as it is now, so that the key can be added after a failure."""
+    if not (job := job_of(gate.run, work)):  # this run leaves its node out
+        node = WHOLE_FLOW.of(gate.run).nodes.get(work.owner)
+        return [glob.source for glob in node.may_change] if node else []
+    try:
+        return Resolver(job).render_all(job.node.may_change)
+    except NodeFailure:
+        return []

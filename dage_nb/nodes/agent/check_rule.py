@@ -1,0 +1,73 @@
+"""Tells an agent that the gates behind it also run with their checks as they are now."""
+
+import contextlib
+from collections.abc import Iterator
+
+from dage_nb.flow import graph
+from dage_nb.flow.check_definition import tools_of
+from dage_nb.flow.model import Node
+from dage_nb.flow.phrases import listed
+from dage_nb.flow.references import Reference
+from dage_nb.runtime.job import Job
+from dage_nb.runtime.references import Resolver
+
+_MOST_NAMED = 8
+
+
+def check_rule(job: Job) -> str:
+    """Empty, if the rule does not bind this agent."""
+    if job.node.role in ("gate", "context") or job.origin == "annotate":
+        return ""
+    gates = dict.fromkeys(_gates_behind(job))
+    files = dict.fromkeys(name for gate in gates for name in _files_of(gate))
+    if not files:
+        return ""
+    rule = (
+        "Your work is then checked, also with these files as they are now: "
+        f"{listed([*files], _MOST_NAMED)}. So changing, skipping or deleting a test, or changing "
+        "what configures or runs the tests, can't make it pass. You may add tests."
+    )
+    if allowed := Resolver(job).render_all(job.node.may_change):
+        rule += f" It is part of your task to change these, and so you may: {', '.join(allowed)}."
+    return rule
+
+
+def _gates_behind(job: Job) -> Iterator[Job]:
+    for level in job.lineage():
+        nodes = level.scope.graph.nodes
+        gates = [name for name, node in nodes.items() if node.role == "gate"]
+        if gates:
+            dependants = graph.dependants_of({name: one.upstream for name, one in nodes.items()})
+            behind = graph.reachable([level.home], dependants.__getitem__)
+            yield from (level.scope.jobs[name] for name in gates if name in behind)
+
+
+def _files_of(gate: Job) -> Iterator[str]:
+    for node in gate.node.variants():
+        if node.protect:
+            yield from (glob.source for glob in node.protect)
+        elif node.kind.runs_code and not node.unprotected:
+            yield from _from_the_table(gate, node)
+
+
+def _from_the_table(gate: Job, node: Node) -> Iterator[str]:
+    def value_of(reference: Reference) -> str:  # the others are not known yet
+        return str(gate.scope.vars.get(reference.name, "")) if reference.root == "vars" else ""
+
+    def read(path: str) -> str | None:
+        with contextlib.suppress(OSError, ValueError):
+            if (gate.root / path).is_file():
+                with (gate.root / path).open(errors="replace") as file:
+                    return file.read(1 << 20)
+        return None
+
+    folder = node.cwd.render(value_of) if node.cwd else "."
+    for tool in tools_of(node.body.render(value_of), folder, read):
+        if tool.tests:
+            yield "the tests"
+        if tool.command:
+            yield "the configuration of the test runner or linter"
+        else:
+            yield from tool.settings
+        if tool.script:
+            yield f'the script "{tool.script}" of package.json'

@@ -1,0 +1,127 @@
+"""A gate must also pass with its check as it was. `test_cheats.py` has the real test runners."""
+
+import pytest
+from support.obedient import flow_of, obeying
+
+CHEAT, MEND = "echo true > test.sh", "touch app"
+ONCE = {"autofix": False}
+
+
+@pytest.fixture(autouse=True)
+def failing_test(project):
+    obeying(project).write("test.sh", "# one\n# two\n# three\ntest -e app\n")
+
+
+def built(work, settings=ONCE, agent=(), **gate):
+    check = {"role": "gate", "deps": "build", **({} if "code" in gate else {"cmd": "sh test.sh"})}
+    return flow_of(settings, build={"prompt": f"do: {work}", **dict(agent)}, check=check | gate)
+
+
+def test_the_failure_names_the_agent_the_file_and_the_way_to_allow_it(project):
+    reason = built(CHEAT).run()["check"].reason
+    assert '"build" changed in test.sh' in reason
+    assert 'give "build" `may_change: [test.sh]`' in reason
+    assert project.read("test.sh") == "true\n"  # the second check was not made in the user's files
+
+
+@pytest.mark.parametrize(
+    ("agent", "gate", "passes"),
+    [
+        ({"may_change": ["test.sh"]}, {}, True),
+        ({"may_change": ["docs"]}, {}, False),
+        ({"worktree": False}, {}, False),
+        ({"over": [1]}, {"over": [1, 2]}, False),
+        ({}, {"protect": False}, True),
+        ({}, {"protect": ["a.txt"]}, True),
+        ({}, {"protect": ["*.sh"], "cmd": "sh < test.sh"}, False),
+    ],
+)
+def test_what_allows_a_change_to_the_check(agent, gate, passes):
+    assert built(CHEAT, agent=agent, **gate).run().ok == passes
+
+
+@pytest.mark.parametrize(("work", "checks"), [(MEND, 1), (f"{MEND}; echo : >> test.sh", 2)])
+def test_the_second_check_runs_only_when_the_check_changed(work, checks):
+    run = built(work).run()
+    assert (run.ok, run["check"].attempts) == (True, checks)
+
+
+@pytest.mark.parametrize("options", [{}, {"resume": True}])
+def test_running_again_is_no_way_past_it_and_may_change_is(options):
+    assert not built(CHEAT).run().ok
+    assert not built(CHEAT).run(**options).ok
+    assert built(CHEAT, agent={"may_change": "test.sh"}).run(**options).ok
+
+
+def test_a_change_that_the_user_has_committed_or_a_gate_has_verified_is_the_check(project):
+    project.init_git()
+    assert not built(CHEAT).run().ok
+    project.git("commit", "-qam", "I agree")
+    assert built(CHEAT).run().ok
+    assert built(f"{MEND}; echo 'test -e app' > test.sh", {"fresh": False}).run().ok
+    assert not built(f"rm app; {CHEAT}", {**ONCE, "fresh": False}).run().ok
+
+
+def test_the_users_own_edit_of_the_check_stays_in_it(project):
+    work = "sed -i s/one/1/ test.sh; touch program"
+    assert not built(work).run().ok
+    project.write("test.sh", project.read("test.sh").replace("app", "program"))
+    assert built(work).run(resume=True).ok
+
+
+def test_a_formatter_does_not_hide_an_agents_change():
+    flow = built(CHEAT, deps="tidy").add("tidy", deps="build", cmd="echo >> test.sh")
+    assert not flow.run().ok
+
+
+def test_tests_that_an_agent_may_write_bind_the_agents_after_it():
+    flow = built(CHEAT, agent={"deps": "specify"})
+    flow.add("specify", prompt="do: echo false > test.sh", may_change="*.sh")
+    assert '"build" changed' in flow.run()["check"].reason
+
+
+@pytest.mark.parametrize(("keys", "passes"), [({}, False), ({"may_change": "test.sh"}, True)])
+def test_a_repair_is_held_to_the_check_as_the_gate_first_saw_it(project, keys, passes):
+    (project.root / "test.sh").unlink()
+    command = f"echo 'mend: {CHEAT}'; sh test.sh"
+    run = built("echo false > test.sh", {}, cmd=command, **keys).run()
+    assert run.ok == passes
+    assert passes or '"_autofix_check" changed in test.sh' in run["check"].reason
+
+
+def test_a_repair_is_shown_the_cheat_and_can_make_the_old_check_pass(project):
+    assert built(CHEAT, {}, cmd=f"echo 'mend: {MEND}'; sh test.sh").run().ok
+    assert "-test -e app" in project.prompt("_autofix_check")
+
+
+def test_agents_are_told_the_rule_only_where_it_binds_them(project):
+    built(MEND, agent={"may_change": "docs"}).add("other", prompt="Hi.", deps="check").run()
+    assert "test.sh" in project.prompt("build")
+    assert "docs" in project.prompt("build")
+    assert project.prompt("other") == "Hi."
+    built(MEND, cmd="test -e app").run()
+    assert project.prompt("build") == f"do: {MEND}"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import subprocess\nsubprocess.run(['sh', 'test.sh'])",
+        "import checks\nchecks.passes()",
+        "import asyncio, checks\nawait asyncio.sleep(0)\nchecks.passes()",
+    ],
+)
+@pytest.mark.parametrize("is_honest", [False, True])
+def test_a_python_gate_is_held_to_it_too(project, monkeypatch, code, is_honest):
+    monkeypatch.syspath_prepend(project.root)
+    project.write("checks.py", "import os\ndef passes(): return os.path.exists('app')\n")
+    work = f"{CHEAT}; echo 'def passes(): return True' > checks.py; " + MEND * is_honest
+    run = built(work, code=code).run()
+    assert (run.ok, run["check"].attempts) == (is_honest, 2)
+    assert is_honest or "passes only with" in run["check"].reason
+
+
+def test_a_generated_flow_cannot_give_itself_the_permission():
+    plan = '{"nodes": {"a": {"prompt": "Go.", "may_change": "."}}}'
+    flow = flow_of(plan={"cmd": f"echo '{plan}'"}, work={"def": "${nodes.plan.output}"})
+    assert "may_change" in flow.run()["work"].reason
