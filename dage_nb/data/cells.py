@@ -69,6 +69,20 @@ def labels_of(data: Any) -> list[tuple[Hashable, list[Any]]]:
     ]
 
 
+def integer_ids(table: Any) -> list[int]:
+    """A pandas index that `labels_of` leaves out, unless it just counts up from 0.
+
+    A count may repeat a number, as in the table of a map with a grid.
+    """
+    if _library(table) != "pandas" or labels_of(table):
+        return []
+    distinct_ids = table.index.unique().tolist()
+    is_count = (
+        distinct_ids == list(range(len(distinct_ids))) and table.index.is_monotonic_increasing
+    )
+    return [] if is_count else list(table.index.tolist())
+
+
 def values_of(series: Any) -> list[Any]:
     """The cells of a series, or those along an array's first axis."""
     if _library(series) == "numpy":

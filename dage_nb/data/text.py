@@ -4,7 +4,7 @@ import csv
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from datetime import timedelta
 from types import SimpleNamespace
 from typing import Any
@@ -16,6 +16,7 @@ from dage_nb.data.cells import (
     columns_of,
     distinct,
     free_name,
+    integer_ids,
     is_missing,
     labels_of,
     rows_of,
@@ -24,14 +25,25 @@ from dage_nb.data.cells import (
 from dage_nb.data.shapes import library_of, shape_of
 
 _DISPLAY = re.compile(r"\.\.\.|…| at 0x[0-9A-Fa-f]{4}")
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
+_NUMBER = re.compile(r"[+-](?:[0-9]*\.?[0-9]+(?:[eE][+-]?[0-9]+)?|inf)")
 
 
 def data_text(data: Any) -> str:
     """The text of a table, a series or an array."""
     shape = shape_of(data)
     if shape and shape.form == "table":
-        return _csv_text(data)
+        return _csv_text(columns_of(data), _csv_cell)
     return json.dumps(plain(data), ensure_ascii=False)
+
+
+def frame_text(table: Any) -> str:
+    """A map's table as CSV that a spreadsheet can open safely, with the ids in its index."""
+    columns = columns_of(table)
+    if ids := integer_ids(table):
+        columns = {free_name("index", columns, "_index"): ids, **columns}
+    names = distinct(_not_a_formula(column_text(name)) for name in columns)
+    return _csv_text(dict(zip(names, columns.values(), strict=True)), _spreadsheet_cell)
 
 
 def plain(value: Any) -> Any:
@@ -85,19 +97,28 @@ def _plain_scalar(value: Any) -> Any:
     return str(value)
 
 
-def _csv_text(table: Any) -> str:
-    columns = columns_of(table)
+def _csv_text(columns: Mapping[Hashable, list[Any]], write_cell: Callable[[Any], object]) -> str:
     lines: list[str] = []
     # With the usual line ending, the writer quotes a cell that holds either of its characters.
     writer = csv.writer(SimpleNamespace(write=lines.append))
     writer.writerow(map(column_text, columns))
-    writer.writerows(zip(*(map(_csv_cell, cells) for cells in columns.values()), strict=True))
+    writer.writerows(zip(*(map(write_cell, cells) for cells in columns.values()), strict=True))
     return "\n".join(line[:-2] for line in lines)
 
 
 def _csv_cell(cell: object) -> object:
     value = plain(cell)
     return json.dumps(value, ensure_ascii=False) if type(value) in (bool, list, dict) else value
+
+
+def _spreadsheet_cell(cell: object) -> object:
+    value = _csv_cell(cell)
+    return _not_a_formula(value) if isinstance(value, str) else value
+
+
+def _not_a_formula(text: str) -> str:
+    """A spreadsheet shows what follows an apostrophe as text."""
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
 def shortened_type(value: object, text: str) -> str | None:

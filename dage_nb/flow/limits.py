@@ -6,6 +6,7 @@ NESTING = 100
 VALUES = 5_000_000  # in one file, once its aliases are expanded
 MAP_ITEMS = 100_000
 REFERENCE_CHARACTERS = 64 << 20
+PROMPT_REFERENCE_CHARACTERS = 200_000  # past this comes only a warning
 OUTPUT_CHARACTERS = 1 << 20  # kept in memory and in the report; the rest is in `output_file`
 ITERATIONS = 100
 BRANCHES = 100

@@ -9,9 +9,11 @@ from dage_nb.agents.endpoints import Endpoints
 from dage_nb.agents.faults import ApiFault, Kind
 from dage_nb.agents.protocol import AgentError, Backend, Request
 from dage_nb.engine import events as ev
+from dage_nb.flow import limits
 from dage_nb.flow.phrases import one_line
+from dage_nb.flow.references import Reference
 from dage_nb.flow.request_fields import filled_request
-from dage_nb.reuse.doubts import warn_of_result
+from dage_nb.reuse.doubts import warn_of_result, warn_once
 from dage_nb.reuse.own_edits import note_tool_call
 from dage_nb.runtime.budget import remainder
 from dage_nb.runtime.capture import Capture, set_output
@@ -36,6 +38,7 @@ USED_A_TOOL = RunLocal(lambda _: set[Job]())
 def request_for(resolver: Resolver, capture: Capture, prompt: str, notes: Path) -> partial[Request]:
     """The fields that any request of the job has. Call it with the others."""
     job, sandbox = resolver.job, Sandbox(resolver.job.run.processes)
+    _warn_of_large_references(resolver)
     if job.node.kind.is_agent or runs_program(job.agent_spec()):
         sandbox = sandbox_for(resolver, notes.parent)
     return partial(
@@ -53,6 +56,28 @@ def request_for(resolver: Resolver, capture: Capture, prompt: str, notes: Path) 
         rate=job.node.rate,
         fields=_fields(resolver) if job.node.request else {},
     )
+
+
+def _warn_of_large_references(resolver: Resolver) -> None:
+    job = resolver.job
+    for template in filter(None, (job.node.body, job.node.system, job.node.input)):
+        for reference in template.references:
+            if (size := len(resolver.text(reference))) > limits.PROMPT_REFERENCE_CHARACTERS:
+                warn_once(
+                    job,
+                    f"{reference.text} puts {size // 1000:,} kB into its prompt, which costs much, "
+                    f"and which a model reads poorly. {_smaller_form(reference)}",
+                )
+
+
+def _smaller_form(reference: Reference) -> str:
+    if reference.root == "py":
+        whole = ".".join(("py", reference.name, *reference.path))
+    elif reference.root == "nodes":
+        whole = f"nodes.{reference.name}"
+    else:
+        return "Write it to a file, and give an agent the path."
+    return f"Give an agent the file ${{{whole}.output_file}}, or map `over` its rows."
 
 
 def _fields(resolver: Resolver) -> dict[str, Any]:

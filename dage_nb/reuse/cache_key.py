@@ -112,7 +112,7 @@ def is_edited(job: Job, then: dict[str, str]) -> bool:
         for key, reference in job.node.references:
             label = f"ref:{reference.text}"
             if reference.root in ("vars", "py") and key != "expect" and label in then:
-                if then[label] != digest(Resolver(job).text(reference)):
+                if then[label] != digest(Resolver(job).content(reference)):
                     return True
     except (Opaque, NodeFailure, OSError):
         return True
@@ -126,7 +126,7 @@ def is_same_task_reworded(job: Job, then: dict[str, str]) -> bool:
         for key, reference in job.node.references:
             label = f"ref:{reference.text}"
             if reference.root in ("vars", "py") and key != "expect" and label in then:
-                if then[label] != digest(Resolver(job).text(reference)):
+                if then[label] != digest(Resolver(job).content(reference)):
                     return False
     except (Opaque, NodeFailure, OSError):
         return False
@@ -276,7 +276,7 @@ def _resolved(job: Job) -> Iterator[tuple[str, str]]:
         elif key == "expect":
             yield f"ref:{reference.text}", _of_variable(key, resolver.value(reference))
         else:
-            text = resolver.text(reference, lenient=key in ("until", "eval"))
+            text = resolver.content(reference, lenient=key in ("until", "eval"))
             yield f"ref:{reference.text}", digest(text)
     if node.expands != "map":
         if node.context:

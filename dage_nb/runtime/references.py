@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from dage_nb.data.shapes import is_large, shape_of
-from dage_nb.data.text import plain, shortened_type
+from dage_nb.data.text import frame_text, plain, shortened_type
 from dage_nb.flow import limits
 from dage_nb.flow.conditions import Condition
 from dage_nb.flow.json_answers import find_json
@@ -19,6 +19,7 @@ from dage_nb.runtime.cases import case_of
 from dage_nb.runtime.globs import matching_files
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.result import NO_VALUE, NodeFailure, Result
+from dage_nb.runtime.value_files import is_value_file, value_file, value_text
 from dage_nb.store.runs import file_stem, run_file
 from dage_nb.workspace.editable_installs import copy_variables
 
@@ -74,7 +75,7 @@ class Resolver:
         if reference not in self._texts:
             value = self.value(reference, lenient)
             try:
-                text = as_text(value)
+                text = frame_text(value) if _is_whole_frame(reference, value) else as_text(value)
                 self._warn_of_display(reference, value, text)
                 text = text[: reference.limit]
             except Exception as error:  # a notebook object's own __str__
@@ -84,7 +85,15 @@ class Resolver:
             self._texts[reference] = text
         return self._texts[reference]
 
+    def content(self, reference: Reference, lenient: bool = False) -> str:
+        """Its text or, where that is the path of a variable's file, what the file holds."""
+        if is_value_file(self.job.run, reference):
+            return value_text(self.job.run, reference)
+        return self.text(reference, lenient)
+
     def value(self, reference: Reference, lenient: bool = False) -> object:
+        if is_value_file(self.job.run, reference):
+            return str(value_file(self.job.run, reference))
         whole = self._whole(reference)
         is_data = bool(shape_of(whole)) or (reference.root == "item" and self._item_is_data())
         try:
@@ -220,6 +229,10 @@ class Resolver:
             return whole_output(other, result, reference.limit)
         text = whole_output(other, result, most + 1 if most else None)
         return f"{text[:most]}\n[cut at max_output: {most}]" if 0 < most < len(text) else text
+
+
+def _is_whole_frame(reference: Reference, value: object) -> bool:
+    return reference.field == "frame" and not reference.path and value is not None
 
 
 def _follow(whole: object, path: tuple[str, ...], *, nullable: bool) -> object:

@@ -18,6 +18,7 @@ from dage_nb.runtime.package_caches import package_caches
 from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.responder import RESPONDER
 from dage_nb.runtime.result import NodeFailure, Result
+from dage_nb.runtime.value_files import is_value_file
 from dage_nb.store import secret_sources as sources
 from dage_nb.store.credentials import credentials_of_user
 from dage_nb.workspace.copy_folders import copy_folders, top_of_copy
@@ -61,7 +62,8 @@ def sandbox_for(resolver: Resolver, notes: Path | None = None) -> Sandbox:
         writable += [folder for folder in shared if not run.root.is_relative_to(folder)]
         confinement = _confinement(resolver, _real(writable), hidden, _real(needs.files))
     around = None if by_itself else confinement
-    return Sandbox(run.processes.restricted(around, withheld), confinement, linked_to, allowed)
+    readable = (*linked_to, *_real(_output_files(resolver)))
+    return Sandbox(run.processes.restricted(around, withheld), confinement, readable, allowed)
 
 
 def noting_confinement(failure: Result) -> Result:
@@ -194,7 +196,7 @@ def _confinement(
 
 def _output_files(resolver: Resolver) -> Iterator[Path]:
     for _, reference in resolver.job.node.references:
-        if reference.root == "nodes" and reference.field == "output_file":
+        if reference.field == "output_file" or is_value_file(resolver.job.run, reference):
             with contextlib.suppress(NodeFailure):
                 yield from map(Path, filter(None, [resolver.text(reference)]))
 

@@ -77,4 +77,4 @@ def _texts(job: Job) -> Iterator[str]:
             reference.root == "vars" and reference.name not in given
         ):
             with contextlib.suppress(NodeFailure):
-                yield Resolver(job).text(reference)
+                yield Resolver(job).content(reference)
