@@ -33,7 +33,7 @@ def demo(arguments: Namespace) -> int:
         print(f"Kept your {path}. Delete it to get a fresh copy.")
     print(f"The examples are in {folder}. Start with {_EXAMPLES[0]}.", flush=True)
     if not arguments.no_launch:
-        _become_jupyterlab(folder)
+        _become_jupyterlab(folder, opens_browser=not arguments.no_browser)
     return 0
 
 
@@ -53,7 +53,7 @@ def _copy_examples(folder: Path) -> list[Path]:
     return kept
 
 
-def _become_jupyterlab(folder: Path) -> None:
+def _become_jupyterlab(folder: Path, *, opens_browser: bool) -> None:
     """In this process's place, so that Ctrl-C and the exit status are JupyterLab's own."""
     if find_spec("jupyterlab") is None:
         raise FlowError(
@@ -62,6 +62,8 @@ def _become_jupyterlab(folder: Path) -> None:
         )
     command = [sys.executable, "-m", "jupyterlab", _EXAMPLES[0]]
     command.append(f"--LabApp.default_url=/lab/tree/{_EXAMPLES[0]}")  # the URL that it prints
+    if not opens_browser:
+        command.append("--no-browser")
     if os.geteuid() == 0:  # as in a container, where Jupyter would refuse to start
         command.append("--allow-root")
     os.chdir(folder)

@@ -153,13 +153,14 @@ def verb_parser(verb: str, *, magic: bool) -> argparse.ArgumentParser:
             add("--allow-secret", **_TEXTS, metavar="FILE[:LINE]", help="it may be public")
             add("--flow-only", action="store_true", help="share the last run, not its notebook")
             add("--check", action="store_true", help="replay the folder once, with no key")
-            add("--strict", action="store_true", help="with --check: any difference fails")
+            add("--strict", action="store_true", help="with --check: any edit fails too")
         case "replay":
             add("folder", metavar="DIR")
-            add("--strict", action="store_true", help="fail on any difference, not only a status")
+            add("--strict", action="store_true", help="fail on an edit that changed no result too")
             _add_run_flags(parser, magic)
         case "demo":
             add("folder", nargs="?", default="dage-demo", metavar="DIR", help="for their copies")
+            add("--no-browser", action="store_true", help="start JupyterLab, but open no browser")
             add("--no-launch", action="store_true", help="copy them, and don't start JupyterLab")
         case "load":
             add("file", metavar="FILE")

@@ -106,7 +106,7 @@ def node_line(node: NodeState, colour: bool = False) -> str:
     notes: list[str] = [] if node.status == "success" else [node.status]
     if end := node.end:
         notes += ["reused"] * end.reused + ["replayed"] * end.replayed
-        notes += [f"{end.time - node.started:.1f}s"] if node.started else []
+        notes += [] if node.seconds is None else [f"{node.seconds:.1f}s"]
         notes += [f"${node.cost_usd:.2f}"] if node.cost_usd else []
         notes += [plain(end.reason)] if end.reason else []
     shown = f"\x1b[{code}m{mark}\x1b[0m" if colour else mark

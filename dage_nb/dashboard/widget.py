@@ -7,7 +7,7 @@ as long as the kernel lives (static/widget.js).
 
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 from uuid import uuid4
 
@@ -43,11 +43,8 @@ class Dashboard(LiveView):
         self._outputs: list[_Output] = []
         self.marker = ""  # of the first cell that showed it
         self.is_heard_on_subshell = False  # a page's message has come while the kernel was blocked
-        self._wants_subshell = False
-
-    def listen_on_subshell(self, is_wanted: bool) -> None:
-        """For as long as a cell blocks the kernel's main thread."""
-        self._wants_subshell = is_wanted
+        # Gives the subshell that is to hear its pages, for as long as a cell blocks the kernel.
+        self.subshell: Callable[[], str] | None = None
 
     def show(self) -> None:
         """Shows it under the running cell. Call `finish` if no more events will come."""
@@ -115,16 +112,19 @@ class _Output:
             widget.close()
 
     def _allow_subshell(self, comm: Any) -> None:
-        """ipykernel moves a click to the thread that last sent on its comm, blocked or not."""
+        """ipykernel asks a comm which thread is to handle each of its messages."""
         if usual := getattr(comm, "_reply_subshell_for", None):
             dashboard = self.dashboard
-            comm._reply_subshell_for = lambda data, sent_to: (
-                sent_to if dashboard._wants_subshell else usual(data, sent_to)
-            )
+
+            def thread_for(data: object, sent_to: str | None) -> Any:
+                return subshell() if (subshell := dashboard.subshell) else usual(data, sent_to)
+
+            comm._reply_subshell_for = thread_for
 
     def _on_message(self, _widget: object, message: Message, _buffers: object) -> None:
-        if threading.current_thread() is not threading.main_thread():
+        if self.dashboard.subshell and not self.dashboard.is_heard_on_subshell:
             self.dashboard.is_heard_on_subshell = True
+            self.dashboard.refresh()
         if message.get("kind") == "overlay":
             self.save()
         else:

@@ -7,7 +7,7 @@ from dage_nb.jupyter.open_notebook.alignment import Alignment
 from dage_nb.jupyter.open_notebook.cells import OpenNotebook
 from dage_nb.jupyter.open_notebook.margins import MarginListener
 from dage_nb.jupyter.open_notebook.notice import between
-from dage_nb.jupyter.open_notebook.results import RunResults
+from dage_nb.jupyter.open_notebook.results import LiveRun
 from dage_nb.launch.plan import Plan
 
 
@@ -58,8 +58,7 @@ class FlowSource:
         flows.last_run = plan.graph.document
         flows.drafts[self.name].cells.note_run()
         if self._here and self._aligned:
-            at, variables = self._here.position, flows.margins.variables
-            self.listener.upcoming = RunResults(plan.graph, self._aligned, at, variables)
+            self.listener.upcoming = LiveRun(self._aligned.flows.current, plan.graph)
 
     def note_rerun(self) -> None:
         """A button has given the variable of the flow's `%dage run` line a new run."""

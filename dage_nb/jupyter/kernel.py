@@ -44,9 +44,19 @@ def hears_clicks_while_awaiting(shell: Any) -> bool:
 
 
 def may_click_on_subshell(shell: Any) -> bool:
-    """Whether the front end is JupyterLab, and the kernel has threads for its clicks."""
-    has_subshells = getattr(getattr(shell, "kernel", None), "_supports_kernel_subshells", False)
-    return has_subshells and "dage" in (request(shell).get("metadata") or {})
+    """Whether the front end is JupyterLab, and the kernel can hear its clicks on another thread."""
+    if not hears_clicks_while_awaiting(shell) or "dage" not in (
+        request(shell).get("metadata") or {}
+    ):
+        return False
+    manager = getattr(shell.kernel.shell_channel_thread, "manager", None)
+    return hasattr(manager, "_create_subshell")
+
+
+@cache
+def subshell_for_clicks() -> str:
+    """Its id. Call it on the kernel's shell channel thread, which owns the subshells."""
+    return str(kernel_shell().kernel.shell_channel_thread.manager._create_subshell())
 
 
 def comm_for_any_page(manager: Any, name: str) -> Any:

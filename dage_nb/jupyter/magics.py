@@ -46,13 +46,16 @@ class DageMagics:
         rewriter = RunRewriter(shell)
         before_cell = shell.events.callbacks["pre_run_cell"]
         after_cell = shell.events.callbacks["post_run_cell"]
-        self.hooks: list[tuple[list[Any], Any]] = [
+        self._margin_hooks: list[tuple[list[Any], Any]] = [
             (before_cell, self._flows.before_cell),
+            (after_cell, self._flows.margins.after_cell),
+            (after_cell, self._flows.guard.executions.after_cell),
+        ]
+        self.hooks: list[tuple[list[Any], Any]] = [
+            *self._margin_hooks,
             (before_cell, rewriter.before_cell),
             (before_cell, lambda _info: IMPORTS.look()),
             (after_cell, self._flows.deletions.after_cell),
-            (after_cell, self._flows.margins.after_cell),
-            (after_cell, self._flows.guard.executions.after_cell),
             (shell.input_transformers_cleanup, take_cell_literally),
             (shell.input_transformers_post, rewriter),
         ]
@@ -62,6 +65,10 @@ class DageMagics:
             self.hooks.append(
                 (shell.Completer.custom_matchers, Completer(shell, self._flows).match)
             )
+
+    def serve_margins(self) -> None:
+        _install(self._margin_hooks)
+        self._flows.margins.refresh()
 
     def cell(self, line: str, body: str) -> None:
         verb, *rest = line.split() or [""]
@@ -252,8 +259,7 @@ class DageMagics:
 
 def load(shell: Any) -> None:
     """Flows outlive `%reload_ext`, as variables do."""
-    magics = shell.magics_manager.registry.get("DageMagics") or DageMagics(shell)
-    shell.magics_manager.registry["DageMagics"] = magics
+    magics = magics_of(shell)
 
     @no_var_expand
     def cell(line: str, body: str) -> None:
@@ -266,9 +272,20 @@ def load(shell: Any) -> None:
     cell.__doc__, line.__doc__ = cell_help(), line_help()
     shell.register_magic_function(cell, "cell", "dage")
     shell.register_magic_function(line, "line", "dage")
-    for hooks, hook in magics.hooks:
-        if hook not in hooks:
-            hooks.insert(0, hook)
+    _install(magics.hooks)
+
+
+def magics_of(shell: Any) -> DageMagics:
+    """The extension calls this too, to bring the margins back after a restart."""
+    magics = shell.magics_manager.registry.get("DageMagics") or DageMagics(shell)
+    shell.magics_manager.registry["DageMagics"] = magics
+    return magics
+
+
+def _install(hooks: list[tuple[list[Any], Any]]) -> None:
+    for callbacks, hook in hooks:
+        if hook not in callbacks:
+            callbacks.insert(0, hook)
 
 
 def unload(shell: Any) -> None:

@@ -19,7 +19,12 @@ from dage_nb.cli.questions import TerminalQuestions, answer_to, choices, give_up
 from dage_nb.dashboard.widget import Dashboard
 from dage_nb.engine import events as ev
 from dage_nb.flow.problems import FlowError
-from dage_nb.jupyter.kernel import hears_clicks_while_awaiting, is_headless, may_click_on_subshell
+from dage_nb.jupyter.kernel import (
+    hears_clicks_while_awaiting,
+    is_headless,
+    may_click_on_subshell,
+    subshell_for_clicks,
+)
 from dage_nb.jupyter.run_views import StoredRuns
 from dage_nb.jupyter.runs_panel import RunReporter
 from dage_nb.launch.execution import forecast_events
@@ -196,7 +201,8 @@ class Watch:
     def _set_deaf(self, is_deaf: bool) -> None:
         self._is_deaf = is_deaf
         if self._dashboard:
-            self._dashboard.listen_on_subshell(is_deaf)
+            uses_subshell = is_deaf and self._expects_subshell
+            self._dashboard.subshell = subshell_for_clicks if uses_subshell else None
             self._dashboard.refresh()
 
     def _finish(self) -> None:

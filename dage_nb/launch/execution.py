@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import threading
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from dage_nb.cluster.host import DaskHost
@@ -168,8 +168,6 @@ class Execution:
             prune(run)
         except OSError as error:
             run.warn(f"results.json could not be written: {error}")
-        if not self._stopped:
-            RESPONDER.of(run).end(run)
         status, reason = self._stopped or ("success", "")
         if not self._stopped and (failures := run.state.failures()):
             first = failures[0]
@@ -222,15 +220,22 @@ def forecast_events(plan: Plan) -> list[ev.AnyEvent]:
 
     migrate(plan.root)
     events: list[ev.AnyEvent] = []
-    run, scope = _context_for(plan, plan.root / ".dage/runs/next", events.append)
-    for warning in plan.warnings:
-        run.warn(str(warning))
-    try:
+    with idle_run(plan, events.append) as (run, scope):
+        for warning in plan.warnings:
+            run.warn(str(warning))
         forecast(run, scope)
+    return events
+
+
+@contextlib.contextmanager
+def idle_run(plan: Plan, record: ev.Listener) -> Iterator[tuple[RunContext, Scope]]:
+    """A run that starts no node and is not stored, for judging earlier results."""
+    run, scope = _context_for(plan, plan.root / ".dage/runs/next", record)
+    try:
+        yield run, scope
     finally:
         while run.cleanups:
             run.cleanups.pop()()
-    return events
 
 
 def _context_for(plan: Plan, folder: Path, record: ev.Listener) -> tuple[RunContext, Scope]:

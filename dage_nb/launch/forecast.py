@@ -34,7 +34,7 @@ def forecast(run: RunContext, scope: Scope) -> None:
     for name in scope.graph.order:
         job = scope.jobs[name]
         root = next((doubts[other] for other in job.node.upstream if other in doubts), None)
-        if blocker := _blocker(job):
+        if blocker := blocker_of(job):
             job.result = Result("skipped", blocked_by=blocker)
             cause = f'it would be skipped with "{blocker}"'
         elif root:
@@ -47,7 +47,7 @@ def forecast(run: RunContext, scope: Scope) -> None:
         run.emit(ev.ReuseForecast(name, not cause, cause, idle))
 
 
-def _blocker(job: Job) -> str | None:
+def blocker_of(job: Job) -> str | None:
     """The node that is known to keep this one from running, if any."""
 
     def blockers(names: tuple[str, ...]) -> list[str | None]:

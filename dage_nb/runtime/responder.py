@@ -42,9 +42,6 @@ class Responder(Protocol):
     async def before_end(self, job: Job) -> None:
         """Called when a job has its result, which this may hold back."""
 
-    def end(self, run: RunContext) -> None:
-        """Called when all nodes have ended, unless the run was stopped."""
-
 
 class Live:
     """Real models and people answer."""
@@ -72,9 +69,6 @@ class Live:
         return False
 
     async def before_end(self, job: Job) -> None:
-        return
-
-    def end(self, run: RunContext) -> None:
         return
 
 

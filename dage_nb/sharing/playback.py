@@ -142,9 +142,6 @@ class Playback:
             elif status == "success":
                 await self._wait(job, lambda: all(rival.result for rival in losers))
 
-    def end(self, run: RunContext) -> None:
-        """The verdict says what differs."""
-
     def _recorded(self, job: Job) -> ev.NodeStatus | None:
         return self.recording.statuses.get(job.name)
 

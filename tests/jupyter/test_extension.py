@@ -6,13 +6,12 @@ import re
 import pytest
 from playwright.sync_api import expect
 from support.kernel import journal
-from support.lab import lab  # noqa: F401
+from support.lab import NOTEBOOK, act, lab, margin, write  # noqa: F401
 
 from dage_nb.flow.kinds import TYPES
 from dage_nb.formats.cell import SHORTHANDS, read_cell, split_cell
 
 pytestmark = pytest.mark.usefixtures("lab")
-NOTEBOOK = "jupyterapp.shell.currentWidget.content"
 LOAD, RUN = "%load_ext dage_nb", "%dage run"
 GATE = "%%dage gate --gate --deps a --autofix false\nexit 1"
 
@@ -26,19 +25,6 @@ def shell(name, flags=""):
     return f"%%dage {name} --shell {flags}\necho {name}"
 
 
-def act(notebook, index, *commands):
-    """Selects a cell, and waits for each of the notebook's commands."""
-    notebook.page.evaluate(f"index => {{ {NOTEBOOK}.activeCellIndex = index }}", index)
-    for name in commands:
-        execute = "async name => { await jupyterapp.commands.execute(name) }"
-        notebook.page.evaluate(execute, f"notebook:{name}")
-
-
-def write(notebook, index, source):
-    edit = f"([index, source]) => {NOTEBOOK}.widgets[index].model.sharedModel.setSource(source)"
-    notebook.page.evaluate(edit, [index, source])
-
-
 def ran(notebook, index=-1, command="run-cell"):
     """Runs the cell with `%dage run`, and gives each node's output, or else its status."""
     runs = notebook.folder / ".dage/runs"
@@ -47,10 +33,6 @@ def ran(notebook, index=-1, command="run-cell"):
     assert set(runs.glob("*")) - before, notebook.cell(index).inner_text()
     ends = journal(notebook.folder, "NodeEnded")
     return {end.node: end.output if end.status == "success" else end.status for end in ends}
-
-
-def margin(notebook, index):
-    return notebook.cell(index).locator(".dage-margin")
 
 
 def active(notebook):
@@ -138,7 +120,10 @@ def test_edits_count_without_being_run_also_after_a_reload_and_a_restart(jupyter
 
         notebook.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
         notebook.wait_for_kernel()
-        expect(margin(notebook, 1)).to_have_attribute("data-state", "none")
+        write(notebook, 1, ask)
+        expect(margin(notebook, 1)).to_contain_text("staleits prompt changed")
+        write(notebook, 1, f"{ask} And a new one.")
+        expect(margin(notebook, 1)).to_contain_text("reused")
         act(notebook, 0, "run-cell")
         assert ran(notebook).keys() == {"ask"}
         write(notebook, 1, ask)

@@ -54,7 +54,7 @@ def test_a_follow_up_runs_its_node_and_has_its_mark(kernel):
     assert "Shorter." in kernel.run("%dage logs build").text
     assert page.marks(lambda marks: marks["a"].get("ended"))["a"]["status"] == "success"
     page.cells["a"] = follow_up("Longer.")
-    assert page.marks(lambda marks: "stale" in marks["a"])["a"]["stale"] == "its follow_ups changed"
+    assert page.marks(lambda marks: "stale" in marks["a"])["a"]["stale"] == "its message changed"
 
 
 def test_without_the_extension_an_edited_one_keeps_its_place_and_a_deleted_one_goes(kernel):

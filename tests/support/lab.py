@@ -35,6 +35,7 @@ _SETTINGS = {
 }
 _EXTENSION = Path(__file__).parents[2] / "dage_nb/labextension"
 _CURRENT = "jupyterapp.shell.currentWidget"
+NOTEBOOK = f"{_CURRENT}.content"
 _NOTE_NEXT_CLICK = """addEventListener("click", (event) => {
     window.clickWasIgnored = event.target.closest("[aria-disabled=true]") !== null;
 }, {capture: true, once: true})"""
@@ -262,3 +263,20 @@ class Notebook:
         """Loads the page again. The kernel lives on."""
         self.page.reload()
         self.wait_for_kernel()
+
+
+def act(notebook, index, *commands):
+    """Selects a cell, and waits for each of the notebook's commands."""
+    notebook.page.evaluate(f"index => {{ {NOTEBOOK}.activeCellIndex = index }}", index)
+    for name in commands:
+        execute = "async name => { await jupyterapp.commands.execute(name) }"
+        notebook.page.evaluate(execute, f"notebook:{name}")
+
+
+def write(notebook, index, source):
+    edit = f"([index, source]) => {NOTEBOOK}.widgets[index].model.sharedModel.setSource(source)"
+    notebook.page.evaluate(edit, [index, source])
+
+
+def margin(notebook, index):
+    return notebook.cell(index).locator(".dage-margin")

@@ -1,136 +1,140 @@
-"""Each node's latest result in this kernel, and whether the notebook has changed since."""
+"""Each cell's results: those of a run that is going, and the stored ones with their staleness."""
 
-import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
+from msgspec import structs
+
+from dage_nb.cli.arguments import options_from
+from dage_nb.cli.notebook_runs import arguments_of
 from dage_nb.engine import events as ev
-from dage_nb.flow.document import Document
+from dage_nb.engine.state import NodeState, RunState
+from dage_nb.flow.child_names import declared_name
 from dage_nb.flow.model import Graph, Node
-from dage_nb.flow.names_read import names_read
-from dage_nb.jupyter.open_notebook.alignment import Alignment, Position
-from dage_nb.reuse.fingerprints import Opaque, fingerprint
+from dage_nb.flow.problems import FlowError
+from dage_nb.formats.cell_edits import NamedFlows, PlannedRun
+from dage_nb.formats.cell_flow import CellFlow
+from dage_nb.formats.run_lines import RunLine
+from dage_nb.jupyter.cell_history import OUTSIDE
+from dage_nb.jupyter.open_notebook.cells import OpenNotebook
+from dage_nb.jupyter.plain_cells.check import Check
+from dage_nb.jupyter.plain_cells.guard import PlainCellGuard, variables_of
+from dage_nb.launch.execution import idle_run
+from dage_nb.launch.plan import Plan, in_flow, prepare
+from dage_nb.launch.standing import Cause, Judge, Standing
 
-_SLOW_SECONDS = 0.02
-
-
-@dataclass
-class Progress:
-    status: ev.NodeStatus = "pending"
-    started: float | None = None
-    ended: float | None = None
-    reused: bool = False
-    reason: str = ""
-    output: int = 0  # its hash
-
-
-class Variables:
-    """Digests of the notebook's variables that nodes read."""
-
-    def __init__(self, namespace: Mapping[str, Any]) -> None:
-        self._namespace = namespace
-        self.digests: dict[str, str] = {}
-        self._slow: set[str] = set()
-
-    def take(self, names: set[str]) -> dict[str, str]:
-        taken = {name: self._digest(name) for name in names}
-        self.digests = self.digests | taken
-        return taken
-
-    def after_cell(self, source: str) -> None:
-        """A large value is looked at again only after a cell that mentions it."""
-        self.take({name for name in self.digests if name not in self._slow or name in source})
-
-    def _digest(self, name: str) -> str:
-        if name not in self._namespace:
-            return ""
-        value, start = self._namespace[name], time.perf_counter()
-        try:
-            return fingerprint(value)
-        except Opaque:
-            return f"object {id(value)}"
-        finally:
-            if time.perf_counter() - start > _SLOW_SECONDS:
-                self._slow.add(name)
+Subject = tuple[str, str]  # a cell's key, and a node that it defines or follows up
+_STATUS_EVENTS = (ev.NodeStarted, ev.NodeWaiting, ev.NodeAnswered, ev.NodeEnded)
 
 
-class RunResults:
-    """One run of a notebook's flow, with what it was made from."""
+def subjects_of(cells: CellFlow, graph: Graph) -> Iterator[tuple[Subject, str]]:
+    """Each with its name in a run, which for a conversation is that of its turn."""
+    for key, name in cells.contents(graph.nodes):
+        if not (node := graph.nodes.get(name)):
+            continue  # a follow-up
+        has_turns = node.expands == "turns"
+        yield (key, name), f"{name}#1" if has_turns else name
+        later = cells.follow_ups_to(name)
+        for number, cell in enumerate(later, len(node.follow_ups) - len(later) + 2):
+            yield (cell, name), f"{name}#{number}" if has_turns else name
 
-    def __init__(self, graph: Graph, aligned: Alignment, at: Position, known: Variables) -> None:
-        self.at, self.graph = at, graph
-        self.owners = {name: aligned.owner(name) for name in graph.nodes}
-        self.nodes = {name: Progress() for name in graph.nodes}
-        self._reads = {name: sorted(_variables_of(node)) for name, node in graph.nodes.items()}
-        self._digests = known.take({name for names in self._reads.values() for name in names})
+
+class LiveRun:
+    """A run of this kernel, as its events come in."""
+
+    def __init__(self, cells: CellFlow, graph: Graph) -> None:
+        self.names = dict(subjects_of(cells, graph))
+        self._shown = {*self.names.values(), *graph.nodes}
+        self.state = RunState()
 
     def apply(self, event: ev.AnyEvent) -> bool:
-        """Whether it changed anything. Children count through their parent."""
-        if isinstance(event, ev.RunEnded):
-            for unended in self.nodes.values():
-                if unended.status in ("pending", "running", "waiting"):
-                    unended.status, unended.ended = "cancelled", event.time
+        """Whether a margin shows it."""
+        if isinstance(event, ev.NodesAdded):
+            own = tuple(info for info in event.nodes if info.name in self._shown)
+            self.state.apply(structs.replace(event, nodes=own))
+            return bool(own)
+        is_own = isinstance(event, _STATUS_EVENTS) and event.node in self.state.nodes
+        if is_own or isinstance(event, ev.RunStarted | ev.RunEnded):
+            self.state.apply(event)
             return True
-        if not (node := self.nodes.get(getattr(event, "node", None) or "")):
-            return False
-        match event:
-            case ev.NodeStarted() | ev.NodeAnswered():
-                node.status, node.started = "running", node.started or event.time
-            case ev.NodeWaiting():
-                node.status = "waiting"
-            case ev.NodeEnded():
-                node.status, node.ended, node.reused = event.status, event.time, event.reused
-                node.reason, node.output = event.reason, hash(event.output)
-            case _:
-                return False
-        return True
+        return False
 
-    def own_change(self, name: str, now: Document, variables: Variables) -> str:
-        """What has changed of the node itself since this run. Empty, if nothing."""
-        then, node = self.graph.document, self.graph.nodes[name]
-        if name not in now.nodes:
-            return "it is no longer in the flow that ran"
-        if key := _first_difference(then.nodes[name], now.nodes[name]):
-            return f"its {key} changed"
-        if key := _first_difference(
-            *_both("defaults", then, now), lambda key: key not in now.nodes[name]
-        ):
-            return f"the default {key} changed"
-        used = {reference.name for _, reference in node.references if reference.root == "vars"}
-        reads_all = "vars" in self._reads[name]
-        if key := _first_difference(
-            *_both("vars", then, now), lambda key: reads_all or key in used
-        ):
-            return f"${{vars.{key}}} changed"
-        for variable in self._reads[name]:
-            if self._digests[variable] != variables.digests[variable]:
-                return f"the variable {variable} changed"
-        return ""
-
-    def version_of(self, name: str) -> object:
-        """Equal in two runs if the node had the same definition and gave the same result."""
-        node, read = self.nodes[name], [self._digests[one] for one in self._reads[name]]
-        said = None if self.graph.nodes[name].role == "gate" else node.output  # "passed in 0.1s"
-        return self.graph.nodes[name].keys, read, node.status, said
+    def node(self, subject: Subject) -> NodeState | None:
+        """None if the run doesn't have it. A turn that is yet to come is queued."""
+        name, nodes = self.names.get(subject, ""), self.state.nodes
+        whole = nodes.get(declared_name(name))
+        return nodes.get(name) or (whole and NodeState(whole.info))
 
 
-def _both(setting: str, then: Document, now: Document) -> tuple[object, object]:
-    return then.settings.get(setting) or {}, now.settings.get(setting) or {}
+def stored_standings(
+    notebook: OpenNotebook, flows: NamedFlows, guard: PlainCellGuard, namespace: Mapping[str, Any]
+) -> tuple[dict[Subject, Standing], str]:
+    """Judges each result as the runs that include its node would. It holds if one of them agrees.
+
+    Also gives the first error that keeps a run from saying.
+    """
+    names = Counter(name for _, name in flows.defined)
+    redefined = {name for name, count in names.items() if count > 1}
+    found, error = dict[Subject, Standing](), ""
+    for run in _runs_of(flows):
+        try:
+            plan = _plan_of(run, namespace)
+        except FlowError as wrong:
+            error = error or wrong.problems[0].message
+            continue
+        doubts = _Doubts(guard.check(notebook, run.cell), plan.graph)
+        with idle_run(plan, lambda _: None) as (context, scope):
+            standings = Judge(context, scope, doubts.of, redefined).standings()
+        for subject, name in subjects_of(run.cells, plan.graph):
+            standing = standings.get(name) or standings.get(declared_name(name)) or Standing()
+            if subject not in found or (standing.end and not standing.cause):
+                found[subject] = standing
+    return found, error
 
 
-def _first_difference(
-    then: object, now: object, counts: Callable[[str], bool] = lambda _: True
-) -> str:
-    if not isinstance(then, Mapping) or not isinstance(now, Mapping):
-        return "" if then == now else "definition"
-    keys = (key for key in {**now, **then} if then.get(key) != now.get(key))
-    return str(next(filter(counts, keys), ""))
+def _runs_of(flows: NamedFlows) -> Iterator[PlannedRun]:
+    """The notebook's own, and for nodes below them the one that "Run up to here" would start."""
+    yield from flows.runs
+    for name, cells in flows.flows.items():
+        earlier = [run for run in flows.runs if run.flow == name]
+        covered = {one for run in earlier for one in run.cells.contents()}
+        if not covered.issuperset(cells.contents()):
+            line = earlier[-1].line if earlier else RunLine("", 0, None, False)
+            yield PlannedRun(OUTSIDE, line, name, cells, False)
 
 
-def _variables_of(node: Node) -> set[str]:
-    names = {reference.name for _, reference in node.references if reference.root == "py"}
-    for variant in node.variants():
-        if variant.program:
-            names |= names_read(variant.program) - {*node.upstream, node.item_name}
-    return names
+def _plan_of(run: PlannedRun, namespace: Mapping[str, Any]) -> Plan:
+    """All of its flow, and with none of the flags that set stored results aside."""
+    given = options_from(arguments_of(run.line.rest))
+    options = structs.replace(
+        given, resume=False, from_nodes=(), alone=False, force=False, approve=(), reject=()
+    )
+    options.cache_agents, options.namespace = True, namespace
+    plan = prepare(run.cells.document(), options, to_run=False, checks_machine=False)
+    return in_flow(plan, run.flow)
+
+
+class _Doubts:
+    """Which nodes read a variable that is behind its cell."""
+
+    def __init__(self, check: Check, graph: Graph) -> None:
+        self._graph, self._lag = graph, cache(check.lag)
+        self._has_any = bool(self._lag(frozenset(variables_of(graph))))
+
+    def of(self, node: Node) -> Cause | None:
+        if not self._has_any:
+            return None
+        alone = structs.replace(self._graph, nodes={node.name: node})
+        if not (lag := self._lag(frozenset(variables_of(alone)))):
+            return None
+        place, message = lag.problems[0]
+        text = (
+            f"{place} {message.removeprefix('it ')}"
+            if message.startswith("it ")
+            else f"{place}: {message}"
+        )
+        return Cause(
+            text.partition(". ")[0].removesuffix("."), is_sure="not been run" not in message
+        )

@@ -38,15 +38,15 @@ def test_each_cell_has_its_nodes_status_and_time(page):
     ("id", "source", "first", "cause"),
     [
         ("a", "%%dage a --python\ndouble(3)", "a", "its code changed"),
-        ("helper", "def double(n): return n + n", "a", "the variable double changed"),
-        ("helper", "topic, unused = 'ants', 2", "b", "the variable topic changed"),
-        ("settings", "%%dage\nvars: {y: 2, x: 2}", "b", "${vars.x} changed"),
         (
-            "settings",
-            "%%dage\nvars: {x: 1}\ndefaults: {timeout: 9}",
+            "helper",
+            "def double(n): return n + n\ntopic = 'bees'",
             "a",
-            "the default timeout changed",
+            "the variable double changed",
         ),
+        ("helper", "def double(n): return 2 * n\ntopic = 'ants'", "b", "${py.topic} changed"),
+        ("settings", "%%dage\nvars: {y: 2, x: 2}", "b", "${vars.x} changed"),
+        ("c", "%%dage c --shell --deps b\nexit 4", "c", "its cmd changed"),
     ],
 )
 def test_staleness_says_why_and_flows_to_dependants(page, id, source, first, cause):
@@ -55,7 +55,7 @@ def test_staleness_says_why_and_flows_to_dependants(page, id, source, first, cau
         page.run(id)
     found = stale(page.marks(stale))
     assert list(found) == list("abc")["abc".index(first) :] and found[first] == cause
-    assert first == "a" or found["c"] == 'it follows "b"'
+    assert first != "b" or found["c"] == 'it follows "b"'
 
 
 def test_undoing_an_edit_or_running_again_ends_staleness(page):
@@ -66,7 +66,52 @@ def test_undoing_an_edit_or_running_again_ends_staleness(page):
     page.cells["a"] = edited
     assert not page.up_to("a").error
     found = stale(page.marks(lambda marks: "a" not in stale(marks)))
-    assert found == {"b": '"a" has run again', "c": 'it follows "b"'}
+    assert found == {"b": '"a" gave another result', "c": 'it follows "b"'}
+
+
+def test_an_edit_to_a_plain_cell_shows_before_that_has_run(page):
+    page.cells["helper"] = page.cells["helper"].replace("bees", "ants")
+    assert stale(page.marks(stale))["a"].endswith("] has been edited since it ran")
+
+
+def test_a_value_that_cannot_be_compared_may_change_in_the_margin_and_in_the_forecast(kernel):
+    nodes = {"a": "%%dage a --python\nlock.locked()", "b": "%%dage b --deps a\nGo."}
+    page = Page(kernel, lock="import threading\nlock = threading.Lock()", **nodes, go="%dage run")
+    page.run()
+    marks = page.marks(stale)
+    assert (marks["a"]["isSure"], marks["b"]["isSure"]) == (False, False)
+    assert "lock, which can't be compared" in marks["a"]["stale"]
+    page.cells["go"] += " --dry-run"
+    assert 'it follows "a", which may change' in page.run("go").text
+
+
+def test_a_value_that_was_not_stored_leaves_its_dependants_current(kernel):
+    nodes = {"a": "%%dage a --python\niter([1])", "b": "%%dage b --python --deps a\nnext(a)"}
+    page = Page(kernel, **nodes, go="%dage run")
+    page.run()
+    assert not stale(page.marks(lambda marks: marks["b"].get("ended")))
+
+
+def test_a_maps_margin_counts_the_items_that_would_be_asked(kernel):
+    each = "%%dage each --over ${py.rows}\nSay ${item}."
+    page = Page(kernel, rows="rows = [1, 2]", each=each, go="%dage run")
+    page.run()
+    assert not stale(page.marks(lambda marks: marks["each"].get("ended")))
+    page.cells["rows"] = "rows = [1, 2, 3]"
+    page.run("rows")
+    assert stale(page.marks(stale)) == {"each": "1 of 3 items: it has not run"}
+
+
+def test_a_follow_up_has_no_result_until_it_is_sent(kernel):
+    more = "%%dage ask --follow-up\nShorter."
+    page = Page(kernel, ask="%%dage ask\nGo.", go="%dage run", more=more, again="%dage run")
+    page.run("go")
+    marks = page.marks(lambda marks: marks["ask"].get("ended"))
+    assert ("status" in marks["more"], stale(marks)) == (False, {})
+    page.run("again")
+    assert not stale(page.marks(lambda marks: marks["more"].get("ended")))
+    page.cells["more"] += " Much."
+    assert list(stale(page.marks(stale))) == ["more"]
 
 
 def test_a_wrong_cell_says_so_as_it_is_typed(page):

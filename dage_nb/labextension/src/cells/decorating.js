@@ -27,7 +27,11 @@ export function decorateNotebook(panel, languages) {
       void cell.ready.then(() => decorate(panel, /** @type {CodeCell} */ (cell), languages));
     }
   }
-  linkOf(panel.context);
+  const link = linkOf(panel.context);
+  // Back from another tab or window, where the user may have edited a file.
+  panel.node.addEventListener("focusin", ({ relatedTarget }) => {
+    if (!panel.node.contains(/** @type {Node | null} */ (relatedTarget))) link.recheck();
+  });
   panel.model?.cells.changed.connect(() => queueMicrotask(decorateNew), panel);
   decorateNew();
 }

@@ -7,6 +7,8 @@ import { readHeader } from "./header.js";
 const PROTOCOL = 1;
 const COMM = "dage-cells";
 const TYPING_PAUSE_MS = 250;
+const SERVE_MARGINS = `__import__("importlib").import_module("dage_nb.jupyter.magics")\
+.magics_of(get_ipython()).serve_margins()`;
 const SHARES = /%dage[ \t]+share\b/;
 const MOST_CHARACTERS = 2_500_000; // the server closes the socket on a message over 10 MB
 
@@ -26,6 +28,7 @@ const MOST_CHARACTERS = 2_500_000; // the server closes the socket on a message 
  * @property {string} [status]
  * @property {string} [reason]
  * @property {string} [stale]
+ * @property {boolean} [isSure] that it is stale; otherwise it only may change
  * @property {boolean} [leftOut] no run of the notebook includes it
  * @property {Offer} [offer]
  * @property {import("./preview.js").Neighbours} [neighbours] of a cell's only node
@@ -61,6 +64,8 @@ export class Link extends EventTarget {
   #sent = -1;
   #clockOffset = 0;
   #timer = 0;
+  /** The kernel that has just ended was sending them, so its successor is asked to. */
+  #hadMargins = false;
   /** @type {import("@jupyterlab/services").Kernel.IComm | null} */
   #comm = null;
 
@@ -71,7 +76,14 @@ export class Link extends EventTarget {
     const session = context.sessionContext;
     session.kernelChanged.connect(() => this.#attach());
     session.statusChanged.connect((_, status) => {
-      if (["restarting", "autorestarting", "dead"].includes(status)) this.#reset();
+      if (["restarting", "autorestarting", "dead"].includes(status)) {
+        this.#hadMargins ||= this.#comm !== null;
+        this.#reset();
+      } else if (status === "idle" && this.#hadMargins) {
+        this.#hadMargins = false;
+        const content = { code: SERVE_MARGINS, silent: true, store_history: false };
+        this.kernel?.requestExecute(content, true, { dage: this.report() });
+      }
     });
     session.iopubMessage.connect((_, message) => this.#hear(message.content));
     const onEdit = () => {
@@ -134,6 +146,12 @@ export class Link extends EventTarget {
       return future;
     };
     void this.#rejoin(kernel);
+  }
+
+  /** Has the margins judged again, though no cell has changed. */
+  recheck() {
+    this.#sent = -1;
+    this.#send();
   }
 
   /** The notebook as it would be saved, for `share`. A large one goes without its outputs. */

@@ -50,7 +50,7 @@ export class Margin extends Widget {
     const hasNodes = nodesOf(this.#panel, this.#cell).length > 0;
     this.setHidden(!hasNodes && !mark.problem);
     for (const one of this.#buttons) one.hidden = !hasNodes;
-    const { state, badge, note } = describe(mark, link.now);
+    const { state, badge, note } = withOmission(describe(mark, link.now), mark);
     if (state === "running" || state === "waiting") {
       this.#ticking = window.setTimeout(() => this.refresh(), 1000);
     }
@@ -67,18 +67,28 @@ export class Margin extends Widget {
 function describe(mark, now) {
   const { status, stale, problem } = mark;
   if (problem) return { state: "wrong", badge: "error", note: problem };
-  if (mark.leftOut && !(mark.started && !mark.ended)) {
-    return { state: "left-out", badge: "not run", note: "no %dage run of this notebook includes it" };
-  }
   if (!status) return { state: "none", badge: "", note: "" };
   const [glyph, word] = LOOKS[status];
   const isOver = Boolean(mark.ended);
-  if (stale && isOver) return { state: "stale", badge: "stale", note: stale };
+  if (stale && isOver) {
+    return { state: "stale", badge: mark.isSure ? "stale" : "may change", note: stale };
+  }
   const time = mark.started && !mark.reused ? duration((mark.ended ?? now) - mark.started) : "";
   const who = status !== "success" && (mark.nodes?.length ?? 0) > 1 ? `${mark.node} ` : "";
   const why = status === "success" ? "" : mark.reason;
   const note = `${who}${mark.reused ? "reused" : word}${why ? `: ${why}` : ""}`;
   return { state: status, badge: `${glyph} ${time}`.trim(), note };
+}
+
+/**
+ * @param {{state: string, badge: string, note: string}} look
+ * @param {import("./link.js").Mark} mark
+ */
+function withOmission({ state, badge, note }, mark) {
+  if (!mark.leftOut) return { state, badge, note };
+  const omission = "no %dage run of this notebook includes it";
+  if (state === "none") return { state: "left-out", badge: "left out", note: omission };
+  return { state, badge, note: `${note} · ${omission}` };
 }
 
 /** @param {number} seconds */
