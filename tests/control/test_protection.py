@@ -74,6 +74,15 @@ def test_a_formatter_does_not_hide_an_agents_change():
     assert not flow.run().ok
 
 
+def test_a_failure_that_has_nothing_to_do_with_the_change_is_not_blamed_on_it():
+    assert "may_change" not in built("echo false >> test.sh").run()["check"].reason
+
+
+def test_a_changed_check_does_not_run_in_the_workspace_before_the_old_one_has_passed(project):
+    assert not built("echo 'touch app' > test.sh").run().ok
+    assert not (project.root / "app").exists()
+
+
 def test_tests_that_an_agent_may_write_bind_the_agents_after_it():
     flow = built(CHEAT, agent={"deps": "specify"})
     flow.add("specify", prompt="do: echo false > test.sh", may_change="*.sh")

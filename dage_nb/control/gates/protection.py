@@ -1,6 +1,6 @@
 """A pass may not rest on an agent's change to the check.
 
-If agents changed files that define it, the gate runs once more in a copy with them as they were.
+If agents changed files that define it, the gate also runs in a copy with them as they were.
 """
 
 import contextlib
@@ -41,20 +41,34 @@ class _Restoration(NamedTuple):
 
 
 def protected(check: Check) -> Check:
-    """The check, made to hold a pass against the files as they were too. Make one for each job."""
+    """The check, made to pass with the files as they were too. Make one for each job.
+
+    That comes first, since an agent's hook or script could rewrite the tests as it runs.
+    """
     first_seen = time.time()
 
-    async def check_twice(job: Job) -> Result:
-        result = await check(job)
-        if not result.ok or job.node.unprotected or not has_ledger_entries(job.root):
-            return result
-        last_pass = HISTORY.of(job.run).last_success(job.scope.prefix + job.home)
-        for restoration in await job.workspace.call(_restorations, job, last_pass, first_seen):
-            if failure := await _failure_without(job, check, restoration):
-                return failure
-        return result
+    async def check_both_ways(job: Job) -> Result:
+        pending, judged = await _restorations_now(job, first_seen), set[str]()
+        while True:
+            for restoration in pending:
+                if failure := await _failure_without(job, check, restoration):
+                    return await _explained(job, check, restoration, failure)
+                judged.update(work.change for work in restoration.authors)
+            if not (result := await check(job)).ok:
+                return result
+            # An agent that works beside the gate may have changed the check meanwhile.
+            pending = await _restorations_now(job, first_seen)
+            if all(work.change in judged for one in pending for work in one.authors):
+                return result
 
-    return check_twice
+    return check_both_ways
+
+
+async def _restorations_now(gate: Job, first_seen: float) -> list[_Restoration]:
+    if gate.node.unprotected or not has_ledger_entries(gate.root):
+        return []
+    last_pass = HISTORY.of(gate.run).last_success(gate.scope.prefix + gate.home)
+    return await gate.workspace.call(_restorations, gate, last_pass, first_seen)
 
 
 def _restorations(gate: Job, last_pass: float, first_seen: float) -> list[_Restoration]:
@@ -88,7 +102,7 @@ async def _failure_without(job: Job, check: Check, restoration: _Restoration) ->
     change = restoration.change
     if lost := [path for path, (now, _) in change.edits.items() if _is_lost_module(path, now)]:
         cause = f"the tests in {listed(lost)} can't run, since that is gone"
-        return await _blamed(job, restoration, Result().fail(cause, repairable=True))
+        return Result().fail(cause, repairable=True)
     result = await _check_in_copy(job, check, change)
     said = f"{result.output}\n{result.last_words}"
     if not result.ok and restoration.allows_new and _FOUND_NO_TESTS.search(said):
@@ -96,7 +110,7 @@ async def _failure_without(job: Job, check: Check, restoration: _Restoration) ->
         rest = _but_for_new_tests(change)
         if rest != change:
             result = await _check_in_copy(job, check, rest) if rest else Result()
-    return None if result.ok else await _blamed(job, restoration, result)
+    return None if result.ok else result
 
 
 def _is_lost_module(path: str, now: object) -> bool:
@@ -115,10 +129,13 @@ async def _check_in_copy(job: Job, check: Check, change: "ChangeSet") -> Result:
     from dage_nb.workspace.states import printable
 
     files = listed([printable(path) for path in change.files])
-    note = f"\n[It passed. It runs once more, with {files} as before agents changed them.]\n"
-    job.run.emit(ev.NodeOutput(job.name, "stderr", note))
+    how = f"with {files} as before agents changed them" if change else "with the files as they are"
     async with _in_copy(job, change):
-        return await check(job)
+        copy, result = str(job.root), await check(job)
+    job.run.emit(ev.NodeOutput(job.name, "stderr", f"\n[That was in a copy, {how}.]\n"))
+    for field in ("reason", "last_words", "error"):  # a repair must not be sent to the copy
+        setattr(result, field, getattr(result, field).replace(copy, str(job.root)))
+    return result
 
 
 @contextlib.asynccontextmanager
@@ -145,13 +162,17 @@ async def _in_copy(job: Job, change: "ChangeSet") -> AsyncIterator[None]:
             job.sandbox = sandbox
 
 
-async def _blamed(job: Job, restoration: _Restoration, failure: Result) -> Result:
-    """The failure, with the agents, the files, and the way to allow their change."""
+async def _explained(job: Job, check: Check, restoration: _Restoration, failure: Result) -> Result:
+    """Names the agents, the files and the way to allow their change, if the pass rests on that."""
+    from dage_nb.changes.change_set import ChangeSet
     from dage_nb.changes.patches import patch_of
     from dage_nb.workspace.states import printable
 
     change, authors = restoration.change, restoration.authors
     files = [printable(path) for path in change.files]
+    if not (as_it_is := await _check_in_copy(job, check, ChangeSet())).ok:
+        as_it_is.reason += f" (in a copy, since agents changed {listed(files, 3)})"
+        return as_it_is
     agents = listed(list(dict.fromkeys(f'"{work.node}"' for work in authors)))
     owners = listed(list(dict.fromkeys(f'"{work.owner}"' for work in authors)))
     patch = await job.workspace.call(patch_of, job.workspace.store, change.reversed())
