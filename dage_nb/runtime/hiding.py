@@ -1,21 +1,18 @@
-"""The files that an agent may not read: those of `hide`, and credentials."""
+"""Finds the files of `hide`, and says whether git would give them away."""
 
 import contextlib
 import os
 import re
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from dage_nb.flow.phrases import listed
 from dage_nb.processes.confinement.rules import is_below
 from dage_nb.runtime.globs import widen
-from dage_nb.store.credentials import is_credential_file
-from dage_nb.store.secret_sources import env_files_near
 from dage_nb.workspace.git import names_in, run_git
-from dage_nb.workspace.ignored import is_cache, is_dependency_folder
+from dage_nb.workspace.states import is_within
 
-_MOST_SEARCHED_FOLDERS = 200  # for credentials, which lie near the top
 _LARGEST_COMPARED_BYTES = 1 << 20
 
 
@@ -63,8 +60,8 @@ def _exposure(top: Path, names: list[str]) -> str | None:
     literal = {"GIT_LITERAL_PATHSPECS": "1"}
     index = run_git(top, "ls-files", "--stage", "-z").stdout
     entries = [entry.split("\t", 1) for entry in names_in(index)]
-    hidden = set(map(Path, names))
-    known = [name for _, name in entries if is_below(Path(name), hidden)]
+    hidden = set(names)
+    known = [name for _, name in entries if is_within(name, hidden)]
     if not known:
         log = ("log", "--all", "--reflog", "--full-history", "-1", "--format=", "--name-only")
         asked = os.fsencode("\n".join(("--", *names, "")))
@@ -93,24 +90,3 @@ def _small_files(path: Path) -> Iterator[Path]:
         is_file = file.is_file() and "\n" not in str(file)
         if is_file and 0 < file.stat().st_size <= _LARGEST_COMPARED_BYTES:
             yield file
-
-
-def credentials_in(root: Path) -> list[Path]:
-    """The workspace's files of variables and logins, and the `.env` files above it."""
-    found, pending = env_files_near(root), deque([root])
-    for _ in range(_MOST_SEARCHED_FOLDERS):
-        if not pending:
-            break
-        with contextlib.suppress(OSError), os.scandir(pending.popleft()) as entries:
-            for entry in entries:
-                if entry.is_dir(follow_symlinks=False):
-                    pending += [Path(entry.path)] if _may_hold_credentials(entry) else []
-                elif is_credential_file(entry.path.removeprefix(f"{root}/")):
-                    found.append(Path(entry.path))
-    return found
-
-
-def _may_hold_credentials(entry: os.DirEntry[str]) -> bool:
-    path = Path(entry.path)
-    is_tooling = is_dependency_folder(path, ignored=True) or is_cache(path, ignored=True)
-    return entry.name not in (".git", ".dage") and not is_tooling

@@ -20,7 +20,7 @@ from dage_nb.runtime.responder import RESPONDER
 from dage_nb.runtime.result import NodeFailure, Result
 from dage_nb.runtime.value_files import is_value_file
 from dage_nb.store import secret_sources as sources
-from dage_nb.store.credentials import credentials_of_user
+from dage_nb.store.credentials import credentials_in, credentials_of_user
 from dage_nb.workspace.copy_folders import copy_folders, top_of_copy
 
 _CONFINED_NOTE = (
@@ -209,7 +209,7 @@ def _real(paths: Iterable[Path]) -> tuple[Path, ...]:
 
 def _credentials(run: RunContext) -> list[Path]:
     named = [env_file_path(name, run.root) for name in run.settings.env_file]
-    return [*credentials_of_user(run.env), *hiding.credentials_in(run.root), *named]
+    return [*credentials_of_user(run.env), *credentials_in(run.root), *named]
 
 
 def _secret_variables(run: RunContext) -> Mapping[str, str | None]:

@@ -1,11 +1,13 @@
 """The well-known files that hold logins and keys."""
 
+import contextlib
 import os
 import re
+from collections import deque
 from collections.abc import Mapping
 from pathlib import Path, PurePath
 
-from dage_nb.store.secret_sources import is_env_file
+from dage_nb.store.secret_sources import env_files_near, is_env_file
 
 # Not `.npmrc`, which in a project mostly holds settings, nor `*.pem`, which may be a certificate.
 _IN_ANY_FOLDER = re.compile(
@@ -17,6 +19,10 @@ _IN_ANY_FOLDER = re.compile(
     r"|\.(?:ssh|aws|azure|gnupg|kube)"
     r")(?:/|$)"
 )
+# Most files are ruled out by this alone, which is much quicker.
+_HINT = re.compile(r"/[._]|env|secret|credential|json$|tfstate|/id_", re.IGNORECASE)
+_UNSEARCHED = {".git", ".dage", ".venv", "venv", "node_modules", "__pycache__", "site-packages"}
+_MOST_SEARCHED_FOLDERS = 200  # credentials lie near the top
 _IN_HOME = (
     *(".ssh", ".gnupg", ".password-store", ".local/share/keyrings", ".vault-token"),
     *(".aws", ".boto", ".s3cfg", ".azure", ".oci", ".kube", ".docker/config.json"),
@@ -48,3 +54,21 @@ def credentials_of_user(env: Mapping[str, str]) -> list[Path]:
         *(config / name for name in _IN_CONFIG),
         *(Path(path) for path in named if os.path.isabs(path)),
     ]
+
+
+def credentials_in(root: Path) -> list[Path]:
+    """The workspace's files of variables and logins, and the `.env` files above it."""
+    found, pending = env_files_near(root), deque([""])
+    for _ in range(_MOST_SEARCHED_FOLDERS):
+        if not pending:
+            break
+        folder = pending.popleft()
+        with contextlib.suppress(OSError):
+            entries = {entry.name: entry for entry in os.scandir(f"{root}{folder}")}
+            for name, entry in () if "pyvenv.cfg" in entries else entries.items():
+                path = f"{folder}/{name}"
+                if entry.is_dir(follow_symlinks=False):
+                    pending += [] if name in _UNSEARCHED else [path]
+                elif _HINT.search(path) and is_credential_file(path[1:]):
+                    found.append(Path(entry.path))
+    return found

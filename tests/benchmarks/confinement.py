@@ -1,17 +1,35 @@
-"""What confinement adds to an agent's start, and what many secrets add to a map."""
+"""The processor time that confinement adds to an agent's start, and many secrets to a map."""
 
 import os
+import resource
+import statistics
 import subprocess
 import tempfile
 from pathlib import Path
 from unittest.mock import patch
 
-from benchmarks.timing import DAGE, ENV, medians
+from benchmarks.timing import DAGE, ENV
 
 import dage_nb
 
 LATER_AGENTS = 20
 FOLDERS, FILES_IN_EACH = 200, 10
+
+
+def processor_seconds():
+    """Of this process and its children. Unlike the clock's, they hardly depend on other work."""
+    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(usage.ru_utime + usage.ru_stime for usage in usages)
+
+
+def medians(*works, rounds):
+    times = [[] for _ in works]
+    for _ in range(rounds):
+        for work, taken in zip(works, times, strict=True):
+            start = processor_seconds()
+            work()
+            taken.append(processor_seconds() - start)
+    return [statistics.median(taken) for taken in times]
 
 
 def make_project(base):

@@ -170,6 +170,15 @@ def test_hidden_files_are_for_gates_alone_and_a_repair_does_not_see_them(project
     assert project.read("labels.py") == "forty-two\n"
 
 
+def test_a_cache_that_another_agent_left_in_a_copy_does_not_give_a_hidden_file_away(repo):
+    repo.write("answers", "forty-two\n")
+    run = flow_of(
+        build=agent("mkdir __pycache__; cp answers __pycache__/built"),
+        solve=agent("grep -rs forty-two . ~; echo looked", deps="build", hide="answers"),
+    ).run()
+    assert run["solve"].output == "looked"
+
+
 def test_files_stay_hidden_in_competing_branches_and_within_a_sub_flow(repo):
     repo.write("answers", "forty-two\n")
     look = f"do: grep -rs forty-two . {repo.root} ~ >> $OUTSIDE/seen; git log -1 --format=%s"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from dage_nb.flow.phrases import one_line
 from dage_nb.nodes.shell import find_bash
+from dage_nb.reuse.fingerprints import digest
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.responder import RESPONDER
@@ -30,12 +31,15 @@ async def copy_for(job: Job, include: Sequence[str] = ()) -> AsyncIterator["Copy
 
     run, workspace = job.run, job.workspace
     slot = job.node.worktree if isinstance(job.node.worktree, str) else None
+    if hidden := await _hidden_names(job):
+        # A copy keeps its caches, in which another node may have left a hidden file's build.
+        slot = f"hide-{digest(repr((slot or job.home, sorted(hidden))))[:8]}"
     is_replayed = job.node.kind.is_agent and RESPONDER.of(run).recorded_run
     has_setup = bool(run.settings.worktree_setup) and not is_replayed
     wishes = Wishes(
         include,
         _shared_paths(job),
-        hidden=await _hidden_names(job),
+        hidden=hidden,
         shows_ignored=not has_setup,  # or it would install through a link, into the user's own
         is_credential=is_credential_file,
     )
