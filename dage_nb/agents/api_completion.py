@@ -1,6 +1,7 @@
 """A plain call to any model of pydantic-ai. Needs the `api` extra."""
 
 from collections.abc import Awaitable
+from dataclasses import replace
 from functools import partial
 
 from pydantic_ai import messages
@@ -43,14 +44,27 @@ class ModelCompletion:
 
     async def complete(self, request: Request, call: PlainCall) -> Reply:
         def ask_in(form: Format) -> Awaitable[Reply]:
-            return self._settings.ask(request, call, partial(self._send, request, form))
+            return self._settings.ask(request, call, partial(self._ask_in, request, form))
 
         if request.schema and self._has_schemas:
             if self._takes_any_schema or survives_closing(request.schema):
                 return await self._formats.ask(request, ask_in)
         return await ask_in(Format.TEXT)
 
-    async def _send(self, request: Request, form: Format, call: PlainCall) -> Reply:
+    async def _ask_in(self, request: Request, form: Format, call: PlainCall) -> Reply:
+        async def count(other: Request) -> int:
+            return (await self._send(other, form, replace(call, max_tokens=1))).usage.input_tokens
+
+        who, response = self._advice.who, await self._send(request, form, call)
+        is_cut_off = was_cut_off(who, self._model, response)
+        counted, is_ollama = tokens_of(response.usage).input, self._model.system == "ollama"
+        await require_whole_question(who, request, counted, count if is_ollama else None)
+        text = answer_in(form, request, response.text or "", response.thinking or "")
+        return Reply(text, is_cut_off)
+
+    async def _send(
+        self, request: Request, form: Format, call: PlainCall
+    ) -> messages.ModelResponse:
         who, watch = self._advice.who, StallWatch(request.env)
         transcript = Transcript(request.reporter)
         with as_agent_errors(self._advice):
@@ -69,10 +83,7 @@ class ModelCompletion:
                     transcript.end_thought()
                     response = stream.get()
                     self._prices.report(tokens_of(response.usage), request.reporter)
-        is_cut_off = was_cut_off(who, self._model, response)
-        require_whole_question(who, request, tokens_of(response.usage).input)
-        text = answer_in(form, request, response.text or "", response.thinking or "")
-        return Reply(text, is_cut_off)
+        return response
 
 
 def _conversation(request: Request, call: PlainCall, form: Format) -> list[messages.ModelMessage]:

@@ -6,6 +6,7 @@ call than all the rest of a row, which shows in a table of thousands.
 
 import base64
 from collections.abc import Awaitable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -74,6 +75,7 @@ class _Chunk(Struct):
     choices: list[_Choice] | None = None
     usage: _Usage | None = None
     error: Any = None
+    system_fingerprint: Any = None
 
 
 _read_chunk = msgspec.json.Decoder(_Chunk).decode
@@ -105,12 +107,22 @@ class ChatCompletions:
         return await self._formats.ask(request, ask_in)
 
     async def _ask_in(self, request: Request, form: Format, call: PlainCall) -> Reply:
+        async def count(other: Request) -> int:
+            return (await self._post(other, form, replace(call, max_tokens=1))).usage.tokens().input
+
+        arrived = await self._post(request, form, call)
+        reply, counted = arrived.reply(request, form), arrived.usage.tokens().input
+        await require_whole_question(
+            self._who, request, counted, count if arrived.is_ollama else None
+        )
+        return reply
+
+    async def _post(self, request: Request, form: Format, call: PlainCall) -> "_Arriving":
         """Asks again without a field of its own that the server says it doesn't take."""
         while True:
             body = self._body(request, call, form)
             try:
-                arrived = await self._send(request, body | dict(request.fields))
-                return arrived.reply(request, form)
+                return await self._send(request, body | dict(request.fields))
             except ApiFault as error:
                 said = str(error) if error.status in (400, 422) else ""
                 if "stream_options" in body and "stream_options" in said:
@@ -200,12 +212,14 @@ class _Arriving:
     def __init__(self, who: str, reporter: Reporter) -> None:
         self.usage, self.transcript = _Usage(), Transcript(reporter)
         self.ending: str | None = None
+        self.is_ollama = False
         self._who, self._refusal = who, ""
         self._pieces: list[str] = []
         self._thoughts: list[str] = []
 
     def add(self, chunk: _Chunk) -> None:
         self.usage = chunk.usage or self.usage
+        self.is_ollama |= chunk.system_fingerprint == "fp_ollama"
         if chunk.error:
             raise ApiFault(self._who, read_report(chunk.error), _KEY_FIX)
         for choice in chunk.choices or ():
@@ -217,7 +231,6 @@ class _Arriving:
         if self._refusal:
             raise AgentError(f"{self._who} refused to answer: {brief(self._refusal)}")
         is_cut = is_cut_off(self._who, self.ending)
-        require_whole_question(self._who, request, self.usage.tokens().input)
         text = answer_in(form, request, "".join(self._pieces), "".join(self._thoughts))
         return Reply(text, is_cut)
 

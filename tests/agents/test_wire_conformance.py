@@ -180,7 +180,7 @@ def test_a_field_of_request_reaches_the_server_and_its_refusal_stops_the_map(cal
 
 @through(LOOPS)
 def test_a_model_that_takes_no_tools_stops_the_map(caller):
-    """Ollama 0.33's words for a model whose template has no tools."""
+    """Ollama 0.24.0's words for a model whose template has no tools."""
     assert caller.fault(Fail(400, {"message": "library/m does not support tools"})).fatal
 
 
@@ -196,6 +196,17 @@ def test_a_prompt_that_the_server_cut_fails_and_one_from_its_cache_does_not(call
     assert (
         caller.ask(Say("None.", input_tokens=4800, cache_reads=4000), prompt=LEASE).text == "None."
     )
+
+
+@through(CHAT)
+def test_a_prompt_that_just_fills_ollamas_context_is_told_from_one_that_it_cut(caller):
+    """As Ollama 0.24.0 answered: a prompt that is a little too long counts as the whole context."""
+
+    def counted(tokens):
+        return Say("None.", input_tokens=tokens, fingerprint="fp_ollama")
+
+    assert caller.ask(counted(4096), counted(4105), prompt=LEASE).text == caller.heard.said
+    assert "OLLAMA_CONTEXT_LENGTH" in str(caller.fault(counted(4096), prompt=LEASE))
 
 
 @through(["agent ollama:m"])

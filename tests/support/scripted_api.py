@@ -25,6 +25,7 @@ class Say:
     input_tokens: int = INPUT_TOKENS
     cache_writes: int = 0
     uncounted_tokens: int = 0  # that Chat Completions has only in its total
+    fingerprint: str | None = None  # of a Chat Completions server
     error: dict | None = None  # comes in place of the ending
     pause: float = 0  # seconds of silence before its text, over Responses
 
@@ -184,6 +185,7 @@ def _chat(step, number, model):
     """The chunks of Chat Completions, as `ChatCompletionChunk` in OpenAI's SDK types them."""
     step = step if isinstance(step, Say | Call) else Say("")
     head = {"id": f"chat_{number}", "object": "chat.completion.chunk", "created": 1, "model": model}
+    head["system_fingerprint"] = getattr(step, "fingerprint", None)
 
     def chunk(delta, finish=None):
         return {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
