@@ -1,6 +1,6 @@
 """Answers the one question of what has become of a change: is it still in the files?
 
-Reuse, `fresh`, reviews, commits, undo and share all ask here. What can't be told is never present.
+Reuse, `fresh`, reviews, commits and undo all ask here. What can't be told is never present.
 """
 
 import contextlib

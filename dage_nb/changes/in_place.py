@@ -10,6 +10,7 @@ from msgspec import structs
 
 from dage_nb.changes.change_set import ChangeSet, Edit
 from dage_nb.changes.checkout import Checkout
+from dage_nb.changes.committed import Commits
 from dage_nb.changes.ledger import Entry
 from dage_nb.workspace.git import GitError
 from dage_nb.workspace.listing import ignored_paths, included
@@ -84,6 +85,8 @@ class InPlace:
             else:
                 after = take_snapshot(checkout.store, checkout.root, start.only, Snapshot()).states
             change = self._less_others(ChangeSet.between(start.states, after), after)
+        if change and not by_agent and start.only is None:
+            change = change.without(_checked_out(rules, start.head, change))
         named = set(included(checkout.root, self._include))
 
         def is_its_own(path: str, edit: Edit) -> bool:
@@ -131,6 +134,15 @@ class InPlace:
             return ["".join(cell["source"]) for cell in cells]
         except (GitError, ValueError, LookupError, TypeError):
             return None
+
+
+def _checked_out(rules: Repository, head: bytes, change: ChangeSet) -> list[str]:
+    """The files that git has brought in line with another HEAD, as after a switch or a pull."""
+    if not head or _head_of(rules) == head:
+        return []
+    commits = Commits(rules)
+    paths = commits.changed_since(head.split()[0].decode(), change.files)
+    return [path for path in paths if commits.is_clean(path)]
 
 
 def _head_of(repository: Repository) -> bytes:

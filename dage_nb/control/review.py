@@ -48,7 +48,8 @@ async def run_review(job: Job, resolver: Resolver, capture: Capture) -> Result:
             job.attempt_failed(result)
             setback = await _rework(job, jobs, answer.note)
         elif not result.ok:
-            return result.fail(result.reason + await _take_back(job, works))
+            sequel = await _take_back(job, works)
+            return result.fail(result.reason.rstrip(".") + sequel) if sequel else result
         elif failed := [one for one in jobs if _has_failed(one)]:
             return result.fail(f'it was approved, but "{failed[0].name}" has failed since')
         else:

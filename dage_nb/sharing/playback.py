@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from msgspec import structs
+
 from dage_nb.changes.patches import apply_patch
 from dage_nb.engine import events as ev
 from dage_nb.flow.child_names import any_item
@@ -71,6 +73,8 @@ class Playback:
             if any(self._recorded(level) == "cancelled" for level in job.lineage()):
                 await self._wait(job, lambda: False)
             return await place(job, work)
+        if mine.in_place and job.node.worktree is None and not job.run.settings.auto_commit:
+            job.node = structs.replace(job.node, worktree=False)
         others = {other for name in mine.files for other in self._by_file[name]} - {mine}
         before = {other for other in others if other.ended < mine.began}
         ending_first = {other for other in others if other.ended < mine.ended}
@@ -79,7 +83,7 @@ class Playback:
         async def in_turn(job: Job, root: Path) -> Result:
             self._begun.add(mine)
             result = await work(job, root)
-            if root != job.root:  # a worktree, which is about to be merged
+            if root != job.root:  # a copy, which is about to be merged
                 await self._wait(
                     job, lambda: ending_first <= self._ended and under_way <= self._begun
                 )

@@ -58,6 +58,7 @@ def _attempts(
             outcome="answered" if one.answered else "failed",
             began=order[one.asked.time],
             ended=order[_ended(one)],
+            in_place=_failed_in_place(one, work),
         )
         if one.answered:
             log = one.answered.log
@@ -81,6 +82,12 @@ def _attempts(
                 patches[attempt.later] = later
         attempts.append(attempt)
     return attempts, patches
+
+
+def _failed_in_place(one: Try, work: Work) -> bool:
+    if not one.change or one.change.aside or work.node.info.expands == "loop":
+        return False
+    return not isinstance(one.end, ev.NodeEnded) or one.end.status != "success"
 
 
 def _ended(one: Try) -> float:

@@ -11,8 +11,9 @@ from msgspec import Meta, Struct
 
 from dage_nb.engine.events import Decision, NodeStatus
 from dage_nb.flow.problems import FlowError, Place
+from dage_nb.store.migrations.recordings import mark_in_place
 
-FORMAT, VERSION = "dage-recording", 2
+FORMAT, VERSION = "dage-recording", 3
 NOTEBOOK, FILES, RECORDING = "replay.ipynb", "files", "recording"
 INDEX = "recording.json"
 _LARGEST_BYTES = 256 << 20
@@ -35,6 +36,7 @@ class Attempt(Struct, kw_only=True, omit_defaults=True, eq=False):
     files: tuple[str, ...] = ()
     patch: PatchName | None = None
     later: PatchName | None = None  # what else changed those files before the shared run began
+    in_place: bool = False  # it failed, and its edits stayed in the files all the same
     began: int  # with `ended`, its place in the order of all attempts' beginnings and ends
     ended: int
 
@@ -141,13 +143,19 @@ def read_manifest(folder: Path) -> Manifest:
             fix = f"{FORMAT} up to version {VERSION}. Install the wheel in its binder/ folder."
             raise FlowError(f"{message} {fix}", Place(str(path)))
         if header.version > 1:
-            return msgspec.json.decode(data, type=Manifest)
-        run = msgspec.json.decode(data, type=Recording)
-        return Manifest(FORMAT, 1, runs=[run], repositories=["."] * run.git)
+            manifest = msgspec.json.decode(data, type=Manifest)
+        else:
+            run = msgspec.json.decode(data, type=Recording)
+            manifest = Manifest(FORMAT, 1, runs=[run], repositories=["."] * run.git)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise FlowError(
             f"it is damaged ({error}). Share the run again.", Place(str(path))
         ) from None
+    for run in manifest.runs if header.version < 3 else ():
+        mark_in_place(
+            run.attempts, {name for name in run.statuses if run.statuses[name] == "failed"}
+        )
+    return manifest
 
 
 def read_patches(folder: Path, manifest: Manifest) -> dict[str, bytes]:

@@ -213,3 +213,13 @@ def test_the_runs_diff_has_the_repair_and_the_formatter(site):
         assert flow_of(first=THREE["first"], check=THREE["check"], tidy=tidy, look=look).run().ok
         assert "+42.0" in site.prompt("look")
         assert "wrong" not in site.prompt("look")
+
+
+def test_a_switch_of_branch_while_a_command_runs_is_not_its_change(project):
+    obeying(project, in_git=True).git("switch", "-qc", "other")
+    project.write("a.txt", "theirs\n")
+    project.git("commit", "-qam", "theirs")
+    project.git("switch", "-q", "main")
+    run = flow_of(a=agent("touch made"), b={"deps": ["a"], "cmd": "git switch -q other"}).run()
+    run.undo()
+    assert not project.git("status", "--porcelain")

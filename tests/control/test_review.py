@@ -231,7 +231,7 @@ def test_it_says_who_changed_what_and_a_rejection_takes_back_the_formatters_part
         "+right",
         "+Draft",
     ]
-    assert run["land"].reason.startswith("rejected: Too long.; its work was taken back")
+    assert run["land"].reason.startswith("rejected: Too long; its work was taken back")
     assert site.git("status", "--porcelain") == "?? log"
 
 

@@ -88,6 +88,6 @@ def test_a_rejection_leaves_what_the_user_saved_during_the_run(lab):  # noqa: F8
         picture(book, "changed-under-review")
         book.press("Reject with this note")
         book.wait_for(book.cell(7))
-        expect(book.dashboard).to_contain_text("rejected: Not this way.")
+        expect(book.dashboard).to_contain_text("rejected: Not this way; its work was taken back")
         picture(book, "rejected")
         assert (report.read_text(), thesis.read_text()) == ("import json\n", "mine")

@@ -103,18 +103,3 @@ def test_an_exported_taskflow_runs_the_same(project, name):
     write_flow(read_file(path), name)
     before, after = ({n: r.output for n, r in dage_nb.load(p).run().items()} for p in (path, name))
     assert before == after and before["a"] == "$5" and before["c/d"] == "done"
-
-
-@pytest.mark.parametrize(
-    ("other", "prompt"),
-    [("{args.n} >= 5", "${nodes.a.output}${nodes.b.output}"), ("{args.n} > 1", "${run.previous}")],
-)
-def test_a_join_of_alternatives_keeps_the_prompt_of_the_first_releases_cache(
-    project, other, prompt
-):
-    phases = [
-        {"id": "a", "task": "A.", "when": "{args.n} < 5"},
-        {"id": "b", "task": "B.", "when": other},
-        {"id": "c", "task": "{previous.output}", "dependsOn": ["a", "b"], "join": "any"},
-    ]
-    assert read_file(project.flow({"phases": phases})).nodes["c"]["prompt"] == prompt

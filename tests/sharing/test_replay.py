@@ -295,6 +295,12 @@ def test_a_long_answer_replays_whole(project):
     assert replays_alike(project)[1].run.ok
 
 
+def test_a_version_2_recording_replays_a_retry_that_built_on_a_failed_try(project):
+    replay = Replay(Path(__file__).parents[1] / "fixtures/recording-v2", project.outside)
+    assert replay.difference is None
+    assert replay.run["check"].output == "half\nmore"
+
+
 def test_a_stored_version_1_recording_replays(project):
     replay = Replay(Path(__file__).parents[1] / "fixtures/recording-v1", project.outside)
     assert replay.difference is None and replay.run.ok
@@ -307,7 +313,7 @@ def test_a_stored_version_1_recording_replays(project):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda r: r.update(version=3, runs=7), "dage-recording version 3"),
+        (lambda r: r.update(version=4, runs=7), "dage-recording version 4"),
         (lambda r: r["runs"][0].update(statuses={"write": "fine"}), "damaged"),
         (lambda r: r["runs"][0]["attempts"][0].update(patch="../../flow.yaml"), "damaged"),
         (lambda r: r["runs"][0]["attempts"][0].update(patch="9.patch"), "9.patch: it is missing"),
