@@ -29,6 +29,7 @@ PLAIN = [f"llm {spec}" for spec in SPECS]
 LOOPS = [f"agent {spec}" for spec in ("openai:gpt-4o", *SPECS[1:])]
 CHAT = ["llm openai:gpt-5.6-sol", "llm ollama:m"]
 PROGRAMS = {"agent claude": agent_programs.claude_env, "agent codex": agent_programs.codex_env}
+ACP = "agent acp:opencode acp"  # which is slow to start, and so gets one case
 ALL = [*PLAIN, *LOOPS, *PROGRAMS]
 LABEL = {
     "type": "object",
@@ -42,9 +43,10 @@ def through(names):
 
 class Caller:
     def __init__(self, name, bench, api):
-        self.kind, self.spec = name.split()
+        self.kind, self.spec = name.split(maxsplit=1)
         self.bench, self.api, self.heard = bench, api, bench.heard
-        make_env = PROGRAMS.get(name, agent_programs.builtin_env)
+        usual = agent_programs.opencode_env if name == ACP else agent_programs.builtin_env
+        make_env = PROGRAMS.get(name, usual)
         bench.env = make_env(api, bench.home) | {"OLLAMA_BASE_URL": f"{api.url}/v1"}
 
     def ask(self, *steps, call=None, times=1, **options):
@@ -119,7 +121,7 @@ LASTING_FAULTS = {
     # pydantic-ai, from Anthropic's page on rate limits
     "own spend limit": Fail(400, {"type": "invalid_request_error", "message": "You have reached your specified API usage limits."}),
     # earendil-works/pi#4172
-    "ChatGPT's limit": Fail(429, {"type": "usage_limit_reached", "message": "The usage limit has been reached", "resets_at": 4102444800}),
+    "ChatGPT's limit": Fail(429, {"type": "usage_limit_reached", "message": "The usage limit has been reached", "resets_at": 4102502400}),
     # pydantic-ai's `google_error_reason`
     "Gemini's bad key": Fail(400, {"code": 400, "message": "API key not valid. Please pass a valid API key.", "status": "INVALID_ARGUMENT", "details": [{"reason": "API_KEY_INVALID"}]}),
 }  # fmt: skip
@@ -132,6 +134,16 @@ def test_a_fault_that_every_row_would_meet_stops_the_map_at_once(caller, refusal
     assert (fault.fatal, fault.passing) == (True, False), fault
     if caller.spec != "claude":  # which tries a dozen forms of a request that got a 400
         assert len(caller.api.requests) == 1
+
+
+@through([ACP])
+def test_an_acp_agents_spend_limit_stops_the_map(caller):
+    assert caller.fault(LASTING_FAULTS["own spend limit"]).fatal
+
+
+@through(["agent codex"])
+def test_chatgpts_limit_says_when_it_resets(caller):
+    assert "2100" in str(caller.fault(LASTING_FAULTS["ChatGPT's limit"]))
 
 
 @through(["agent claude"])

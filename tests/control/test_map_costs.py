@@ -4,7 +4,13 @@ import resource
 import threading
 
 import pytest
-from support.chat_endpoint import INPUT_TOKENS, OUTPUT_TOKENS, ChatEndpoint, Raw, said
+from support.chat_endpoint import (
+    INPUT_TOKENS,
+    OUTPUT_TOKENS,
+    Raw,
+    as_default_agent,
+    said,
+)
 
 from dage_nb import Flow
 
@@ -13,10 +19,7 @@ TOKENS = INPUT_TOKENS + OUTPUT_TOKENS
 
 @pytest.fixture
 def endpoint(project, monkeypatch):
-    with ChatEndpoint() as endpoint:
-        monkeypatch.setenv("OPENAI_BASE_URL", endpoint.url)
-        monkeypatch.setenv("DAGE_AGENT", "openai:gpt-4o-mini")
-        yield endpoint
+    yield from as_default_agent(monkeypatch, "gpt-4o-mini")
 
 
 def rows(count, **keys):

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import pytest
 from pydantic import BaseModel, Field, TypeAdapter, field_validator
-from support.chat_endpoint import ChatEndpoint
+from support.chat_endpoint import ChatEndpoint, as_default_agent
 from typing_extensions import TypedDict
 
 from dage_nb import Flow, FlowError
@@ -43,10 +43,7 @@ class Point:
 
 @pytest.fixture
 def endpoint(project, monkeypatch):
-    with ChatEndpoint() as endpoint:
-        monkeypatch.setenv("OPENAI_BASE_URL", endpoint.url)
-        monkeypatch.setenv("DAGE_AGENT", "openai:small")
-        yield endpoint
+    yield from as_default_agent(monkeypatch, "small")
 
 
 def flow_that_expects(expected, **keys):

@@ -61,6 +61,14 @@ class ChatEndpoint(ThreadingHTTPServer):
             super().handle_error(request, client_address)
 
 
+def as_default_agent(monkeypatch, model):
+    """The body of a fixture whose endpoint answers every node that names no back end."""
+    with ChatEndpoint() as endpoint:
+        monkeypatch.setenv("OPENAI_BASE_URL", endpoint.url)
+        monkeypatch.setenv("DAGE_AGENT", f"openai:{model}")
+        yield endpoint
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
