@@ -24,7 +24,7 @@ def failed_gate(lab, path):
     cells = (
         "%load_ext dage_nb",
         "%%dage table --shell\nprintf 'ast\\t96\\ncsv\\n' > modules.tsv",
-        "%%dage check --gate --deps table --strict --autofix false\n"
+        "%%dage check --gate --deps table --autofix false\n"
         'awk \'NF != 2 { print "line " NR " has no count"; exit 1 }\' modules.tsv',
         "%%dage largest --shell --deps check\nsort -k2nr modules.tsv",
     )
