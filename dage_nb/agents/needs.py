@@ -23,7 +23,11 @@ _PROGRAMS = re.compile(
     r"\b(claude|codex|opencode|gemini|qwen|goose|aider|copilot|cursor|kimi|crush|amp)\b"
 )
 _OFF = ("", "0", "false")
-_LAUNCHER = re.compile(r"(?:ba|z|da|fi)?sh|env|python[\d.]*|uvx?|node|npx|npm|bunx?|deno|docker")
+# These only start an agent, and their own folders hold the user's settings and logins.
+_LAUNCHER = re.compile(
+    r"(?:ba|z|da|fi|s)?sh|env|python[\d.]*|uvx?|node|npx|npm|bunx?|deno|cargo"
+    r"|docker|kubectl|git|gh|aws|gcloud"
+)
 
 
 class _Cloud(NamedTuple):

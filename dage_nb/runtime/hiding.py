@@ -18,6 +18,9 @@ _LARGEST_COMPARED_BYTES = 1 << 20
 
 def matched_paths(root: Path, pattern: str) -> list[Path]:
     """The outermost files and folders that the glob matches, in the workspace or beyond it."""
+    if is_plain_path(pattern):  # which spares a slow import
+        path = Path(os.path.normpath(root / os.path.expanduser(pattern)))
+        return [path] if os.path.lexists(path) else []
     from wcmatch import glob
 
     patterns = widen(root, [os.path.expanduser(pattern)])

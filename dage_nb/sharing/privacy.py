@@ -88,7 +88,7 @@ def typed_in_files(folder: Path, allowed: Sequence[str]) -> Iterator[sources.Nam
             text = part.decode(errors="replace")
             if path.suffix == ".patch":
                 text = re.sub(r"(?m)^[-+ ]", "", text)
-            lines = text.split("\n")
+            lines = text.splitlines()
             for number, secret in sources.in_file(file, text):
                 if not is_allowed(Find(file, number, ""), lines[number - 1], allowed):
                     yield secret

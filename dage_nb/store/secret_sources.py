@@ -69,7 +69,7 @@ _ASSIGNED = re.compile(
 _HINT = re.compile(r"pass|secret|key|token|auth|credential|://", re.IGNORECASE)
 _OF_SETTINGS = re.compile(r"\.(?:ya?ml|ini|cfg|conf|properties|(?:ba|z)?sh)$|(?:rc|file)$")
 _BARE_SETTING = re.compile(
-    r"(?:export +|ENV +|- +)?(?P<name>[\w.-]+) *(?:=|: ) *"
+    r"(?:export +|ENV +|- +)?(?P<name>[\w.-]+)\s*(?:=|:\s)\s*"
     r"(?P<value>[^\s\"'`$%!&*|>{\[(]\S*)(?: +#.*)?"
 )
 
@@ -186,8 +186,8 @@ def in_code(source: str) -> Iterator[Named]:
 
 def in_file(name: str, text: str) -> Iterator[tuple[int, Named]]:
     """The secrets that a script or a file of settings assigns, each after its line's number."""
-    has_bare_values = bool(_OF_SETTINGS.search(name))
-    for number, line in enumerate(text.split("\n") if _HINT.search(text) else (), 1):
+    has_bare_values = bool(_OF_SETTINGS.search(name.lower()))
+    for number, line in enumerate(text.splitlines() if _HINT.search(text) else (), 1):
         if len(line) > 1000 or not _HINT.search(line):
             continue
         found = list(in_code(line))

@@ -4,6 +4,7 @@ import json
 
 import pytest
 from support.obedient import agent, flow_of, obeying
+from support.sharing import SharedFolder
 
 from dage_nb.cli.doctor import doctor
 from dage_nb.flow.problems import FlowError
@@ -19,10 +20,11 @@ def repo(project):
 
 @pytest.fixture
 def without_landlock(monkeypatch):
-    def unsupported():
+    def unsupported(**_):
         raise OSError(38, "Function not implemented")
 
     monkeypatch.setattr(landlock, "abi_version", unsupported)
+    monkeypatch.setattr(landlock, "Ruleset", unsupported)
 
 
 def run_agent(command, settings=None, **keys):
@@ -258,6 +260,17 @@ def test_where_the_system_cannot_confine_only_what_needs_it_is_refused(repo, wit
     stand_in = repo.env["DAGE_AGENT"].replace("command:", "scripted:")
     assert run_agent("echo played", agent=stand_in).output == "played"
     assert flow_of(a={"cmd": "true"}).run().ok
+
+
+def test_a_replay_runs_where_the_system_cannot_confine(repo, request):
+    repo.write(repo.outside / "answer", "justification: x\nadd: {x: {cmd: touch made}}")
+    repo.agent("cat $OUTSIDE/answer")
+    flow_of(a={"cmd": "echo '[REPLAN: more]'", "adaptive": True}).run()
+    shared = SharedFolder(repo)
+    request.getfixturevalue("without_landlock")
+    replay = shared.replay()
+    assert replay.difference is None
+    assert "made" in replay.files()
 
 
 def test_codex_behind_another_back_end_is_refused(repo):
