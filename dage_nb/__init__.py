@@ -11,7 +11,7 @@ if sys.platform == "win32":
     )
 
 if TYPE_CHECKING:
-    from dage_nb.api import Flow, compare, load
+    from dage_nb.api import Flow, attach, compare, load
     from dage_nb.flow.problems import FlowError
     from dage_nb.jupyter.replay_cells import begin_replay, end_replay
     from dage_nb.launch.run import NodeResult, Run, RunFailed
@@ -22,6 +22,7 @@ __all__ = [
     "NodeResult",
     "Run",
     "RunFailed",
+    "attach",
     "begin_replay",
     "compare",
     "end_replay",
@@ -31,6 +32,7 @@ __all__ = [
 # Imported on first use, so that the command starts fast.
 _HOMES = {
     "Flow": "api",
+    "attach": "api",
     "compare": "api",
     "load": "api",
     "FlowError": "flow.problems",

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, overloa
 
 from dage_nb.engine.events import ReuseForecast
 from dage_nb.flow.document import Document, Keys
-from dage_nb.flow.problems import Place
+from dage_nb.flow.notebook_names import notebook_names
+from dage_nb.flow.phrases import listed
+from dage_nb.flow.problems import FlowError, Place
 from dage_nb.formats.reading import read_file
 from dage_nb.jupyter.kernel import cell_of_file, kernel_shell, notebook_path, shell_of_cell
 from dage_nb.launch.execution import forecast_events
@@ -98,6 +100,18 @@ class Flow:
         """Like `run`, and leaves the caller's event loop free meanwhile."""
         return await self._start(nodes, options).wait_async()
 
+    def detach(self, *nodes: str, **options: Unpack[RunOptions]) -> Run:
+        """Starts the run in a process that outlives this one, and returns at once."""
+        from dage_nb.launch.detaching import detach_plan
+
+        plan = prepare(self._document.copy(), self._options(nodes, options))
+        if names := sorted(notebook_names(plan.graph) & vars(sys.modules["__main__"]).keys()):
+            raise FlowError(
+                f"a detached run has a process of its own, which lacks {listed(names)}. Pass "
+                "values through `vars`, or use `%dage run --detach` in a notebook."
+            )
+        return detach_plan(plan)
+
     def _start(self, nodes: tuple[str, ...], given: RunOptions) -> "Run | Watch":
         options = self._options(nodes, given)
         if not (shell := shell_of_cell()):
@@ -154,6 +168,13 @@ def load(path: str | os.PathLike[str]) -> Flow:
     flow = Flow(os.fspath(path))
     flow._document = read_file(path)
     return flow
+
+
+def attach(run: str | None = None, *, repo_dir: str | os.PathLike[str] = ".") -> Run:
+    """The run with this id, or the latest, whichever process has it. Raises FlowError."""
+    from dage_nb.launch.attached import AttachedRun
+
+    return AttachedRun(find_run(Path(repo_dir).expanduser().resolve(), run))
 
 
 def compare(

@@ -93,6 +93,8 @@ async def _with_retries(
                 request.reporter.log(f"\nan earlier try ended with: {fault}\n")
             raise
         except AgentError as error:
+            if error.resets_at and request.wait_for_reset and await request.wait_for_reset(error):
+                continue
             fault, delay = error, next(delays, None)
             if not error.passing or delay is None:
                 raise

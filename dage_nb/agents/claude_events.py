@@ -117,7 +117,9 @@ class Events:
             cause += (
                 f"; it resets at {datetime.fromtimestamp(reset).astimezone():%Y-%m-%d %H:%M %Z}"
             )
-        return _fault(cause, None, ["usage_limit_reached"])
+        fault = _fault(cause, None, ["usage_limit_reached"])
+        fault.resets_at = reset if isinstance(reset, int) else fault.resets_at
+        return fault
 
     def _warn_of_denial(self, tool: str, arguments: object) -> None:
         fix = claude_tools.denial_fix(self._request, tool)

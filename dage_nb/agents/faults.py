@@ -3,11 +3,13 @@
 import contextlib
 import json
 import re
+import time
 from collections.abc import Callable, Container, Iterable, Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
 from dage_nb.agents.protocol import AgentError
+from dage_nb.agents.resets import reset_time
 from dage_nb.agents.wording import brief
 
 
@@ -80,6 +82,7 @@ class Report(NamedTuple):
     status: int | None = None
     codes: tuple[str, ...] = ()
     field: str = ""  # of the request, if the error has a place to name one
+    resets_at: float | None = None
 
     @property
     def kind(self) -> Kind:
@@ -109,6 +112,8 @@ class ApiFault(AgentError):
             fatal=self.kind in _STOP_A_MAP,
             status=report.status,
         )
+        if self.kind is Kind.LIMIT_REACHED:
+            self.resets_at = report.resets_at or reset_time(report.message, time.time())
 
     def refused_field(self, sent: Iterable[str]) -> str | None:
         """Which of these fields of the request the server would not take, if it names one."""
@@ -140,7 +145,8 @@ def read_report(body: object, status: int | None = None, codes: Iterable[str] = 
         ):  # OpenRouter's message is only "Provider returned error"
             inner = read_report(raw)
             message, own, field = f"{message}: {inner.message}", own + inner.codes, inner.field
-    return Report(message, status, (*codes, *own), field)
+    reset = error.get("resets_at")
+    return Report(message, status, (*codes, *own), field, reset if type(reset) is int else None)
 
 
 def unreachable(who: str, error: Exception, url_variable: str) -> AgentError:

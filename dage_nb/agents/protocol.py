@@ -1,6 +1,6 @@
 """What a back end is given, and what it must do."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -27,6 +27,7 @@ class AgentError(Exception):
         self.fatal = fatal  # any other request would fail too, as with a bad key, so a map stops
         self.status = status  # HTTP's
         self.detail = detail  # such as the end of the program's stderr
+        self.resets_at: float | None = None  # when a usage limit ends, if it says
 
 
 class Reporter(Protocol):
@@ -113,6 +114,8 @@ class Request:
     remainder: Callable[[], Remainder] = Remainder  # as it is now; other nodes spend too
     endpoints: Endpoints = field(default_factory=Endpoints)  # shared with the rest of the run
     rate: float | None = None  # the most requests a second
+    # Waits for a usage limit to reset, if the run may, and says whether it has.
+    wait_for_reset: Callable[[AgentError], Awaitable[bool]] | None = None
     # The node's `request`: further fields for the server, for a back end that honours "request".
     fields: Mapping[str, Any] = field(default_factory=dict)
 

@@ -18,6 +18,7 @@ MODULES = {
     "show": "inspecting",
     **dict.fromkeys(("status", "runs", "logs", "clean"), "stored"),
     **dict.fromkeys(("diff", "undo", "apply"), "undoing"),
+    **dict.fromkeys(("wait", "cancel", "answer"), "attaching"),
     "compare": "comparing",
     "plan": "planning",
     "export": "exporting",

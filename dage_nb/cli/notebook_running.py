@@ -9,7 +9,8 @@ import sys
 import threading
 import uuid
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,17 @@ from dage_nb.cli.terminal import exit_status, interrupt_on_signals, print_foreca
 from dage_nb.engine import events as ev
 from dage_nb.flow.phrases import listed
 from dage_nb.flow.problems import FlowError, Place, did_you_mean
-from dage_nb.formats.added_cells import add_final_run, add_parameters, code_sources, parameter_names
+from dage_nb.formats.added_cells import (
+    add_final_run,
+    add_parameters,
+    code_sources,
+    new_code_cell,
+    parameter_names,
+)
 from dage_nb.headless.kernel import NotebookExecution, Outcome
 from dage_nb.headless.kernel_run import KernelRun
 from dage_nb.headless.messages import Orders, Status
+from dage_nb.launch.detaching import announce
 from dage_nb.launch.flags import flags_of, named_nodes
 from dage_nb.runtime.options import Options
 from dage_nb.sharing.outputs import change_outputs
@@ -60,7 +68,8 @@ def run_notebook(file: str, notebook: Any, options: Options, arguments: Namespac
     add_parameters(notebook, options.vars)
     add_final_run(notebook)
     extent = "up to its first run" if arguments.dry_run else "whole"
-    print(f"Running {file} {extent}, in a kernel.", file=sys.stderr)
+    again = " Its plain cells run again there." * options.detached
+    print(f"Running {file} {extent}, in a kernel.{again}", file=sys.stderr)
     execution = in_terminal(notebook, orders)
     execution.before_share = lambda status: _keep_outputs(notebook, orders, status)
     outcome = execution.run()
@@ -78,13 +87,24 @@ def run_notebook(file: str, notebook: Any, options: Options, arguments: Namespac
     return _exit_status(file, outcome)
 
 
+def run_cells(file: str, sources: list[str]) -> None:
+    """Executes these cells as the notebook `file`, which may not have been saved."""
+    from nbformat import v4
+
+    make: Callable[..., Any] = v4.new_notebook
+    notebook = make()
+    notebook.cells = [new_code_cell(notebook, text, f"c{i}") for i, text in enumerate(sources)]
+    orders = Orders(notebook=file, execution=uuid.uuid4().hex)
+    print_error(file, in_terminal(notebook, orders).run())
+
+
 def in_terminal(notebook: Any, orders: Orders, **options: Any) -> NotebookExecution:
     """An execution whose progress, questions and printing go to this terminal."""
 
     def follow(run: KernelRun) -> ev.Listener:
         progress = Progress()
         if not orders.can_ask:
-            return progress
+            return partial(_show_and_announce, progress, run)
         questions = TerminalQuestions(progress)
         threading.Thread(target=questions.serve, args=[run], daemon=True).start()
 
@@ -102,6 +122,11 @@ def in_terminal(notebook: Any, orders: Orders, **options: Any) -> NotebookExecut
 
     interrupt_on_signals()
     return NotebookExecution(notebook, orders, follow=follow, printed=show, **options)
+
+
+def _show_and_announce(progress: Progress, run: KernelRun, event: ev.AnyEvent) -> None:
+    announce(run, event)
+    progress(event)
 
 
 def print_error(file: str, outcome: Outcome) -> None:

@@ -21,6 +21,9 @@ VERBS = {
     "run": "run the flow, or just NODE and its ancestors",
     "validate": "report every problem, and the layers; run nothing",
     "show": "draw the flow, or a stored run",
+    "wait": "follow a live run, and exit with its status",
+    "cancel": "stop a live run",
+    "answer": "answer an approval that a live run waits for",
     "status": "say how a stored run went",
     "runs": "list the stored runs",
     "compare": "show what differs between two runs",
@@ -41,7 +44,6 @@ MAGIC_VERBS = {
     "rm": "remove nodes",
     "reset": "remove all nodes and settings",
     "use": "switch to another flow of this notebook, or list them",
-    "cancel": "stop the runs in the background",
 }
 
 
@@ -84,7 +86,8 @@ def parse(argv: Sequence[str], *, magic: bool = False) -> argparse.Namespace:
 
 
 def flags(parser: argparse.ArgumentParser) -> list[str]:
-    return [flag for flag in parser._option_string_actions if flag.startswith("--")]
+    actions = parser._option_string_actions.items()
+    return [flag for flag, one in actions if flag[:2] == "--" and one.help != argparse.SUPPRESS]
 
 
 def verb_parser(verb: str, *, magic: bool) -> argparse.ArgumentParser:
@@ -97,6 +100,8 @@ def verb_parser(verb: str, *, magic: bool) -> argparse.ArgumentParser:
             _add_flow_flags(parser)
             _add_run_flags(parser, magic)
             add("--dry-run", action="store_true", help="say what would run and why; spend nothing")
+            add("--detach", action="store_true", help="go on without this terminal or kernel")
+            add("--as-detached", action="store_true", help=argparse.SUPPRESS)  # in that process
             add("--resume", action="store_true", help="keep what the last run finished")
             add("--from", **_NAMES, dest="from_nodes", help="resume, and run this node again")
             add("--alone", action="store_true", help="with --from, run no other failed node again")
@@ -125,6 +130,16 @@ def verb_parser(verb: str, *, magic: bool) -> argparse.ArgumentParser:
             form = parser.add_mutually_exclusive_group().add_argument
             form("--json", action="store_true", help="print the report")
             form("--markdown", action="store_true", help="print a summary, with the diff, for CI")
+        case "wait" | "cancel" | "answer":
+            if verb == "answer":
+                add("node", metavar="NODE")
+                add("decision", choices=("approve", "reject", "revise"))
+                add("note", nargs="*", metavar="NOTE", help="why, or what to change")
+                add("--reviser", metavar="NODE", help="the agent to revise; the nearest by default")
+            if verb == "wait":
+                add("--json", action="store_true", help="print the report")
+            add("--run", metavar="RUN", help="its id; the latest live one by default")
+            add("--repo-dir", metavar="DIR", help="the workspace; the current folder by default")
         case "compare":
             add("before", nargs="?", metavar="RUN", help="its id; by default, the last but one")
             add("after", nargs="?", metavar="RUN", help="its id; the latest by default")

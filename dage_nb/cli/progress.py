@@ -55,6 +55,8 @@ class Progress:
                 self._latest = f"{event.tool} {event.detail}"
             case ev.AttemptFailed():
                 text = plain(f"↻ {event.node}  {event.reason}")
+            case ev.NodePaused():
+                text = plain(f"‖ {event.in_words()}")
             case ev.Committed():
                 text = f"  committed {event.commit[:7]} {event.subject}"
             case ev.FilesRestored() if event.files and not event.rejected:
@@ -122,6 +124,7 @@ def summary(state: RunState) -> str:
     facts += [f"${state.cost_usd:.2f}"] if state.cost_usd else []
     took = f" in {state.end.time - state.start.time:.1f}s" if state.end else ""
     lines = [f"Run {state.start.id}: {state.status}{took} ({', '.join(facts)})"]
+    lines += map(plain, state.waits())
     if state.end and state.status != "success":
         lines += [plain(state.end.reason)] if state.end.reason != state.status else []
         if state.start.command and not state.start.replay_of:

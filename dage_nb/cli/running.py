@@ -5,6 +5,7 @@ import os
 import shlex
 import sys
 from argparse import Namespace
+from functools import partial
 from pathlib import Path
 
 from msgspec import structs
@@ -23,6 +24,8 @@ from dage_nb.runtime.options import Options
 def run(arguments: Namespace) -> int:
     if not arguments.targets:
         raise FlowError("name the flow's file, as in `dage run flow.yaml`.")
+    if arguments.detach and not arguments.dry_run:
+        return _detach(arguments)
     file, *nodes = arguments.targets
     options = structs.replace(
         options_from(arguments),
@@ -51,6 +54,15 @@ def run(arguments: Namespace) -> int:
     if notebook:
         _note_for_share(path, plan, ended.id, here)
     return exit_status(ended)
+
+
+def _detach(arguments: Namespace) -> int:
+    from dage_nb.cli.attaching import say_detached
+    from dage_nb.launch.detaching import detach
+
+    there = Namespace(**vars(arguments) | {"detach": False, "as_detached": True, "json": False})
+    say_detached(detach(partial(run, there)), "dage", as_json=arguments.json)
+    return 0
 
 
 def _plan_of_notebook(file: str, options: Options, *, to_run: bool) -> Plan:
@@ -89,4 +101,5 @@ def command_line(verb: str, arguments: Namespace) -> str:
         if flag in ("agent", "repo_dir", "concurrency", "dask", "limit") and value:
             words += [f"--{flag.replace('_', '-')}", str(value)]
     words += ["--all-cells"] * vars(arguments).get("all_cells", False)
+    words += ["--detach"] * any(map(vars(arguments).get, ("detach", "as_detached")))
     return f"{verb} {shlex.join(words)}".strip()

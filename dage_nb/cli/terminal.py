@@ -11,7 +11,7 @@ from dage_nb.cli.questions import TerminalQuestions
 from dage_nb.engine import events as ev
 from dage_nb.engine.state import RunState
 from dage_nb.launch.plan import Plan
-from dage_nb.launch.run import Run, start
+from dage_nb.launch.run import Run, moved_into, start
 
 
 def print_forecast(events: list[ev.AnyEvent], *, as_json: bool) -> None:
@@ -26,8 +26,7 @@ def print_forecast(events: list[ev.AnyEvent], *, as_json: bool) -> None:
 
 
 def run_in_terminal(plan: Plan, *, as_json: bool) -> Run:
-    os.chdir(plan.root)  # for Python nodes, which share our folder
-    sys.path.append(str(plan.root))  # and import from it, as in a notebook
+    plan = moved_into(plan)
     # Whatever a library or a node's own subprocess prints must stay out of the report.
     sys.stdout.flush()
     stdout = os.dup(1)
@@ -35,9 +34,10 @@ def run_in_terminal(plan: Plan, *, as_json: bool) -> Run:
     interrupt_on_signals()
     progress = Progress()
     questions = TerminalQuestions(progress)
-    started = start(plan, [progress, questions] if plan.options.can_ask else [progress])
+    asks_here = plan.options.can_ask and not plan.options.detached
+    started = start(plan, [progress, questions] if asks_here else [progress])
     try:
-        if plan.options.can_ask:
+        if asks_here:
             questions.serve(started)
         started.wait()
     except KeyboardInterrupt:

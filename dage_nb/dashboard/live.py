@@ -13,7 +13,7 @@ from dage_nb.dashboard.reading import Reader, Reply, RunFiles
 from dage_nb.engine.events import AnyEvent, Decision, RunEnded, RunStarted
 
 _TICK = 0.1  # seconds between updates, far below the server's limit on messages
-_ELSEWHERE = "Another program runs this flow. Answer or cancel it there."
+_ELSEWHERE = "Another program ran this flow."
 
 
 class Controls(Protocol):
@@ -57,6 +57,7 @@ class LiveView:
         self._subscriptions: list[Subscription] = []
         self._stop: threading.Event | None = None  # set while there is a thread to stop
         self._is_stale = self._follows_failure = False
+        self.is_remote = False  # another process has the run, so its displays get no scripts
         self._updates = 0  # how often the board has changed
 
     def __call__(self, event: AnyEvent) -> None:
@@ -189,6 +190,6 @@ class LiveView:
         return {
             "obstacle": obstacle,
             "canRerun": bool(controls and controls.can_rerun()),
-            "isOurs": bool(controls),
+            "isOurs": bool(controls) and not self.is_remote,
             "mends": self._follows_failure and self._feed.board.state.status == "success",
         }

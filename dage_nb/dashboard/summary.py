@@ -80,7 +80,7 @@ def summarise(board: Board) -> Summary:
     state, start = board.state, board.state.start
     status: str = state.status if start else "plan"
     asking = [] if state.end else [state.nodes[name].question for name in board.having["waiting"]]
-    questions = [_question(asked) for asked in asking[:_MOST_CARDS] if asked]
+    questions = [_question(asked) for asked in islice(filter(None, asking), _MOST_CARDS)]
     failed = _worth_a_card(board)
     title, subtitle = _headline(board, status, failed)
     spend, budget_used = _spend(board)
@@ -135,7 +135,7 @@ def caption(board: Board, node: NodeState) -> str:
             return dotted(share, failed)
         return f"{done:,} done" if done == total else f"{share} done"
     if node.status == "waiting":
-        return "needs you"
+        return "usage limit" if node.pause else "needs you"
     if end is None:
         if board.state.start is None and (forecast := board.forecasts.get(name)):
             return dotted(kind, "reusable" if forecast.reusable else "will run")
@@ -226,8 +226,11 @@ def _headline(board: Board, status: str, failed: list[NodeState]) -> tuple[str, 
         reusable = sum(forecast.reusable for forecast in board.forecasts.values())
         return "Plan", dotted(counted(total, "node"), f"{reusable:,} reusable" if reusable else "")
     if end is None:
-        if board.having["waiting"]:
-            return "Waiting for you", name_list(list(board.having["waiting"]), 3)
+        waiting = [board.state.nodes[name] for name in board.having["waiting"]]
+        if asking := [node.info.name for node in waiting if node.question]:
+            return "Waiting for you", name_list(asking, 3)
+        if pause := next((node.pause for node in waiting if node.pause), None):
+            return "Waiting for a usage limit", pause.in_words()
         running = [name for name in board.having["running"] if board.groups[name] is None]
         return "Running", name_list(running, 3)
     if status == "failed" and failed:

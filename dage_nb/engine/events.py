@@ -5,6 +5,7 @@ and never rename one.
 """
 
 from collections.abc import Callable
+from time import localtime, strftime
 from time import time as now
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -62,6 +63,7 @@ class RunStarted(Event, frozen=True):
     resumes: Verbatim[str | None] = None  # the run that this one goes on from
     replay_of: Verbatim[str | None] = None  # the recorded run that answers for the agents
     vars: dict[str, str] = {}  # the start of each variable's value
+    detached: bool = False  # it has no terminal or kernel, and waits where another would fail
 
 
 class NodesAdded(Event, frozen=True):
@@ -229,6 +231,22 @@ class NodeAnswered(Event, frozen=True):
     agent: Verbatim[str | None] = None  # who is to revise; by default the review's last
 
 
+class NodePaused(Event, frozen=True):
+    """The node waits for a usage limit to reset."""
+
+    node: Name
+    reason: str
+    until: float
+
+    def in_words(self) -> str:
+        when = strftime("%a %b %d %H:%M %Z", localtime(self.until))
+        return f'"{self.node}" waits until {when}: {self.reason}'
+
+
+class NodeResumed(Event, frozen=True):
+    node: Name
+
+
 class Committed(Event, frozen=True):
     node: Name
     commit: Name
@@ -282,6 +300,8 @@ AnyEvent = (
     | AttemptFailed
     | NodeWaiting
     | NodeAnswered
+    | NodePaused
+    | NodeResumed
     | Committed
     | Warned
     | NodeEnded

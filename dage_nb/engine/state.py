@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from dage_nb.engine import events as ev
+from dage_nb.flow.phrases import one_line
 
 _Number = TypeVar("_Number", int, float)
 
@@ -30,6 +31,7 @@ class NodeState(Struct):
     cost_usd: float | None = None
     change: ev.FilesChanged | None = None
     question: ev.NodeWaiting | None = None  # while it waits
+    pause: ev.NodePaused | None = None  # the same, for a usage limit
     answer: ev.NodeAnswered | None = None
     end: ev.NodeEnded | None = None
     with_parts: Spending | None = None  # of a map or the like, whose children do its work
@@ -43,9 +45,9 @@ class NodeState(Struct):
         return max(0, self.end.time - self.started - self.waited)
 
     def end_wait(self, time: float) -> None:
-        if self.question:
-            self.waited += time - self.question.time
-        self.question = None
+        if wait := self.question or self.pause:
+            self.waited += time - wait.time
+        self.question = self.pause = None
 
     @property
     def is_optional(self) -> bool:
@@ -59,7 +61,7 @@ class NodeState(Struct):
             "output": end.output,
             "output_file": end.output_file,
             "error": end.error,
-            "reason": end.reason,
+            "reason": self.pause.in_words() if self.pause else end.reason,
             "started": self.started,
             "ended": self.end.time if self.end else None,
             "attempts": self.attempts,
@@ -137,6 +139,13 @@ class RunState:
                 node = self.nodes[event.node]
                 node.status, node.answer = "running", event
                 node.end_wait(event.time)
+            case ev.NodePaused():
+                node = self.nodes[event.node]
+                node.status, node.pause = "waiting", event
+            case ev.NodeResumed():
+                node = self.nodes[event.node]
+                node.status = "running"
+                node.end_wait(event.time)
             case ev.Warned():
                 self.warnings.append(event)
             case ev.RunStarted():
@@ -153,6 +162,16 @@ class RunState:
                 node.with_parts = node.with_parts or Spending()
                 yield node.with_parts
             node = self.nodes.get(node.info.parent or "")
+
+    def waits(self) -> list[str]:
+        """Says what the run waits for, a line for each node."""
+        lines = []
+        for name, node in self.nodes.items():
+            if node.pause:
+                lines.append(node.pause.in_words())
+            elif node.question:
+                lines.append(f'"{name}" waits for an answer: {one_line(node.question.question)}')
+        return lines
 
     def failures(self) -> list[NodeState]:
         """The nodes that fail the run. A child's failure counts through its parent."""

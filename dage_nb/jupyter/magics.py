@@ -28,7 +28,7 @@ from dage_nb.jupyter.open_notebook.follower import UpTo
 from dage_nb.jupyter.open_notebook.notice import between
 from dage_nb.jupyter.rewriting import RunRewriter, take_cell_literally
 from dage_nb.jupyter.run_log import run_log
-from dage_nb.jupyter.running import Interrupted, ReplayRequest, Request, is_flow_file
+from dage_nb.jupyter.running import Interrupted, ReplayRequest, Request, is_flow_file, wait_in_cell
 from dage_nb.jupyter.watch import Watch, going, on_interrupt
 from dage_nb.launch.plan import Plan
 from dage_nb.launch.run import Run
@@ -130,8 +130,11 @@ class DageMagics:
             case "compare" if not arguments.json:
                 self._look_where_runs_went(arguments)
                 display(comparison_from(arguments))  # type: ignore[no-untyped-call]
-            case "cancel":
+            case "cancel" if going() and not arguments.run:
                 _cancel()
+            case "wait" if hasattr(self._shell, "kernel") and not arguments.json:
+                self._look_where_runs_went(arguments)
+                wait_in_cell(self._shell, arguments)
             case _:
                 self._look_where_runs_went(arguments)
                 carry_out(arguments)
@@ -187,6 +190,10 @@ class DageMagics:
         here = Path.cwd()
         kind = ReplayRequest if arguments.verb == "replay" else Request
         request = kind(self._shell, self._flows, arguments)
+        if request.detaches:
+            run, root = request.detach()
+            self._elsewhere = None if root == here else root
+            return run
         if not (watch := request.start(target)):
             return None
         self._elsewhere = None if watch.plan.root == here else watch.plan.root
@@ -316,7 +323,7 @@ def _names_stored_runs(arguments: Namespace) -> bool:
 def _line_for(up_to: UpTo) -> str:
     """A click on "Run up to here" uses the agent and variables of the notebook's own run."""
     arguments = arguments_of(up_to.line.rest if up_to.line else "")
-    arguments.targets = up_to.nodes
+    arguments.targets, arguments.detach = up_to.nodes, False
     return command_line("run", arguments)
 
 
@@ -328,9 +335,6 @@ def _summary(defined: Document) -> str:
 
 
 def _cancel() -> None:
-    watches = going()
-    for watch in watches:
+    for watch in going():
         run = watch.stop()
         print(f"Run {run.id}: {run.status}")
-    if not watches:
-        print("No run is going.")

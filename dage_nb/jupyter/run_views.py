@@ -1,23 +1,23 @@
 """Finds the view of any run: this kernel's own, another program's, or a stored one."""
 
 import threading
-import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from weakref import WeakValueDictionary
 
 from dage_nb.cli.stored import run_label
+from dage_nb.dashboard.live import Controls
 from dage_nb.dashboard.widget import Dashboard
 from dage_nb.engine import events as ev
 from dage_nb.flow.problems import FlowError
-from dage_nb.store.journal import is_running, read_events
+from dage_nb.launch.attached import AttachedRun
+from dage_nb.store.following import Follower
 from dage_nb.store.run_files import StoredFiles
 from dage_nb.store.runs import JOURNAL, find_run, run_folders
 
 _MOST_OFFERED = 50
-_FOLLOW_SECONDS = 0.5
+_FOLLOW_SECONDS = 0.2
 
 _views: WeakValueDictionary[Path, Dashboard] = WeakValueDictionary()  # by their runs' folders
 
@@ -42,20 +42,23 @@ class StoredRuns:
         folder = self._folder(find_run(self.root, run_id).name)
         if view := _views.get(folder):
             return view
-        events = read_events(folder)
-        view = self.view_of_events(events)
-        if isinstance(events[-1], ev.RunEnded):
+        follower = Follower(folder)
+        events = follower.news()
+        view = self.view_of_events(events, None if follower.state.end else _RemoteControls(folder))
+        if follower.state.end:
             view.finish()
         else:
-            _views[folder] = view
-            arguments = (folder, view, len(events))
+            _views[folder], view.is_remote = view, True
+            arguments = (follower, view)
             threading.Thread(
                 target=_follow, args=arguments, name="dage-follow", daemon=True
             ).start()
         return view
 
-    def view_of_events(self, events: Iterable[ev.AnyEvent]) -> Dashboard:
-        view = Dashboard(self)
+    def view_of_events(
+        self, events: Iterable[ev.AnyEvent], controls: Controls | None = None
+    ) -> Dashboard:
+        view = Dashboard(self, controls)
         for event in events:
             view(event)
         return view
@@ -70,21 +73,40 @@ class StoredRuns:
         return self.root.resolve() / ".dage/runs" / run_id
 
 
-def _follow(folder: Path, view: Dashboard, seen: int) -> None:
+class _RemoteControls:
+    """The buttons of a run that another process carries out."""
+
+    def __init__(self, folder: Path) -> None:
+        self._run = AttachedRun(folder)
+
+    def obstacle(self) -> str:
+        return ""
+
+    def can_rerun(self) -> bool:
+        return False
+
+    def cancel(self, run_id: str) -> None:
+        self._run.cancel()
+
+    def answer(
+        self, run_id: str, node: str, decision: ev.Decision, note: str, agent: str | None = None
+    ) -> None:
+        self._run.answer(node, decision, note, agent=agent)
+
+    def would_rerun(self, nodes: Sequence[str]) -> list[tuple[str, str]]:
+        return []
+
+    def rerun_from(self, run_id: str, nodes: Sequence[str]) -> None:
+        raise FlowError("another process ran this flow. Run it again with --from.")
+
+
+def _follow(follower: Follower, view: Dashboard) -> None:
     """Reads the journal of a run that another process writes, until the run ends."""
-    size = 0
-    with suppress(OSError, FlowError):
-        while True:
-            time.sleep(_FOLLOW_SECONDS)
-            if size == (size := (folder / JOURNAL).stat().st_size) and is_running(folder):
-                continue
-            events = read_events(folder)
-            for event in events[seen:]:
-                view(event)
-            if isinstance(events[-1], ev.RunEnded):
-                return
-            seen = len(events)
-    view(ev.RunEnded("interrupted", reason="its journal can no longer be read"))
+    try:
+        for event in follower.to_the_end(_FOLLOW_SECONDS):
+            view(event)
+    except (OSError, FlowError):
+        view(ev.RunEnded("interrupted", reason="its journal can no longer be read"))
 
 
 def _label(folder: Path) -> str:

@@ -18,15 +18,15 @@ from dage_nb.flow.problems import FlowError
 from dage_nb.formats.reading import read_file
 from dage_nb.jupyter.flow_source import FlowSource
 from dage_nb.jupyter.flows import Flows
-from dage_nb.jupyter.kernel import is_headless
+from dage_nb.jupyter.kernel import is_headless, may_click_on_subshell, subshell_for_clicks
 from dage_nb.jupyter.run_views import StoredRuns
 from dage_nb.jupyter.watch import Watch, in_notebook
 from dage_nb.launch.execution import forecast_events
 from dage_nb.launch.plan import Plan, in_flow, prepare
 from dage_nb.launch.run import Run, RunFailed
 from dage_nb.runtime.options import Options
-from dage_nb.store.journal import read_events
-from dage_nb.store.runs import find_run
+from dage_nb.store.journal import is_running, read_events, read_start
+from dage_nb.store.runs import find_run, run_folders
 
 if TYPE_CHECKING:
     from dage_nb.sharing.verdict import Verdict
@@ -61,6 +61,19 @@ class Request:
     def waits(self) -> bool:
         """A headless notebook would end, and its kernel with it."""
         return not self._arguments.background or is_headless(self._shell)
+
+    @property
+    def detaches(self) -> bool:
+        """Not in a headless notebook, whose later cells and exit status rest on the run."""
+        wanted = getattr(self._arguments, "detach", False) and not self._arguments.dry_run
+        return wanted and not is_headless(self._shell)
+
+    def detach(self) -> tuple[Run, Path]:
+        """Returns the run and its workspace."""
+        from dage_nb.jupyter.detaching import detach_from_cell
+
+        plan = self._prepare(self._options)
+        return detach_from_cell(self._shell, self._flows, plan, self._arguments), plan.root
 
     def start(self, variable: str | None = None) -> Watch | None:
         """None for a dry run. `variable` is given the run, and each re-run."""
@@ -97,6 +110,8 @@ class Request:
             root = workspace_from(self._arguments)
             folder = find_run(root, self._file)
             run_id, events = folder.name, read_events(folder)
+        elif not self._file and (live := self._live_elsewhere()):
+            root, run_id, events = workspace_from(self._arguments), live.name, read_events(live)
         else:
             plan = self._prepare(self._options, to_run=False)
             root, events = plan.root, forecast_events(plan)
@@ -110,6 +125,11 @@ class Request:
                 dashboard.finish()
         else:
             print_graph(events)
+
+    def _live_elsewhere(self) -> Path | None:
+        """The latest detached run that is still going."""
+        live = filter(is_running, run_folders(workspace_from(self._arguments)))
+        return next((one for one in live if (start := read_start(one)) and start.detached), None)
 
     def _prepare(self, options: Options, *, to_run: bool = True) -> Plan:
         if self._file:
@@ -153,6 +173,26 @@ def conclude_replay(run: Run | None, verdict: "Verdict", arguments: Namespace) -
     if verdict.fails(strict=arguments.strict) and not arguments.allow_fail:
         raise ReplayDiffers(run, verdict)
     print(plain(str(verdict)), file=sys.stderr if arguments.json else sys.stdout)
+
+
+def wait_in_cell(shell: Any, arguments: Namespace) -> None:
+    """Shows another process's run until it ends, and raises as `%dage run` does."""
+    from dage_nb.cli.attaching import chosen_run
+    from dage_nb.launch.attached import AttachedRun
+
+    root = workspace_from(arguments)
+    run = AttachedRun(chosen_run(arguments) or find_run(root))
+    dashboard = StoredRuns(root).view(run.id)
+    dashboard.subshell = subshell_for_clicks if may_click_on_subshell(shell) else None
+    dashboard.show()
+    try:
+        run.wait()
+    except KeyboardInterrupt:
+        raise Interrupted(f"run {run.id} goes on. `%dage cancel` stops it.") from None
+    finally:
+        dashboard.subshell = None
+    if not run.ok:
+        raise RunFailed(run)
 
 
 def is_flow_file(word: str) -> bool:

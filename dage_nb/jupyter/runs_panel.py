@@ -25,20 +25,21 @@ from dage_nb.engine.state import RunState
 from dage_nb.flow.problems import FlowError
 from dage_nb.jupyter.kernel import comm_for_any_page, is_headless, notebook_path, request
 from dage_nb.jupyter.run_views import StoredRuns
-from dage_nb.store.journal import read_events, read_start
+from dage_nb.store.following import Follower
+from dage_nb.store.journal import is_running, read_events, read_start
 from dage_nb.store.runs import JOURNAL, run_folders
 
 COMM = "dage-runs"
 _MOST_LISTED, _MOST_QUESTIONS = 50, 5
 _MOST_ATTACHED = 12  # a page that is closed or reloaded can't be relied on to detach its own
-_GATHER_SECONDS = 0.1
+_GATHER_SECONDS, _FOLLOW_SECONDS = 0.1, 0.5
 
 Message = dict[str, Any]
 
 
 @dataclass
 class OwnRun:
-    """A run that this kernel started."""
+    """A run that this kernel started, or that it follows as it goes on in another process."""
 
     root: Path
     cell: str | None
@@ -46,6 +47,19 @@ class OwnRun:
     start: ev.RunStarted
     end: ev.RunEnded | None = None
     questions: dict[str, ev.NodeWaiting] = field(default_factory=dict)
+
+    def hear(self, event: ev.AnyEvent) -> bool:
+        """Returns whether its line in the list has changed."""
+        match event:
+            case ev.RunEnded():
+                self.end = event
+            case ev.NodeWaiting():
+                self.questions[event.node] = event
+            case ev.NodeAnswered() | ev.NodeEnded() if event.node in self.questions:
+                del self.questions[event.node]
+            case _:
+                return isinstance(event, ev.RunStarted)
+        return True
 
     def described(self) -> Message:
         asked = [] if self.end else list(self.questions.values())[:_MOST_QUESTIONS]
@@ -65,20 +79,11 @@ class RunReporter:
         self._is_heard = not is_headless(get_ipython())
 
     def __call__(self, event: ev.AnyEvent) -> None:
-        match event:
-            case ev.RunStarted():
-                self._runs.assign(self._dashboard, event.id)
-                self._run = OwnRun(self._runs.root, self._cell, self._dashboard.marker, event)
-                self._panel.own.append(self._run)
-            case ev.RunEnded():
-                self._run.end = event
-            case ev.NodeWaiting():
-                self._run.questions[event.node] = event
-            case ev.NodeAnswered() | ev.NodeEnded() if event.node in self._run.questions:
-                del self._run.questions[event.node]
-            case _:
-                return
-        if self._is_heard:
+        if isinstance(event, ev.RunStarted):
+            self._runs.assign(self._dashboard, event.id)
+            self._run = OwnRun(self._runs.root, self._cell, self._dashboard.marker, event)
+            self._panel.own.append(self._run)
+        if self._run.hear(event) and self._is_heard:
             self._panel.announce_soon()
 
 
@@ -101,6 +106,22 @@ class RunsPanel:
             timer = threading.Timer(_GATHER_SECONDS, self._announce)
             timer.daemon = True
             timer.start()
+
+    def follow(self, folder: Path, marker: str = "") -> None:
+        """Keeps the line of another process's run up to date, and tells of its questions."""
+        start = read_start(folder) if is_running(folder) else None
+        if not start or any(run.start.id == start.id for run in list(self.own)):
+            return
+        run = OwnRun(folder.parents[2], None, marker or f"dage-{start.id}", start)
+        self.own.append(run)
+
+        def listen() -> None:
+            with suppress(OSError, FlowError):  # its dashboard says so
+                for event in Follower(folder).to_the_end(_FOLLOW_SECONDS):
+                    if run.hear(event):
+                        self.announce_soon()
+
+        threading.Thread(target=listen, name="dage-follow", daemon=True).start()
 
     def _announce(self) -> None:
         self._announcement_is_due = False
@@ -156,6 +177,7 @@ class RunsPanel:
                 if folder.name in own or _belongs(read_start(folder), notebook.name):
                     _stored(folder)
                     found.append(folder)
+                    self.follow(folder)
             if len(found) == _MOST_LISTED:
                 break
         self._roots |= {folder.name: folder.parents[2] for folder in found}
@@ -169,9 +191,11 @@ def serve() -> RunsPanel:
 
 
 def _belongs(start: ev.RunStarted | None, notebook: str) -> bool:
-    """Whether it is a run of the notebook's cells, or of a flow file that some notebook ran."""
+    """Whether it is a run of the notebook's cells, or of a file that was detached or run in one."""
     if start is None:
         return False
+    if start.detached and ".ipynb" not in start.flow:
+        return True
     file = os.path.basename(start.flow).partition(".ipynb")
     return file[0] + file[1] == notebook if file[1] else start.command.startswith("%dage")
 

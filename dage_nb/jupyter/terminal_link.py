@@ -84,6 +84,8 @@ class _Link:
                 frames = _pickled(run, NodeResult.frame)
                 self._send(Values(run.id, str(run._folder), values, frames))
         self._send(Heard(run.id, event))
+        if isinstance(event, ev.RunStarted):
+            self._send(Values(run.id, str(run._folder)))
 
     def _send(self, message: object) -> None:
         with self._sending:

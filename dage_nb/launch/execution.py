@@ -21,6 +21,7 @@ from dage_nb.launch.executor import NodeExecutor
 from dage_nb.launch.plan import Plan
 from dage_nb.launch.upkeep import prune, settle_landing
 from dage_nb.nodes.approval import deliver_answer
+from dage_nb.processes.waking_clock import WakingLoop
 from dage_nb.reuse.relatives import WHOLE_FLOW
 from dage_nb.reuse.state import FORCED, HISTORY
 from dage_nb.runtime.cases import CUT_SHORT
@@ -31,10 +32,13 @@ from dage_nb.runtime.remote import REMOTE_HOST
 from dage_nb.runtime.responder import RESPONDER, Live
 from dage_nb.runtime.result import NodeFailure
 from dage_nb.sharing.recorder import Recorder
+from dage_nb.store.inbox import Cancel, Inbox
 from dage_nb.store.journal import Journal
 from dage_nb.store.migrations import migrate
 from dage_nb.store.results import write_results
 from dage_nb.store.runs import make_state_folder, mark_latest, new_run_folder
+
+_INBOX_SECONDS = 0.1
 
 
 class Execution:
@@ -49,6 +53,7 @@ class Execution:
             migrate(plan.root)
             folder = new_run_folder(plan.root)
             self._journal: Journal | None = Journal(folder)
+            self._inbox = Inbox(folder)
             mark_latest(folder)
         except OSError as error:
             self._host.disconnect()
@@ -60,7 +65,7 @@ class Execution:
         self._concurrency = plan.options.concurrency or settings.concurrency
         self.context.runner = Runner(NodeExecutor(self.context), self._concurrency)
         self._flush_is_due = False
-        self._loop = asyncio.SelectorEventLoop()
+        self._loop = WakingLoop()
         self._stopped: tuple[ev.RunStatus, str] | None = None
         self._thread = threading.Thread(target=self._run_thread, name="dage-run", daemon=True)
         self._begun, self._done = threading.Event(), threading.Event()
@@ -85,6 +90,15 @@ class Execution:
         with contextlib.suppress(RuntimeError):  # the run is over
             self._loop.call_soon_threadsafe(callback)
 
+    def _read_inbox(self) -> None:
+        for order in self._inbox.take():
+            if isinstance(order, Cancel):
+                self._stop("cancelled", "cancelled")
+            elif (node := self.context.state.nodes.get(order.answer.node)) and node.question:
+                if node.question.time == order.asked:
+                    deliver_answer(self.context, order.answer)
+        self._loop.call_later(_INBOX_SECONDS, self._read_inbox)
+
     def _stop(self, status: ev.RunStatus, reason: str) -> None:
         self._stopped = self._stopped or (status, reason)
         self.context.runner.cancel()
@@ -105,6 +119,7 @@ class Execution:
             self._begin()
             tasks = enlist(run, self._scope.populate(run))
             self._begun.set()
+            self._loop.call_later(_INBOX_SECONDS, self._read_inbox)
             await note_branch(run)
             if problem := await settle_landing(run) or await self._replace_outdated():
                 self._stopped = ("failed", problem)
@@ -121,7 +136,7 @@ class Execution:
         finally:
             await self._host.close()
             await run.close()
-            self._end()
+            await self._end()
 
     async def _replace_outdated(self) -> str | None:
         """Takes back outdated work. Returns why the run can't go on, if so."""
@@ -148,6 +163,7 @@ class Execution:
                 resumes,
                 RESPONDER.of(run).recorded_run,
                 vars={name: item_preview(one, run.secrets) for name, one in values.items()},
+                detached=options.detached,
             )
         )
         for warning in self.plan.warnings:
@@ -156,7 +172,7 @@ class Execution:
         if options.resume and not resumes:
             run.warn("there is no earlier run of this flow to go on from, so all of it runs.")
 
-    def _end(self) -> None:
+    async def _end(self) -> None:
         run = self.context
         for name in self.plan.options.from_nodes:
             whole = run.state.nodes.get(declared_name(name))
@@ -178,7 +194,9 @@ class Execution:
             status, reason = "cancelled", f'"{lost[0].name}" was cancelled'
         # After a failure, an earlier node's output would be taken for the result of the whole.
         final = final_of(self._scope).name if status == "success" else self._scope.graph.final
-        run.emit(ev.RunEnded(status, final, reason, partial=bool(CUT_SHORT.of(run))))
+        end = ev.RunEnded(status, final, reason, partial=bool(CUT_SHORT.of(run)))
+        self._inbox.close()
+        run.emit(end)
         self._close_journal()
 
     def _record(self, event: ev.AnyEvent) -> None:

@@ -19,6 +19,8 @@ _FIRST_WORDS_SECONDS = 5  # a run that has just started has yet to list its node
 @contextlib.contextmanager
 def sole_continuation(plan: Plan) -> Iterator[None]:
     """Raises FlowError if the plan would repeat a live run's work. Start the run within this."""
+    if plan.options.detached:
+        refuse_detached_twin(plan)
     if not plan.options.resume and not plan.options.only:
         yield
         return
@@ -34,6 +36,22 @@ def sole_continuation(plan: Plan) -> Iterator[None]:
                     "would run twice. Wait for it, or cancel it."
                 )
         yield
+
+
+def refuse_detached_twin(plan: Plan) -> None:
+    """Raises FlowError if the flow is detached already. Starting it again would pay twice."""
+    for folder in run_folders(plan.root):
+        with contextlib.suppress(FileNotFoundError):  # pruned meanwhile
+            start = read_start(folder) if is_running(folder) else None
+            is_same = start and (start.flow, start.command) == (
+                plan.options.flow,
+                plan.options.command,
+            )
+            if start and start.detached and is_same and start.command:
+                raise FlowError(
+                    f"this flow is still running, detached, as {folder.name}. `wait` follows it, "
+                    "and `cancel` stops it."
+                )
 
 
 def _unfinished_in(folder: Path, plan: Plan) -> str | None:

@@ -94,7 +94,8 @@ def prepare(
     resume = options.resume or bool(options.from_nodes)
     # Waiting has to keep the caller's loop turning only for nodes that run on it.
     loop = options.loop if options.loop and _awaits(graph) else None
-    options = structs.replace(options, flow=flow, resume=resume, loop=loop)
+    can_ask = options.can_ask or options.detached
+    options = structs.replace(options, flow=flow, resume=resume, loop=loop, can_ask=can_ask)
     forced = _forced(graph, options)
     return Plan(graph, options, root, values, forced, findings.warnings, whole, responder)
 

@@ -1,6 +1,7 @@
 """The handle to a run, and to its nodes' results."""
 
 import asyncio
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -151,6 +152,10 @@ class Run(Mapping[str, NodeResult]):
 
         A review also takes "revise", which sends the note to `agent`, or else to the nearest one.
         """
+        self._check_decision(node, decision)
+        self._execution.answer(ev.NodeAnswered(node, decision, note, agent))
+
+    def _check_decision(self, node: str, decision: ev.Decision) -> None:
         if decision not in get_args(ev.Decision):
             known = '"approve", "reject", "edit" or "revise"'
             raise ValueError(f"the decision is {known}, not {decision!r}")
@@ -159,7 +164,6 @@ class Run(Mapping[str, NodeResult]):
             raise ValueError(
                 f'only an approval with `review: true` can be revised, and not "{node}"'
             )
-        self._execution.answer(ev.NodeAnswered(node, decision, note, agent))
 
     def wait(self, timeout: float | None = None) -> Self:
         """Blocks until the run ends, or for `timeout` seconds. Interrupt cancels the run."""
@@ -251,6 +255,13 @@ def start(plan: Plan, listeners: Sequence[ev.Listener] = ()) -> Run:
             execution.cancel()
             raise
     return run
+
+
+def moved_into(plan: Plan) -> Plan:
+    """Makes the workspace this process's folder, for a process that has only this run to do."""
+    os.chdir(plan.root)  # for Python nodes, which share our folder
+    sys.path.append(str(plan.root))  # and import from it, as in a notebook
+    return plan
 
 
 def _reenter(loop: asyncio.AbstractEventLoop) -> asyncio.AbstractEventLoop:

@@ -34,6 +34,7 @@ class RunContext:
         self, root: Path, folder: Path, settings: Settings, options: Options, record: ev.Listener
     ) -> None:
         self.root, self.folder, self.id = root, folder, folder.name
+        self.home = root  # the user's own workspace
         self.settings, self.options = settings, options
         self.file_env: dict[str, str] = {}  # what `env_file` says
         with contextlib.suppress(FlowError):  # it was checked, but a replay or a forecast goes on

@@ -30,6 +30,7 @@ class Options(Struct, kw_only=True):
     flow: str = ""  # tells this flow's runs from others, when it has no file
     command: str = ""  # how a person would run it again
     can_ask: bool = False  # someone will answer a NodeWaiting
+    detached: bool = False  # it waits for answers and for usage limits, however long
     cache_agents: bool = False
     namespace: Mapping[str, Any] | None = None  # the notebook's variables
     loop: "AbstractEventLoop | None" = None  # the caller's, where async nodes run

@@ -104,9 +104,14 @@ def read_events(folder: Path) -> list[ev.AnyEvent]:
     events = events or [ev.RunStarted(folder.name, time=(folder / JOURNAL).stat().st_mtime)]
     if running or isinstance(events[-1], ev.RunEnded):
         return events
-    time = events[-1].time
+    return [*events, *ending_of_dead(RunState(events), events[-1].time)]
+
+
+def ending_of_dead(state: RunState, time: float) -> list[ev.AnyEvent]:
+    """The events that a run whose process died could not write."""
+    events: list[ev.AnyEvent] = []
     reason = "the run's process died"
-    for name, node in RunState(events).nodes.items():
+    for name, node in state.nodes.items():
         if node.status in ("running", "waiting"):
             events.append(ev.NodeEnded(name, "cancelled", reason=reason, time=time))
     return [*events, ev.RunEnded("interrupted", reason=reason, time=time)]
@@ -122,18 +127,24 @@ def event_at(folder: str, offset: int) -> ev.AnyEvent | None:
         return None
 
 
-def located_events(folder: Path) -> Generator[tuple[int, ev.AnyEvent], None, None]:
-    """The events as they are stored, each after its offset in the file. Raises FlowError."""
-    path, decode, offset = folder / JOURNAL, _decoder(), 0
+def located_events(
+    folder: Path, start: int | None = None
+) -> Generator[tuple[int, ev.AnyEvent], None, None]:
+    """The events as they are stored, each after its offset in the file. Raises FlowError.
+
+    `start` is the offset of an event, from which it reads on.
+    """
+    path, decode, offset = folder / JOURNAL, _decoder(), start or 0
     with path.open("rb") as file:
+        file.seek(offset)
         for number, line in enumerate(file, 1):
             try:
-                if number == 1:
+                if not offset:
                     _check_version(msgspec.json.decode(line, type=_Header), path)
                 else:
                     yield offset, decode(line)
             except (msgspec.DecodeError, UnicodeError) as error:
-                if file.read(1):  # a torn last record is just left out
+                if line.endswith(b"\n") and file.read(1):  # a torn last record is just left out
                     message = f"this record is damaged ({error}). `clean` removes the run."
                     raise FlowError(message, Place(str(path), number)) from None
             offset += len(line)

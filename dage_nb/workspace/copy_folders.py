@@ -27,13 +27,18 @@ def copy_folders() -> tuple[Path, Path]:
     return usual, Path(os.path.realpath("/var/tmp"), f"dage-nb-{os.getuid()}", "copies")
 
 
+def private_folder(top: Path) -> Path:
+    """The folder for our state that lies outside the project. It may not have been made yet."""
+    usual, other = copy_folders()
+    return (other if usual.is_relative_to(top) or not _can_be_made(usual) else usual).parent
+
+
 def home_of_copies(root: Path, top: Path) -> Path:
     """Makes the private folder for the copies of the workspace `root`, in the project `top`."""
-    usual, other = copy_folders()
-    copies = other if usual.is_relative_to(top) or not _can_be_made(usual) else usual
+    copies = private_folder(top) / "copies"
     home = copies / _key_of(root)
     if not (home / _OWNER).exists():
-        _make_private(copies.parent)
+        make_private(copies.parent)
         remove_orphaned_copies()
         home.mkdir(parents=True, exist_ok=True)
         (home / _OWNER).write_bytes(os.fsencode(root))
@@ -90,7 +95,7 @@ def _can_be_made(folder: Path) -> bool:
     return os.access(nearest, os.W_OK)
 
 
-def _make_private(folder: Path) -> None:
+def make_private(folder: Path) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if folder.lstat().st_uid != os.getuid():
         raise PermissionError(f"{folder} is another user's. Set XDG_STATE_HOME to your own")

@@ -1,0 +1,89 @@
+"""`wait`, `cancel` and `answer`, which reach a live run from any terminal or kernel."""
+
+import contextlib
+import json
+import shlex
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from dage_nb.cli.arguments import workspace_from
+from dage_nb.cli.progress import Progress, plain
+from dage_nb.cli.questions import question_text
+from dage_nb.cli.terminal import exit_status
+from dage_nb.engine import events as ev
+from dage_nb.flow.problems import FlowError
+from dage_nb.launch.attached import AttachedRun
+from dage_nb.store.following import Follower
+from dage_nb.store.journal import is_running
+from dage_nb.store.runs import find_run, run_folders
+
+
+def wait(arguments: Namespace) -> int:
+    """With no live run, it reports the latest, which may have ended a moment ago."""
+    folder = chosen_run(arguments) or find_run(workspace_from(arguments))
+    follower, progress = Follower(folder), Progress()
+    for event in follower.to_the_end():
+        progress(event)
+        if isinstance(event, ev.NodeWaiting) and follower.state.nodes[event.node].question is event:
+            progress.hold(f"{question_text(event)}\n{_how_to_answer(event, folder)}\n")
+            progress.release()
+    run = AttachedRun(folder)
+    if arguments.json:
+        print(json.dumps(run.report()))
+    elif run.ok and run.output:
+        print(run.output)
+    return exit_status(run)
+
+
+def cancel(arguments: Namespace) -> int:
+    if not (folder := chosen_run(arguments)):
+        print("No run is going.")
+        return 0
+    run = AttachedRun(folder)
+    run.cancel()
+    print(f"Run {run.id}: {run.wait().status}")
+    return 0
+
+
+def answer(arguments: Namespace) -> int:
+    if not (folder := chosen_run(arguments)):
+        raise FlowError(f"no run is going. Use `run --resume --approve {arguments.node}` instead.")
+    run, note, decision = AttachedRun(folder), " ".join(arguments.note), arguments.decision
+    question = run._question_of(arguments.node)
+    if decision == "revise" and not note:
+        raise FlowError(f'say what to change: answer {arguments.node} revise "NOTE".')
+    if decision == "approve" and note and not question.review:
+        if question.proposal:
+            raise FlowError("a replan is approved as it is. Leave the note out, or reject it.")
+        decision = "edit"
+    try:
+        run.answer(arguments.node, decision, note, agent=arguments.reviser)
+    except ValueError as error:
+        raise FlowError(f"{error}.") from None
+    print(plain(f'Run {run.id}: "{arguments.node}" has the answer {arguments.decision}.'))
+    return 0
+
+
+def chosen_run(arguments: Namespace) -> Path | None:
+    """The run that --run names, or else the latest live one."""
+    workspace = workspace_from(arguments)
+    if arguments.run:
+        return find_run(workspace, arguments.run)
+    for folder in run_folders(workspace):
+        with contextlib.suppress(FileNotFoundError):  # pruned meanwhile
+            if is_running(folder):
+                return folder
+    return None
+
+
+def say_detached(run: AttachedRun, program: str, *, as_json: bool = False) -> None:
+    verbs = f"`{program} wait` follows it, and `{program} cancel` stops it"
+    print(f"Run {run.id} is detached. {verbs}.", file=sys.stderr if as_json else sys.stdout)
+    if as_json:
+        print(json.dumps(run.report()))
+
+
+def _how_to_answer(question: ev.NodeWaiting, folder: Path) -> str:
+    words = "approve|reject" + "|revise" * bool(question.review and question.review.agents)
+    return plain(f"To answer: dage answer {shlex.quote(question.node)} {words} --run {folder.name}")

@@ -1,0 +1,83 @@
+"""`%dage run --detach`: the run leaves this kernel, and the cell shows it from its journal."""
+
+import builtins
+import re
+from argparse import Namespace
+from functools import partial
+from typing import Any
+
+from dage_nb.cli.attaching import say_detached
+from dage_nb.flow.notebook_names import notebook_names
+from dage_nb.flow.phrases import listed
+from dage_nb.flow.problems import FlowError
+from dage_nb.formats.added_cells import code_sources
+from dage_nb.formats.reading import read_whole_notebook
+from dage_nb.jupyter.flows import Flows
+from dage_nb.jupyter.kernel import notebook_path, request
+from dage_nb.jupyter.run_views import StoredRuns
+from dage_nb.jupyter.runs_panel import serve
+from dage_nb.launch.attached import AttachedRun
+from dage_nb.launch.detaching import detach, detach_plan
+from dage_nb.launch.live_runs import refuse_detached_twin
+from dage_nb.launch.plan import Plan
+
+_DETACHING_LINE = re.compile(
+    r"^([ \t]*(?:[\w.]+[ \t]*=[ \t]*)?%dage[ \t]+run\b.*?)--detach\b", re.M
+)
+
+
+def detach_from_cell(shell: Any, flows: Flows, plan: Plan, arguments: Namespace) -> AttachedRun:
+    """Raises FlowError."""
+    refuse_detached_twin(plan)
+    given = {name for name in notebook_names(plan.graph) if name in shell.user_ns}
+    if names := sorted(name for name in given if not _is_builtin(shell, name)):
+        from dage_nb.cli.notebook_running import run_cells
+
+        path, sources = notebook_path(shell), _cells_up_to_here(shell, flows)
+        print(
+            f"The flow uses {listed(names)} from this notebook, so it gets a kernel of its own, "
+            "where all the cells above run again, the plain ones too."
+        )
+        run = detach(partial(run_cells, path, sources))
+    else:
+        run = detach_plan(plan)
+    say_detached(run, "%dage", as_json=arguments.json)
+    if hasattr(shell, "kernel"):
+        dashboard = StoredRuns(plan.root).view(run.id)
+        dashboard.show()
+        serve().follow(plan.root / ".dage/runs" / run.id, dashboard.marker)
+    return run
+
+
+def _is_builtin(shell: Any, name: str) -> bool:
+    return hasattr(builtins, name) and shell.user_ns[name] is getattr(builtins, name)
+
+
+def _cells_up_to_here(shell: Any, flows: Flows) -> list[str]:
+    """The sources of the cells above, and of this one, whose run is marked as the detached one."""
+    own = request(shell).get("content", {}).get("code", "")
+    if here := flows.follow():
+        ids = [cell.id for cell in here.notebook.cells]
+        above = [cell.source for cell in here.notebook.cells[: ids.index(here.position.cell)]]
+    else:
+        above = _saved_cells_above(notebook_path(shell), own)
+    if len(found := list(_DETACHING_LINE.finditer(own))) != 1:
+        raise FlowError("put `%dage run --detach` in a cell of its own.")
+    line_end = found[0].end() + len(own[found[0].end() :].partition("\n")[0])
+    is_nested = found[0][0][0].isspace()
+    return [*above, _DETACHING_LINE.sub(r"\1--as-detached", own if is_nested else own[:line_end])]
+
+
+def _saved_cells_above(path: str, own: str) -> list[str]:
+    try:
+        notebook = read_whole_notebook(path)
+    except FlowError:
+        notebook = None
+    sources = code_sources(notebook) if notebook else []
+    places = [index for index, source in enumerate(sources) if source.strip() == own.strip()]
+    if len(places) != 1:
+        raise FlowError(
+            f"the detached run reads its cells from {path}, which must hold this one once. "
+            "Save the notebook, and run the cell again."
+        )
+    return sources[: places[0]]

@@ -1,0 +1,112 @@
+"""The handle to a run that another process carries out."""
+
+import asyncio
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from dage_nb.engine import events as ev
+from dage_nb.engine.state import RunState
+from dage_nb.flow.phrases import listed
+from dage_nb.flow.problems import DageError, FlowError, did_you_mean
+from dage_nb.launch.run import NodeResult, Run
+from dage_nb.store import inbox
+from dage_nb.store.following import Follower
+from dage_nb.store.known_secrets import secrets_of
+from dage_nb.store.secrets import Secrets
+
+_POLL_SECONDS = 0.05
+_ANSWER_SECONDS = 60
+
+
+@dataclass(frozen=True, kw_only=True)
+class _StoredResult(NodeResult):
+    @property
+    def value(self) -> Any:
+        raise DageError("a detached run's values stay in its own process. Use `.output`.")
+
+    def frame(self) -> Any:
+        return self.value
+
+
+class AttachedRun(Run):
+    """It reads the run's journal, and writes to its inbox."""
+
+    def __init__(self, folder: Path) -> None:
+        self._follower, self._reading = Follower(folder), threading.Lock()
+
+    @property
+    def id(self) -> str:
+        return self._folder.name
+
+    @property
+    def _state(self) -> RunState:  # type: ignore[override]
+        with self._reading:
+            self._follower.news()
+        return self._follower.state
+
+    @property
+    def _folder(self) -> Path:
+        return self._follower.folder
+
+    @property
+    def _secrets(self) -> Secrets:
+        return secrets_of(self._folder.parents[2])
+
+    def cancel(self) -> None:
+        if self.status == "running":
+            inbox.send(self._folder, inbox.Cancel())
+
+    def answer(
+        self,
+        node: str,
+        decision: ev.Decision = "approve",
+        note: str = "",
+        *,
+        agent: str | None = None,
+    ) -> None:
+        """Returns once the run has taken the answer. Raises FlowError if it can't."""
+        question = self._question_of(node)
+        self._check_decision(node, decision)
+        if agent and not (question.review and agent in question.review.agents):
+            raise FlowError(f'"{agent}" is no agent whose work "{node}" reviews.')
+        answer = ev.NodeAnswered(node, decision, note, agent)
+        earlier = self._state.nodes[node].answer
+        inbox.send(self._folder, inbox.Answer(answer, question.time))
+        deadline = time.monotonic() + _ANSWER_SECONDS
+        while (state := self._state.nodes[node]).question is question:
+            if time.monotonic() > deadline:
+                raise FlowError(f"run {self.id} has yet to take the answer. Is it suspended?")
+            time.sleep(_POLL_SECONDS)
+        if state.answer is earlier or (state.answer and state.answer.decision != decision):
+            raise FlowError(f'"{node}" has moved on, so the answer did not count. See `status`.')
+
+    def _question_of(self, node: str) -> ev.NodeWaiting:
+        nodes = self._state.nodes
+        if node not in nodes:
+            raise FlowError(f'run {self.id} has no node "{node}".{did_you_mean(node, nodes)}')
+        if not (question := nodes[node].question):
+            asking = [f'"{name}"' for name, one in nodes.items() if one.question]
+            hint = f" It is {listed(asking)} that asks." if asking else ""
+            raise FlowError(f'"{node}" waits for no answer: it is {nodes[node].status}.{hint}')
+        return question
+
+    def wait(self, timeout: float | None = None) -> Self:
+        """Blocks until the run ends, or for `timeout` seconds. Interrupt leaves the run going."""
+        deadline = float("inf") if timeout is None else time.monotonic() + timeout
+        while self.status == "running" and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+        return self
+
+    async def wait_async(self) -> Self:
+        while self.status == "running":
+            await asyncio.sleep(_POLL_SECONDS)
+        return self
+
+    def __getitem__(self, name: str) -> NodeResult:
+        if name not in self._state.nodes:
+            raise KeyError(f"there is no node {name!r}.{did_you_mean(str(name), self)}")
+        fields: dict[str, Any] = {**self._state.nodes[name].report(), "_job": None}
+        return _StoredResult(**fields)

@@ -1,0 +1,76 @@
+"""Carries a cancel or an answer to a live run from any other process of the same user.
+
+An order is a file in the run's inbox. That lies in the user's private state folder, where no
+confined agent can write, also if it works in the workspace itself. A socket would not do, since
+confinement doesn't keep a process from connecting to one.
+"""
+
+import contextlib
+import os
+import shutil
+import time
+from hashlib import blake2b
+from pathlib import Path
+
+import msgspec
+
+from dage_nb.engine import events as ev
+from dage_nb.flow.problems import FlowError
+from dage_nb.workspace.copy_folders import make_private, private_folder
+
+_ADDRESS = "inbox"  # in the run's folder, since each terminal may have a state folder of its own
+
+
+class Cancel(msgspec.Struct, tag=True):
+    pass
+
+
+class Answer(msgspec.Struct, tag=True):
+    answer: ev.NodeAnswered
+    asked: float  # the time of the question that it answers
+
+
+Order = Cancel | Answer
+
+
+class Inbox:
+    """The run's end of it. The folder is made by whoever first has something to say."""
+
+    def __init__(self, run_folder: Path) -> None:
+        """Raises OSError."""
+        name = blake2b(os.fsencode(run_folder), digest_size=8).hexdigest()
+        self._folder = private_folder(run_folder.parents[2]) / "inboxes" / name
+        (run_folder / _ADDRESS).write_bytes(os.fsencode(self._folder))
+        self._address = run_folder / _ADDRESS
+
+    def take(self) -> list[Order]:
+        """The orders that have come, the oldest first."""
+        orders: list[Order] = []
+        for path in sorted(self._folder.glob("*.json")) if os.path.isdir(self._folder) else ():
+            with contextlib.suppress(OSError, msgspec.DecodeError):
+                data = path.read_bytes() if path.lstat().st_uid == os.getuid() else b""
+                path.unlink()
+                orders.append(msgspec.json.decode(data, type=Order))
+        return orders
+
+    def close(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            self._address.unlink()
+
+
+def send(run_folder: Path, order: Order) -> None:
+    """Raises FlowError if the run can't be reached."""
+    try:
+        address = run_folder / _ADDRESS
+        if address.stat().st_uid != os.getuid():
+            raise FlowError(f"run {run_folder.name} is another user's. Only they can reach it.")
+        inbox = Path(os.fsdecode(address.read_bytes()))
+        make_private(inbox.parents[1])
+        inbox.mkdir(parents=True, exist_ok=True)
+        draft = inbox / f"{time.time_ns()}-{os.getpid()}.part"
+        draft.write_bytes(msgspec.json.encode(order))
+        draft.replace(draft.with_suffix(".json"))
+    except OSError as error:
+        message = f"run {run_folder.name} can't be reached: {error.strerror}: {error.filename}."
+        raise FlowError(f"{message} Answer or cancel it where it was started.") from None
