@@ -86,13 +86,14 @@ def test_replacing_work_leaves_what_the_user_saved_while_its_formatter_ran(site)
     assert (site.root / "red.mine").exists()
 
 
-def test_without_it_a_commit_says_that_it_lacks_the_work_of_a_removed_node(project):
+def test_without_it_no_commit_is_made_that_lacks_the_work_of_a_removed_node(project):
     site = obeying(project, True)
     old = site.run({"nodes": {"old": agent("echo x > needed.txt")}})
     check = {"role": "gate", "cmd": "test -f needed.txt", "deps": ["new"]}
     nodes = {"new": agent("echo y > new.txt"), "check": check}
-    (warning,) = site.run({"auto_commit": True, "nodes": nodes}).warnings
-    assert 'lacks what "old" left in needed.txt' in warning and f"--run {old.id} old" in warning
+    reason = site.run({"auto_commit": True, "nodes": nodes})["check"].reason
+    assert 'would lack what "old" left in needed.txt' in reason
+    assert f"--run {old.id} old" in reason
 
 
 def test_the_agents_behind_and_their_repairs_go_too_and_come_back_for_free(site):

@@ -91,6 +91,7 @@ def test_the_showcase_builds_its_site_with_one_repair_and_five_commits_twice(pro
     nodes = json.loads(text_of(run_all("build-a-blog.ipynb", REPORT, times=2)[-1]))["nodes"]
     assert all(node["status"] == "success" and not node["reused"] for node in nodes.values())
     assert nodes.pop("_autofix_gate_blog")["changed_files"] == ["theme/templates/article.html"]
+    nodes = {name: node for name, node in nodes.items() if not name.startswith("_recheck_")}
     gates = {name: node["attempts"] for name, node in nodes.items() if name.startswith("gate_")}
     assert len(nodes) == 22 and len(gates) == 5
     assert gates == {**dict.fromkeys(gates, 1), "gate_blog": 2}

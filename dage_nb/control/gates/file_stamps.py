@@ -5,15 +5,19 @@ import hashlib
 import os
 import re
 import shutil
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from dage_nb.workspace.git import names_in
 from dage_nb.workspace.ignored import is_cache, is_dependency_folder
 from dage_nb.workspace.listing import counted_files, is_never_counted, nested_files
 from dage_nb.workspace.repository import Repository
+from dage_nb.workspace.states import state_at
 
 MOST_FILES_OUTSIDE_GIT = 20_000
+_MOST_READ_BYTES, _BYTES_OF_A_SEEK = 32 << 20, 16 << 10
 # Logs, and what editors and systems leave beside a file.
 _NOISE = re.compile(r"(?:\.log|nohup\.out|\.sw[a-p]|~|\.DS_Store)$|(?:^|/)\.[#~]")
 _NOTEBOOK_OF_A_FLOW = re.compile(rb"%dage|dage_nb")
@@ -29,7 +33,7 @@ Stamps = dict[str, Stamp]
 
 def file_stamps(root: Path) -> Stamps | None:
     """Those of the files that git would count. None, if outside git they are too many. Blocks."""
-    repository = Repository.find(root) if shutil.which("git") else None
+    repository = _repository_of(root)
     names = counted_files(repository, whole=False) if repository else _walk(root)
     if names is None:
         return None
@@ -37,7 +41,7 @@ def file_stamps(root: Path) -> Stamps | None:
     for name in names:
         with contextlib.suppress(OSError):
             status = os.lstat(f"{root}/{name}")
-            if status.st_mode & 0o170000 == 0o040000:  # a submodule, or another repository
+            if stat.S_ISDIR(status.st_mode):  # a submodule, or another repository
                 names += nested_files(root, name)
             else:
                 stamps[name] = Stamp(status.st_ctime, status.st_size)
@@ -67,15 +71,38 @@ def counts(root: Path, name: str) -> bool:
 
 
 def digest_of(root: Path, stamps: Stamps) -> str:
-    """The same for as long as no file that counts has changed. Blocks."""
+    """The same for as long as no file that counts has changed. Blocks.
+
+    In git it goes by content, so that it also holds in another clone, as in CI.
+    """
+    contents = _contents(root, stamps)
     ours = [os.fstat(stream).st_ctime for stream in (1, 2)]
     rows = (
-        (name, *stamp)
+        (name, contents.get(name) or stamp)
         for name, stamp in sorted(stamps.items())
         if not _NOISE.search(name)
         if (not name.endswith(".ipynb") and stamp.changed_at not in ours) or counts(root, name)
     )
     return hashlib.sha256(ascii(list(rows)).encode()).hexdigest()
+
+
+def _contents(root: Path, stamps: Stamps) -> dict[str, str]:
+    """Git's mode and id of each file that its index has, or that is quick to read."""
+    if not (repository := _repository_of(root)):
+        return {}
+    known = {repository.from_root(path): one for path, one in repository.entries(None).items()}
+    for name in names_in(repository.git("ls-files", "-z", "--modified", folder=root)):
+        known.pop(name, None)
+    room = _MOST_READ_BYTES
+    for name in sorted(stamps.keys() - known.keys()):
+        room -= max(stamps[name].size, _BYTES_OF_A_SEEK)
+        if room > 0 and (state := state_at(root / name)):
+            known[name] = f"{state.git_mode} {state.content}"
+    return known
+
+
+def _repository_of(root: Path) -> Repository | None:
+    return Repository.find(root) if shutil.which("git") else None
 
 
 def _deleted_at(path: Path) -> float:

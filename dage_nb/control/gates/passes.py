@@ -39,7 +39,7 @@ class Sitting(NamedTuple):
 class _Stored(msgspec.Struct):
     """`passes/GATE.json`, by which --resume knows what a pass was about."""
 
-    files: str  # a digest of their stamps
+    files: str  # their digest, or empty once the pass has lapsed
     entry: str
     is_milestone: bool
     version: int = 1
