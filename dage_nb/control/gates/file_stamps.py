@@ -8,7 +8,8 @@ import shutil
 import stat
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from dage_nb.workspace.git import names_in
 from dage_nb.workspace.ignored import is_cache, is_dependency_folder
@@ -23,7 +24,7 @@ _NOISE = re.compile(r"(?:\.log|nohup\.out|\.sw[a-p]|~|\.DS_Store)$|(?:^|/)\.[#~]
 _NOTEBOOK_OF_A_FLOW = re.compile(rb"%dage|dage_nb")
 
 
-class Stamp(NamedTuple):
+class Stamp(Struct, frozen=True, gc=False):
     changed_at: float  # by the system, so that no program can set it back
     size: int
 
@@ -37,14 +38,16 @@ def file_stamps(root: Path) -> Stamps | None:
     names = counted_files(repository, whole=False) if repository else _walk(root)
     if names is None:
         return None
-    stamps = {}
+    stamps, folder = {}, f"{root}/"
     for name in names:
-        with contextlib.suppress(OSError):
-            status = os.lstat(f"{root}/{name}")
-            if stat.S_ISDIR(status.st_mode):  # a submodule, or another repository
-                names += nested_files(root, name)
-            else:
-                stamps[name] = Stamp(status.st_ctime, status.st_size)
+        try:
+            status = os.lstat(folder + name)
+        except OSError:
+            continue
+        if stat.S_ISDIR(status.st_mode):  # a submodule, or another repository
+            names += nested_files(root, name)
+        else:
+            stamps[name] = Stamp(status.st_ctime, status.st_size)
     return stamps
 
 

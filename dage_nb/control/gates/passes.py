@@ -51,6 +51,7 @@ class Pass:
     stamps: "Stamps | None"
     entry: str  # the ledger's last that is accounted for
     written: set[str] = field(default_factory=set)  # the files that changed while it ran
+    landed: set[str] = field(default_factory=set)  # those that agents have changed since
     looked_at: float = field(default_factory=time.time)
     is_milestone: bool = False
     lapse: str = ""  # what has changed since, once something has
@@ -119,7 +120,7 @@ async def note_pass(gate: Job, check: Job) -> None:
     from dage_nb.control.gates.file_stamps import counts
 
     run, when = gate.run, _sitting_of(check) or Sitting(time.time(), time.time(), "")
-    stamps = await look(run)
+    stamps = await _LOOKS.of(run).look()
     written = {name for name, one in (stamps or {}).items() if one.changed_at >= when.start}
     overlaps = any(job.node.role != "gate" for job in _commands(run, when.start, when.end))
     earlier = PASSES.of(run).get(_key(gate))
@@ -136,42 +137,57 @@ async def note_pass(gate: Job, check: Job) -> None:
         passed.by_user = not overlaps and passed.entry == _last_entry(run)
     passed.is_milestone = bool(earlier and earlier.gate is gate and earlier.is_milestone)
     PASSES.of(run)[_key(gate)] = passed
-    await asyncio.to_thread(_store, passed)
+    await _store(passed)
 
 
 async def recall_pass(gate: Job) -> None:
     """Takes over a pass of the run that is resumed, which has lapsed if the files have changed."""
-    from dage_nb.control.gates.file_stamps import digest_of
-
     run, record = gate.run, HISTORY.of(gate.run).latest(gate.name)
-    passed = PASSES.of(run)[_key(gate)] = Pass(gate, await look(run), _last_entry(run))
+    passed = PASSES.of(run)[_key(gate)] = Pass(gate, await _LOOKS.of(run).look(), _last_entry(run))
     if record and (file := record.folder / _file_of(gate)).exists():  # the first release had none
         stored = msgspec.json.decode(file.read_bytes(), type=_Stored)
         passed.entry, passed.is_milestone = stored.entry, stored.is_milestone
-        if stored.files != await asyncio.to_thread(digest_of, run.root, passed.stamps or {}):
+        if stored.files != await _LOOKS.of(run).digest(passed.stamps):
             passed.lapse, passed.by_user = "the files have changed since it passed", True
-    await asyncio.to_thread(_store, passed)
+    await _store(passed)
 
 
 class _Looks:
-    def __init__(self, _: RunContext) -> None:
+    """The run's last look at the files. Gates that ask at one time share the next."""
+
+    def __init__(self, run: RunContext) -> None:
+        self._root = run.root
         self.last: Stamps | None = None
+        self._began = 0.0
+        self._digested: tuple[Stamps | None, str] = (None, "")
+        self._looking, self._digesting = asyncio.Lock(), asyncio.Lock()
         self.accounting = asyncio.Lock()
-        self.due = 0.0  # until then, a look would take too much of the run's time
+        self.due = 0.0  # until then, another would take too much of the run's time
+
+    async def look(self) -> "Stamps | None":
+        from dage_nb.control.gates.file_stamps import file_stamps
+
+        asked = time.monotonic()
+        async with self._looking:
+            if self._began <= asked:
+                began = time.monotonic()
+                stamps = await asyncio.to_thread(file_stamps, self._root)
+                self._began, ended = began, time.monotonic()
+                self.due = ended + 10 * (ended - began)
+                if stamps != self.last:  # else the passes share one copy
+                    self.last = stamps
+            return self.last
+
+    async def digest(self, stamps: "Stamps | None") -> str:
+        from dage_nb.control.gates.file_stamps import digest_of
+
+        async with self._digesting:
+            if stamps is not None and stamps is not self._digested[0]:
+                self._digested = stamps, await asyncio.to_thread(digest_of, self._root, stamps)
+            return "unknown" if stamps is None else self._digested[1]
 
 
 _LOOKS = RunLocal(_Looks)
-
-
-async def look(run: RunContext) -> "Stamps | None":
-    from dage_nb.control.gates.file_stamps import file_stamps
-
-    looks, start = _LOOKS.of(run), time.monotonic()
-    stamps = await asyncio.to_thread(file_stamps, run.root)
-    looks.due = time.monotonic() + 10 * (time.monotonic() - start)
-    if stamps != looks.last:  # else the passes share one copy
-        looks.last = stamps
-    return looks.last
 
 
 def looked_just_now(run: RunContext) -> bool:
@@ -183,35 +199,36 @@ async def bring_up_to_date(passes: list[Pass], *, with_look: bool) -> None:
     run = passes[0].gate.run
     if not with_look and all(passed.entry == _last_entry(run) for passed in passes):
         return
+    looked_at = time.time()
+    await _LOOKS.of(run).look()
     async with _LOOKS.of(run).accounting:
-        looked_at, now = time.time(), await look(run)
         for passed in passes:
             if not passed.is_final:
-                await _account(passed, now)
-                passed.looked_at = looked_at
+                await _account(passed, _LOOKS.of(run).last)
+                passed.looked_at = max(passed.looked_at, looked_at)
 
 
 async def _account(passed: Pass, now: "Stamps | None") -> None:
     has_landings = passed.entry != _last_entry(passed.gate.run)
     if has_landings or passed.stamps is not now:
-        landed = _account_for_landings(passed) if has_landings else set()
+        if has_landings:
+            _account_for_landings(passed)
         if now is not None and passed.stamps is not None:
-            await _account_for_others(passed, passed.stamps, now, landed)
+            await _account_for_others(passed, passed.stamps, now)
         passed.stamps = now
-        await asyncio.to_thread(_store, passed)
+        await _store(passed)
 
 
-def _account_for_landings(passed: Pass) -> set[str]:
-    """Returns the files that agents have changed."""
+def _account_for_landings(passed: Pass) -> None:
     from dage_nb.control.standing_work import job_of
 
-    run, landed = passed.gate.run, set[str]()
+    run = passed.gate.run
     for entry in run.workspace.ledger.after(passed.entry):
         passed.entry, author = entry.id, entry.author
         if not (author and author.by_agent and entry.change):
             continue
         files = run.workspace.ledger.change(entry.change).files
-        landed.update(files)
+        passed.landed.update(files)
         if author.origin == "annotate":
             continue
         job = job_of(run, author) if author.flow == run.options.flow else None
@@ -219,17 +236,14 @@ def _account_for_landings(passed: Pass) -> set[str]:
         passed.is_milestone |= is_let_through
         passed.lapse = passed.lapse or f'"{author.node}" changed {_listed(files)}'
         passed.by_agents = True
-    return landed
 
 
-async def _account_for_others(
-    passed: Pass, then: "Stamps", now: "Stamps", landed: set[str]
-) -> None:
+async def _account_for_others(passed: Pass, then: "Stamps", now: "Stamps") -> None:
     from dage_nb.control.gates.file_stamps import changes_between
 
     run = passed.gate.run
     changes = await asyncio.to_thread(changes_between, run.root, then, now)
-    names = sorted(changes.keys() - landed - _BY_PRODUCTS.of(run))
+    names = sorted(changes.keys() - passed.landed - _BY_PRODUCTS.of(run))
     if not names:
         return
     since = _commands(run, passed.looked_at, time.time())
@@ -286,15 +300,13 @@ def _file_of(gate: Job) -> str:
     return f"passes/{file_stem(gate.name)}.json"
 
 
-def _store(passed: Pass) -> None:
-    from dage_nb.control.gates.file_stamps import digest_of
-
+async def _store(passed: Pass) -> None:
     run = passed.gate.run
-    files = "" if passed.lapse else digest_of(run.root, passed.stamps or {})
+    files = "" if passed.lapse else await _LOOKS.of(run).digest(passed.stamps)
     stored = _Stored(files, passed.entry, passed.is_milestone)
     with contextlib.suppress(OSError):  # the journal will say that the disk is full
         file = run_file(run.folder, _file_of(passed.gate))
-        draft = file.with_suffix(f".{time.monotonic_ns()}")
+        draft = file.with_suffix(".part")
         draft.write_bytes(msgspec.json.encode(stored))
         draft.replace(file)
 

@@ -114,7 +114,8 @@ def _only_follows(job: Job, passed: Pass) -> bool:
     """Whether all that the job waited for is the gate or its work, and no person."""
     before = [job.scope.jobs[name] for name in job.node.upstream if name in job.scope.jobs]
     return all(
-        one is passed.gate or (passed.leads_to(one) and not one.node.is_barrier) for one in before
+        one is passed.gate or (passed.leads_to(one) and not one.node.kind.asks_person)
+        for one in before
     )
 
 
