@@ -229,6 +229,15 @@ class Workspace:
 
         return await self.call(self._tracking, take)
 
+    def states(self) -> dict[str, FileState] | None:
+        """What a light snapshot would hold. None if the files can't be tracked. Blocks."""
+
+        def look(rules: Repository) -> dict[str, FileState]:
+            with self._checkout.locked():
+                return self._checkout.light_snapshot(rules).states
+
+        return self._tracking(look)
+
     async def export(
         self, snapshot: str, into: Path, too_large: Callable[[str], object] = lambda _: None
     ) -> list[str]:

@@ -14,7 +14,7 @@ from dage_nb.flow.phrases import counted, dollars, one_line
 from dage_nb.flow.problems import FlowError, did_you_mean
 from dage_nb.store.journal import read_events
 from dage_nb.store.migrations import migrate
-from dage_nb.store.pruning import prune_runs, still_needed
+from dage_nb.store.pruning import paid_results, prune_runs, runs_in_use, still_needed
 from dage_nb.store.runs import find_run, has_unfinished_landing, log_files, run_folders
 
 
@@ -93,11 +93,20 @@ def clean(arguments: Namespace) -> int:
     try:
         recover_landing(root)
         copies += len(workspace.prune())  # first, as a run knows whether a copy's work landed
-        removed = prune_runs(root, arguments.keep)
+        before, spared = paid_results(root), runs_in_use(root, to_share=True) if arguments.keep else set()
+        removed = prune_runs(root, arguments.keep, spared)
+        lost = [before[sample] for sample in before.keys() - paid_results(root).keys()]
         workspace.free(lambda: still_needed(root))
     except (GitError, OSError) as error:
         raise FlowError(f"{root / '.dage'} can't be cleaned: {error}") from None
     print(f"Removed {counted(len(removed), 'run')} and {counted(copies, 'copy', 'copies')}.")
+    if older := spared & {folder.name for folder in run_folders(root)[arguments.keep :]}:
+        print(f"Kept {counted(len(older), 'older run')}, which a flow's latest results need.")
+    if lost:
+        known = [cost for cost in lost if cost]
+        cost = f" They had cost {dollars(sum(known))}." if known else ""
+        answers = counted(len(lost), "stored answer")
+        print(f"With them went {answers} that a later run would have to pay for again.{cost}")
     if (freed := size - workspace.store.size()) >= 1e6:
         print(f"Freed {freed / 1e6:,.0f} MB of stored files.")
     return 0

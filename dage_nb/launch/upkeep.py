@@ -1,7 +1,7 @@
 """Tends `.dage/` as a run begins and ends. Each step imports git's side only if it has work."""
 
 from dage_nb.runtime.context import RunContext
-from dage_nb.store.pruning import prune_runs, still_needed
+from dage_nb.store.pruning import prune_runs, runs_in_use, still_needed
 from dage_nb.store.runs import has_unfinished_landing
 
 
@@ -20,7 +20,9 @@ async def settle_landing(run: RunContext) -> str | None:
 def prune(run: RunContext) -> None:
     """Removes the runs past `max_runs_history`, and now and then the files that only they need."""
     keep = run.settings.max_runs_history
-    if keep and prune_runs(run.root, keep) and (run.root / ".dage" / "store").is_dir():
+    if not keep or not prune_runs(run.root, keep, runs_in_use(run.root)):
+        return
+    if (run.root / ".dage" / "store").is_dir():
         from dage_nb.workspace.git import GitError
 
         try:

@@ -15,6 +15,7 @@ from dage_nb.flow.references import Reference
 from dage_nb.flow.request_fields import filled_request
 from dage_nb.reuse.doubts import warn_of_result, warn_once
 from dage_nb.reuse.own_edits import note_tool_call
+from dage_nb.reuse.reads import note_read
 from dage_nb.runtime.budget import remainder
 from dage_nb.runtime.capture import Capture, set_output
 from dage_nb.runtime.context import RunContext, RunLocal
@@ -49,7 +50,7 @@ def request_for(resolver: Resolver, capture: Capture, prompt: str, notes: Path) 
         notes=notes,
         env={**resolver.environment(), "DAGE_NOTES": str(notes)},
         **sandbox._asdict(),
-        reporter=_Reporter(job, capture),
+        reporter=_Reporter(resolver, capture),
         model=job.node.model,
         remainder=partial(remainder, job.run),
         endpoints=_ENDPOINTS.of(job.run),
@@ -110,8 +111,8 @@ def unanswered(error: AgentError) -> Result:
 
 
 class _Reporter:
-    def __init__(self, job: Job, capture: Capture) -> None:
-        self._job, self._capture = job, capture
+    def __init__(self, resolver: Resolver, capture: Capture) -> None:
+        self._resolver, self._job, self._capture = resolver, resolver.job, capture
 
     def say(self, text: str) -> None:
         self._capture.write("message", text)
@@ -122,6 +123,7 @@ class _Reporter:
     def tool(self, name: str, detail: str) -> None:
         USED_A_TOOL.of(self._job.run).add(self._job)
         note_tool_call(self._job, name, detail)
+        note_read(self._resolver, name, detail)
         detail = self._job.run.secrets.hide(detail)[:2000]
         self._capture.notify(ev.ToolCalled(self._job.name, name, detail))
 

@@ -1,6 +1,7 @@
 """A node's cache key: a digest of each thing that its result depends on, under a label."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from dage_nb.flow.python_types import is_python_type, schema_of, validators_of
 from dage_nb.reuse.agent_flag import flag_difference
 from dage_nb.reuse.fingerprints import Opaque, digest, file_digest, fingerprint
 from dage_nb.reuse.inputs import input_digests, of_inputs
-from dage_nb.reuse.modules import module_digests
+from dage_nb.reuse.modules import module_digests, values_of
 from dage_nb.reuse.state import RECEIPTS, receipt_of
 from dage_nb.reuse.token_limit import limit_labels
 from dage_nb.runtime.cases import case_of, sample_of
@@ -23,16 +24,21 @@ from dage_nb.runtime.conversation import turns_before
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.map_results import frames_read
 from dage_nb.runtime.personas import persona_text
-from dage_nb.runtime.prompt_files import context_files, skill_text
+from dage_nb.runtime.prompt_files import context_files, cut_context, skill_text
 from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.result import NO_VALUE, NodeFailure
 
 INPUT_DIGESTS = RunLocal(lambda _: dict[Job, dict[str, str]]())  # of `inputs`, as each job started
 _OF_ALL_ITEMS = RunLocal(lambda _: dict[Job, dict[str, str]]())  # what a map's items share
 _OF_AN_EFFECT = NODE_KEYS.keys() - keys_with(Trait.NO_EFFECT)
+CUT_CONTEXT = "rest:context"  # of the files that `context_limit` cuts
 _LISTS = ("over", "grid")
 # The others add tasks or turns, and leave the earlier ones as they are.
 _WORDING = {f"key:{key}" for key in _OF_AN_EFFECT - {*_LISTS, "samples", "follow_ups"}}
+_NAMES_A_VARIABLE = re.compile(
+    r"""\$\{?(\w+)|(?:\bprintenv +|\benviron(?:\[|\.get\()["']|\bgetenv\(["'])(\w+)"""
+)
+_OF_ONE_PROCESS = re.compile(r"DAGE_\w+|(?:OLD)?PWD|SHLVL|_")
 _PHRASES = {
     "key": "its `{}` changed",
     "agent": "its agent changed",
@@ -40,9 +46,11 @@ _PHRASES = {
     "dep": '"{}" gave another result',
     "run": '"{}" ran again',
     "var": "the variable {} changed",
+    "env": "the environment variable {} changed",
     "turn": "its {} changed",
     "module": "the module {} changed",
     "files": "a file of its `{}` changed",
+    "rest": "a file of its `{}` changed",
 }
 
 
@@ -85,7 +93,7 @@ def difference(then: dict[str, str], now: dict[str, str], job: Job, resuming: bo
         if resuming:  # these two vary with timing, and are made of results that were kept
             ignored = name in ("${run.summary}", "${run.discoveries}")
             # Mending one of these is a common reason to resume.
-            ignored |= label == "files:env_file" or kind == "address"
+            ignored |= label == "files:env_file" or kind in ("address", "env")
         else:
             ignored = kind == "run"
         one_sided = label not in then or label not in now
@@ -170,8 +178,12 @@ def _shared(job: Job) -> Iterator[tuple[str, str]]:
             own = variant.keys["agent"] if _names_agent_late(variant) else variant.agent
             spec = job.run.options.agent or own or job.agent_spec()
             yield f"agent:{variant.name if variant is not node else ''}", digest(spec)
-            for name, url in addresses_for(spec, job.run.env).items():
+            for name, url in addresses_for(
+                spec, job.run.env, is_agent=variant.kind.is_agent
+            ).items():
                 yield f"address:{name}", digest(url)
+        if variant.cache and variant.kind.runs_code:
+            yield from _environment_named(job, variant.body.source)
         if variant.skills and variant.kind.is_agent:
             yield "files:skills", digest(skill_text(variant.skills, job.run.root))
         if variant.mcp and variant.kind.is_agent:
@@ -190,6 +202,13 @@ def _shared(job: Job) -> Iterator[tuple[str, str]]:
             yield from _modules_imported(job, variant.program)
     if job.parent or job.scope.jobs[job.home].node.upstream:
         yield from _dependencies(job)
+
+
+def _environment_named(job: Job, code: str) -> Iterator[tuple[str, str]]:
+    """A new key is no new result, so a secret counts only as being set."""
+    for name in sorted({"".join(groups) for groups in _NAMES_A_VARIABLE.findall(code)}):
+        if name in job.run.env and not _OF_ONE_PROCESS.fullmatch(name):
+            yield f"env:{name}", digest(job.run.secrets.hide(job.run.env[name]))
 
 
 def _names_agent_late(node: Node) -> bool:
@@ -242,7 +261,7 @@ def _modules_imported(job: Job, program: Program) -> Iterator[tuple[str, str]]:
     if code and not names_mentioned(code):
         return
     namespace = (job.run.options.namespace or {}) if program.code else {}
-    variables = (namespace[name] for name in names_read(program) if name in namespace)
+    variables = values_of(names_read(program), namespace)
     for path, part in module_digests(job.run, (program.function, code, *variables)).items():
         yield f"module:{path}", part
 
@@ -281,6 +300,8 @@ def _resolved(job: Job) -> Iterator[tuple[str, str]]:
     if node.expands != "map":
         if node.context:
             yield "files:context", digest("\0".join(context_files(job, resolver)))
+            if cut := cut_context(job, resolver):
+                yield CUT_CONTEXT, digest(" ".join(map(file_digest, cut)))
         if node.inputs:
             digests = INPUT_DIGESTS.of(job.run)[job] = input_digests(job, warn=True)
             yield "files:inputs", of_inputs(digests)

@@ -20,6 +20,7 @@ from dage_nb.reuse.content_key import content_key
 from dage_nb.reuse.fingerprints import Opaque, digest, file_digest, is_json
 from dage_nb.reuse.inputs import input_digests, of_inputs
 from dage_nb.reuse.own_edits import own_edits
+from dage_nb.reuse.reads import changed_read, note_reads
 from dage_nb.reuse.receipts import Receipt, read_receipt, receipt_in
 from dage_nb.reuse.state import FORCED, HISTORY, RECEIPTS, job_figures
 from dage_nb.reuse.stored_values import (
@@ -147,7 +148,9 @@ def _defect(job: Job, record: Record, *, resuming: bool) -> str:
     )
     if then.files is None and not resuming and writes:
         return "the files that it wrote could not be tracked; declare its `outputs`"
-    if cause := unreadable_value(job, then, record.folder):
+    if cause := unreadable_value(job, then, record.folder) or changed_read(
+        job, then, resuming=resuming
+    ):
         return cause
     if job.node.role == "gate":
         from dage_nb.reuse.verified_work import missing_verified_work
@@ -236,6 +239,8 @@ def take_over(job: Job, record: Record) -> Result:
     carry_value_over(receipt, record.folder, run.folder)
     if receipt.changes:
         keep_stored(run.folder, *receipt.changes)
+    if receipt.snapshot:
+        keep_stored(run.folder, receipt.snapshot)
     if change := record.node.change:
         patch, change_id = (row[-1] if row else None for row in (patches, receipt.changes))
         run.emit(ev.FilesChanged(job.name, change.files, change.diff, patch, change=change_id))
@@ -266,6 +271,7 @@ def seal(job: Job, result: Result) -> None:
         _note_value(job, receipt, result)
         _note_figures(job, receipt)
         _note_partial(job, receipt)
+        note_reads(job, receipt)
         if job.tracked or job.node.outputs or children:
             _note_files(job, receipt, children)
     else:
@@ -304,7 +310,11 @@ def _note_figures(job: Job, receipt: Receipt) -> None:
     started, tokens, cost_usd = state.started, state.tokens, state.cost_usd
     if job.children:
         tokens, cost_usd, _ = job_figures(job)
-    receipt.figures = tokens, cost_usd, round(time.time() - started, 4) if started else None
+    receipt.figures = (
+        tokens,
+        cost_usd,
+        round(time.time() - started - state.waited, 4) if started else None,
+    )
 
 
 def _note_partial(job: Job, receipt: Receipt) -> None:

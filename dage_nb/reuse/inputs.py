@@ -22,7 +22,7 @@ def input_digests(job: Job, *, warn: bool = False) -> dict[str, str]:
     resolver, digests = Resolver(job), {}
     for template in job.node.inputs:
         names = _files_of(template, resolver)
-        digests.update({name: _digest_of(job, job.root / name) for name in names})
+        digests.update({name: digest_of_file(job, job.root / name) for name in names})
         if warn and not names:
             message = f'"{job.name}": no file matches its input "{resolver.render(template)}"'
             job.run.warn(f"{message}, so only a new file there makes it run again.", job.name)
@@ -62,7 +62,7 @@ def _files_in(root: Path, folder: str, above: tuple[Path, ...]) -> Iterator[str]
             yield from _files_in(root, f"{folder}/{name}", (*above, real))
 
 
-def _digest_of(job: Job, path: Path) -> str:
+def digest_of_file(job: Job, path: Path) -> str:
     stat = path.stat()
     if stat.st_size < _LARGE_BYTES:
         return file_digest(path)

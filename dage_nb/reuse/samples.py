@@ -7,6 +7,7 @@ from itertools import chain
 from dage_nb.engine.events import NodeEnded
 from dage_nb.flow.child_names import any_item_or_try
 from dage_nb.flow.model import Graph
+from dage_nb.reuse.cache_key import CUT_CONTEXT
 from dage_nb.reuse.content_key import content_key
 from dage_nb.reuse.state import HISTORY, RECEIPTS
 from dage_nb.reuse.token_limit import with_limit
@@ -57,9 +58,16 @@ def _samples_for(job: Job, family: str) -> list[Sample]:
     keys = dict.fromkeys((receipt.key, key_of(receipt.parts)))
     if parts := with_limit(job, receipt.parts):
         keys |= dict.fromkeys((content_key(job, parts), key_of(parts)))
-    found = chain.from_iterable(map(HISTORY.of(job.run).samples, keys))
+    # An answer to the same words holds in any flow. An agent's work belongs to its own.
+    is_answer = all(one.kind.calls_model and not one.kind.is_agent for one in job.node.variants())
+    if is_answer and CUT_CONTEXT in receipt.parts:  # which the first release left out
+        for parts in filter(None, (receipt.parts, with_limit(job, receipt.parts))):
+            parts = {label: part for label, part in parts.items() if label != CUT_CONTEXT}
+            keys |= dict.fromkeys((content_key(job, parts), key_of(parts)))
+    history = HISTORY.of(job.run)
+    found = chain.from_iterable(history.samples(key, of_any_flow=is_answer) for key in keys)
     outermost = [*job.lineage()][-1].scope.graph
-    for sample in sorted(found, key=lambda one: one.run, reverse=True):
+    for sample in sorted(found, key=lambda one: (one.is_own, one.run), reverse=True):
         if (holder := any_item_or_try(sample.name)) == family:
             own.append(sample)
         elif not _may_want_it(outermost, holder.split("/"), job):

@@ -23,24 +23,39 @@ _MEDIA_TYPES = {
     ".webp": "image/webp",
     ".pdf": "application/pdf",
 }
+_DEFAULT_LIMIT = 8000  # characters of one file
 _LARGEST_ATTACHMENT_BYTES = 32 << 20
 
 
 def context_files(job: Job, resolver: Resolver, *, only_text: bool = False) -> list[str]:
     """Each file of `context` as a prompt shows it. An attachment is shown by its digest."""
-    shown, most = [], job.node.context_limit
+    shown, most = [], job.node.context_limit or _DEFAULT_LIMIT
     for name in _context_names(job, resolver):
         if _attached_as(job, name):
             if not only_text:
                 shown.append(fingerprint_line(name, _attached_bytes(resolver, name)))
             continue
-        with resolver.path(name).open(encoding="utf-8-sig", errors="replace") as file:
-            text = file.read(most + 1)
+        text = _start_of(resolver.path(name), most + 1)
         cut = f"\n[cut after {most} characters]" if len(text) > most else ""
-        if not job.node.kind.is_agent:  # which could read the file for itself
-            _check_shown(job, name, text)
+        if "\0" in text and not job.node.kind.is_agent:  # which could read the file for itself
+            raise NodeFailure(f"its context {name} is not UTF-8 text, PNG, JPEG, GIF, WebP or PDF")
+        if cut:
+            _check_cut(job, name)
         shown.append(f'<file path="{name}">\n{text[:most]}{cut}\n</file>')
     return shown
+
+
+def cut_context(job: Job, resolver: Resolver) -> list[Path]:
+    """The files of `context` of which a prompt shows only the start."""
+    if not (most := job.node.context_limit):
+        return []
+    names = (name for name in _context_names(job, resolver) if not _attached_as(job, name))
+    return [path for path in map(resolver.path, names) if len(_start_of(path, most + 1)) > most]
+
+
+def _start_of(path: Path, characters: int) -> str:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.read(characters)
 
 
 def attachments(job: Job, resolver: Resolver) -> tuple[Attachment, ...]:
@@ -96,10 +111,13 @@ def _attached_bytes(resolver: Resolver, name: str) -> bytes:
     return path.read_bytes()
 
 
-def _check_shown(job: Job, name: str, text: str) -> None:
-    if "\0" in text:
-        raise NodeFailure(f"its context {name} is not UTF-8 text, PNG, JPEG, GIF, WebP or PDF")
-    if len(text) > job.node.context_limit:
+def _check_cut(job: Job, name: str) -> None:
+    if not job.node.context_limit:
+        raise NodeFailure(
+            f"its context {name} is over {_DEFAULT_LIMIT:,} characters, and would be cut. Set "
+            "`context_limit` to as many characters as the model is to see"
+        )
+    if not job.node.kind.is_agent:
         job.run.warn(
             f'"{job.home}": the model sees only the first {job.node.context_limit:,} characters '
             f"of {name}. Raise `context_limit`.",

@@ -33,6 +33,7 @@ class Sample(NamedTuple):
     run: str
     end_at: int
     change_at: int | None
+    is_own: bool  # that run was of this flow
 
 
 class History:
@@ -95,12 +96,13 @@ class History:
         end = self._event(rows[0][0], rows[0][1], ev.NodeEnded) if rows else None
         return end.time if end else 0
 
-    def samples(self, key: str) -> list[Sample]:
+    def samples(self, key: str, *, of_any_flow: bool = False) -> list[Sample]:
         """The results that have this key: the newest run's first, each run's in its own order."""
         rows = self._index.execute(
-            "SELECT sample, name, run, end_at, change_at FROM samples "
-            "WHERE flow = ? AND key = ? AND run > ? AND run != ? ORDER BY run DESC, position",
-            (self._flow, key, self._after, self._current),
+            "SELECT sample, name, run, end_at, change_at, flow = ?1 FROM samples WHERE key = ?2 "
+            "AND (flow = ?1 AND run > ?3 OR flow != ?1 AND ?5) AND run != ?4 "
+            "ORDER BY run DESC, position",
+            (self._flow, key, self._after, self._current, of_any_flow),
         )
         return [Sample(*row) for row in rows]
 

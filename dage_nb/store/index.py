@@ -18,7 +18,7 @@ from dage_nb.flow.problems import FlowError
 from dage_nb.store.journal import located_events, read_start
 from dage_nb.store.runs import JOURNAL
 
-FILE, VERSION = "index.sqlite", 3
+FILE, VERSION = "index.sqlite", 4
 _BUSY_SECONDS = 30
 
 # `end_at`, `change_at` and `at` are offsets into the run's journal.
@@ -26,8 +26,8 @@ _TABLES = {
     "runs": "run PRIMARY KEY, size, flow, resumes, damaged",
     "nodes": "run, flow, name, status, harmless, end_at, change_at, PRIMARY KEY (flow, name, run)",
     # A sample is one real execution. Its row is that of the last run which made or reused it.
-    "samples": "run, flow, key, sample, name, position, end_at, change_at, "
-    "PRIMARY KEY (flow, key, sample)",
+    "samples": "run, flow, key, sample, name, position, end_at, change_at, is_paid, cost_usd, "
+    "PRIMARY KEY (key, flow, sample)",
 }
 
 
@@ -92,11 +92,10 @@ def _known_runs(index: sqlite3.Connection, sizes: dict[str, int]) -> dict[str, i
         gone = [run for run, size in known.items() if sizes.get(run, -1) < size]
         if not gone:
             return known
-        # Unless just the oldest went, a sample's row may have to go back to an earlier run.
-        if max(gone) < min(sizes):
-            for table in _TABLES:
-                index.execute(f"DELETE FROM {table} WHERE run <= ?", (max(gone),))
-            return known
+        # A sample's row may have to go back to an earlier run, so those are read again.
+        for table in _TABLES:
+            index.execute(f"DELETE FROM {table} WHERE run <= ?", (max(gone),))
+        return {run: size for run, size in known.items() if run > max(gone)}
     for table, columns in _TABLES.items():
         index.execute(f"DROP TABLE IF EXISTS {table}")
         index.execute(f"CREATE TABLE {table} ({columns}) WITHOUT ROWID")
@@ -123,10 +122,13 @@ def _add_run(index: sqlite3.Connection, folder: Path, size: int) -> None:
             nodes.append((run, flow, name, node.status, _is_harmless(node), *where))
         if node.end and (receipt := node.end.receipt) and not receipt.get("flaw"):
             key = receipt.get("key") or key_of(receipt["parts"])
-            samples.append((run, flow, key, sample_of(node.end), name, position, *where))
+            figures = receipt.get("figures")  # which a map, unlike its items, lacks
+            paid = bool(figures and node.info.kind.calls_model), figures[1] if figures else None
+            samples.append((run, flow, key, sample_of(node.end), name, position, *where, *paid))
     index.executemany("REPLACE INTO nodes VALUES (?,?,?,?,?,?,?)", nodes)
     index.executemany(
-        "INSERT INTO samples VALUES (?1,?2,?3,?4,?5,?6,?7,?8) ON CONFLICT (flow, key, sample) DO "
+        "INSERT INTO samples VALUES (?1,?2,?3,?4,?5,?6,?7,?8,?9,?10) "
+        "ON CONFLICT (key, flow, sample) DO "
         "UPDATE SET run = ?1, name = ?5, position = ?6, end_at = ?7, change_at = ?8 "
         "WHERE run <= ?1",
         samples,

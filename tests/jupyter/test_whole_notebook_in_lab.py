@@ -1,5 +1,8 @@
 """Plain cells, copied gates, re-runs, reuse and replay, as a user of JupyterLab meets them."""
 
+import re
+import shutil
+
 import pytest
 from playwright.sync_api import expect
 from support.lab import act, lab, margin, write  # noqa: F401
@@ -73,3 +76,37 @@ def test_buttons_work_while_flow_run_blocks_and_a_note_outlasts_a_reload(jupyter
         notebook.save()
         notebook.reload()
         expect(notebook.page.get_by_role("textbox", name="Note")).to_have_value("Half a thou")
+
+
+def test_reuse_follows_the_files_and_the_workspace_and_a_replay_the_cells(jupyter):
+    with ChatEndpoint() as endpoint:
+        cells = (
+            f"{LOAD}\n%env OPENAI_BASE_URL={endpoint.url}",
+            "%%dage audit --agent command:cat\nAudit the code.",
+            "%%dage ask --llm openai:m --over [a, b]\nSay ${item}.",
+            RUN,
+            "import glob\nprint('total', sum(int(open(n).read()) for n in glob.glob('*.csv')))",
+        )
+        with jupyter.notebook(*cells) as notebook:
+            files = {"app.py": "1", "jan.csv": "100", "feb.csv": "50", ".gitignore": "feb.csv"}
+            for name, text in files.items():
+                (notebook.folder / name).write_text(text)
+            act(notebook, 0, "run-all-cells")
+            notebook.save()
+            act(notebook, 3, "run-cell")
+            expect(margin(notebook, 1)).to_contain_text("reused")
+            (notebook.folder / "app.py").write_text("2")
+            notebook.execute("pass")
+            expect(margin(notebook, 1)).to_contain_text("staleapp.py changed")
+            act(notebook, 3, "run-cell")
+            expect(margin(notebook, 1)).to_contain_text("succeeded")
+
+            said = notebook.execute("%dage share ../shared --check")
+            assert re.search("total 150 +│ +total 100", said)
+            notebook.execute("!echo 'nodes: {{a: {{cmd: ls}}}}' > other.yaml")
+            notebook.execute("%dage run other.yaml\n%dage clean --keep 1")
+            copy = shutil.copy(notebook.path, notebook.folder / "final.ipynb")
+        with jupyter.open(copy) as notebook:
+            act(notebook, 0, "run-all-cells")
+            expect(margin(notebook, 2)).to_have_attribute("data-state", "success")
+    assert len(endpoint.requests) == 2

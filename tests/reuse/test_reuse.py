@@ -15,7 +15,7 @@ CACHED = """
       write: {prompt: "About ${vars.topic}.", deps: [fetch], inputs: ["notes/*.md"]}
       check: {role: gate, deps: [write], cmd: echo passed in $RANDOM ms}
       polish: {prompt: Polish., deps: [check]}
-      aside: {prompt: Unrelated., role: context}
+      aside: {prompt: Unrelated., role: context, inputs: []}
 """
 
 

@@ -12,6 +12,7 @@ from dage_nb.engine import events as ev
 from dage_nb.flow.child_names import is_part_of
 from dage_nb.flow.phrases import listed
 from dage_nb.reuse import decision, samples
+from dage_nb.reuse.reads import changed_read
 from dage_nb.reuse.receipts import receipt_in
 from dage_nb.reuse.relatives import names_behind
 from dage_nb.reuse.state import RECEIPTS
@@ -73,7 +74,8 @@ def replaced_result(job: Job) -> Record | None:
         return None
     for record in samples.with_its_key(job):
         if (then := receipt_in(record)) and then.changes and replaced.issuperset(then.changes):
-            return record
+            if not changed_read(job, then, resuming=False):
+                return record
     return None
 
 

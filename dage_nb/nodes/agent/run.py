@@ -14,6 +14,7 @@ from dage_nb.nodes.agent.prompts import as_sent, full_prompt
 from dage_nb.nodes.agent.sessions import with_sessions
 from dage_nb.nodes.model_call import USED_A_TOOL, answered, request_for, unanswered, warn_if_ignored
 from dage_nb.reuse.doubts import warn_of_result
+from dage_nb.reuse.reads import expect_reports
 from dage_nb.runtime.budget import budget_spent, require_budget
 from dage_nb.runtime.capture import Capture, show_resolved
 from dage_nb.runtime.conversation import turns_before
@@ -48,6 +49,8 @@ async def _ask_back_end(job: Job, resolver: Resolver, capture: Capture, prompt: 
     try:
         backend = find_backend(job.agent_spec())
         warn_if_ignored(job, backend, ["request"])
+        if "tools" in getattr(backend, "honours", ()):
+            expect_reports(job)
         if node.tools is not None or node.mcp:
             request = _with_grants(job, request)
         for _ in range(max(node.max_runs, 1)):
