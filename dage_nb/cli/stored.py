@@ -93,7 +93,10 @@ def clean(arguments: Namespace) -> int:
     try:
         recover_landing(root)
         copies += len(workspace.prune())  # first, as a run knows whether a copy's work landed
-        before, spared = paid_results(root), runs_in_use(root, to_share=True) if arguments.keep else set()
+        before, spared = (
+            paid_results(root),
+            runs_in_use(root, to_share=True) if arguments.keep else set(),
+        )
         removed = prune_runs(root, arguments.keep, spared)
         lost = [before[sample] for sample in before.keys() - paid_results(root).keys()]
         workspace.free(lambda: still_needed(root))

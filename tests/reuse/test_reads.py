@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.agent_programs import builtin_env
+from support.chat_endpoint import ChatEndpoint
 from support.project import eventually
 from support.scripted_api import Call, Say, ScriptedApi
-from support.chat_endpoint import ChatEndpoint
 
 from dage_nb import Flow
 
