@@ -2,6 +2,7 @@ import pytest
 
 FLOW = """
     auto_commit: true
+    autofix: false
     nodes:
       a: {prompt: Go.}
       check: {role: gate, deps: [a], cmd: 'true'}
@@ -24,7 +25,6 @@ def test_a_commit_that_would_add_a_known_key_is_refused(project, monkeypatch, wo
     monkeypatch.setenv("ORACLE_PASSWORD", "tiger")
     project.init_git(README="known-to-all-0123\n").agent(work)
     run = project.run(FLOW)
-    warnings = "".join(one.message for one in run._state.warnings)
     assert project.read("conf")
     assert ("conf" in project.git("ls-files")) == is_committed
-    assert ("SHOP_API_KEY in conf" not in warnings) == is_committed
+    assert ("SHOP_API_KEY in conf" not in run["check"].reason) == is_committed
