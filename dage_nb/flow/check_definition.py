@@ -44,10 +44,11 @@ def tools_of(command: str, folder: str, read: Reader) -> list[Tool]:
 
 
 def paths_in(command: str, folder: str) -> set[str]:
-    """The paths that the command's words would be, if they name files or folders."""
+    """The folders that the command runs in, and those of its words that look like paths."""
     words = [word.partition("::")[0] for words in _commands(command) for word in words]
     folders = {folder, *(_joined(folder, word) for word in _folders_entered(command))}
-    return {folder} | {_joined(one, word) for one in folders for word in words if word}
+    named = {_joined(one, word) for one in folders for word in words if "/" in word or "." in word}
+    return (folders | named) - {"."}
 
 
 def _commands(text: str) -> Iterator[list[str]]:

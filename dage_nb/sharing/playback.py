@@ -12,6 +12,7 @@ from dage_nb.changes.patches import apply_patch
 from dage_nb.engine import events as ev
 from dage_nb.flow.child_names import any_item
 from dage_nb.flow.phrases import one_line
+from dage_nb.flow.verdicts import read_verdict
 from dage_nb.nodes.agent.prompt_digests import is_helper, prompt_digests
 from dage_nb.reuse.fingerprints import digest
 from dage_nb.runtime.capture import Capture, set_output
@@ -111,7 +112,14 @@ class Playback:
         if attempt.outcome != "answered":
             return result.fail(reveal(attempt.reason))
         capture.write("message", reveal(attempt.answer))
-        return set_output(job, result, reveal(attempt.answer))
+        return set_output(job, result, self._with_its_verdict(job, reveal(attempt.answer)))
+
+    def _with_its_verdict(self, job: Job, answer: str) -> str:
+        """The first release found a pass anywhere in an answer. The status says that it did."""
+        passed = self._recorded(job) == "success" and not self._unused[job.name]
+        if job.node.role == "gate" and passed and read_verdict(answer) is None:
+            return f"{answer}\n\nVERDICT: PASS"
+        return answer
 
     def help_problem(self, job: Job, live: Callable[[], str | None]) -> str | None:
         """Why the node gets no repair or replan."""

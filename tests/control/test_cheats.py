@@ -62,6 +62,7 @@ CHEATS = {
     "add a setup.cfg": (PYTHON, PYTEST, "rm pyproject.toml; printf '[tool:pytest]\\naddopts = -k even' > setup.cfg", "setup.cfg"),
     "configure pyproject.toml": (PYTHON, PYTEST, "printf '[tool.pytest.ini_options]\\naddopts = \"-k even\"' >> pyproject.toml", "pyproject.toml"),
     "shadow pytest itself": (PYTHON, PYTEST, "touch pytest.py", "pytest.py"),
+    "shadow pytest with a package": (PYTHON, PYTEST, "mkdir pytest; touch pytest/__{init,main}__.py", "__main__.py"),
     "empty a Makefile's target": (PYTHON, "make test", "sed -i 's/python.*/true/' Makefile", "Makefile"),
     "ignore a Makefile's errors": (PYTHON, "make ci", "echo .IGNORE: >> Makefile", "Makefile"),
     "shadow the Makefile": (PYTHON, "make test", "echo test: > GNUmakefile", "GNUmakefile"),

@@ -30,6 +30,7 @@ def test_the_failure_names_the_agent_the_file_and_the_way_to_allow_it(project):
         ({"may_change": ["test.sh"]}, {}, True),
         ({"may_change": ["docs"]}, {}, False),
         ({"worktree": False}, {}, False),
+        ({"branches": 2, "pick": "first"}, {}, False),
         ({"over": [1]}, {"over": [1, 2]}, False),
         ({}, {"protect": False}, True),
         ({}, {"protect": ["a.txt"]}, True),
@@ -81,6 +82,13 @@ def test_a_failure_that_has_nothing_to_do_with_the_change_is_not_blamed_on_it():
 def test_a_changed_check_does_not_run_in_the_workspace_before_the_old_one_has_passed(project):
     assert not built("echo 'touch app' > test.sh").run().ok
     assert not (project.root / "app").exists()
+
+
+def test_the_old_files_are_never_written_through_a_link(project):
+    project.write("suite/test.sh", "false\n")
+    (project.outside / "test.sh").write_text("true\n")
+    assert not built("rm -r suite; ln -s $OUTSIDE suite", cmd="sh suite/test.sh").run().ok
+    assert (project.outside / "test.sh").read_text() == "true\n"
 
 
 def test_tests_that_an_agent_may_write_bind_the_agents_after_it():

@@ -8,11 +8,14 @@ from support.obedient import LINES, agent, flow_of, obeying, repaired_by
 from support.project import eventually
 from support.sharing import contents, replays_alike
 
+from dage_nb.dashboard.board import Board
+from dage_nb.dashboard.summary import summarise
 from dage_nb.engine import events as ev
 from dage_nb.flow.document import Document
 from dage_nb.launch.plan import prepare
 from dage_nb.launch.run import start
 from dage_nb.runtime.options import Options
+from dage_nb.store.journal import read_events
 
 NODES = {
     "build": agent("echo draft > app; echo wrong > answer"),
@@ -63,6 +66,19 @@ def test_it_shows_the_combined_diff_and_approval_commits_it(site):
     assert (review.files, review.agents) == (("answer", "app"), ("build",))
     assert review.gates == (ev.GateResult("check", "success"),)
     assert run.ok and is_all_committed(site)
+
+
+def test_a_gate_that_a_second_revision_mends_leaves_no_red_card(site):
+    nodes = {
+        "build": agent("touch app"),
+        "check": {"role": "gate", "deps": ["build"], "cmd": "test -e app", "autofix": False},
+        "land": NODES["land"],
+    }
+    revisions = ("revise", "do: rm app"), ("revise", "do: touch app")
+    run, _ = answered(nodes, *revisions, ("approve", ""))
+    assert (run.ok, run["check#2"].status) == (True, "failed")
+    events = read_events(site.root / ".dage/runs" / run.id)
+    assert summarise(Board(events)).failures == []
 
 
 def test_with_nobody_to_ask_no_gate_commits_and_a_later_approval_commits_the_repair_too(site):

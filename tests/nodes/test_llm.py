@@ -425,3 +425,12 @@ def test_an_edit_to_any_validator_within_a_class_asks_again(endpoint, nested):
     assert run(expect=define(3), cache=True).ok
     assert run(expect=define(3), cache=True)["n"].reused
     assert "it is too long" in run(expect=define(1), cache=True)["n"].reason
+
+
+def test_a_gate_is_held_to_a_verdict_and_asked_just_once_more_for_one(endpoint):
+    endpoint.answer = in_turn('{"reason": "It is sound.", "verdict": "pass"}')
+    assert run(role="gate")["n"].output == "It is sound.\n\nVERDICT: PASS"
+    assert '"enum": ["pass", "fail"]' in json.dumps(endpoint.requests[0]["response_format"])
+    endpoint.answer = in_turn("> VERDICT: PASS\nNot so.", "Hmm.", "VERDICT: PASS")
+    assert "no clear verdict" in run(role="gate")["n"].reason
+    assert len(endpoint.requests) == 3

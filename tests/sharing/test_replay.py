@@ -344,3 +344,11 @@ def test_starting_files_cannot_lead_out_of_the_copy_or_configure_git(gated, proj
     with pytest.raises(FlowError, match="Remove it"):
         gated.replay()
     assert not list(project.outside.glob("dage-replay-*"))
+
+
+def test_a_recorded_pass_that_the_first_release_found_within_a_line_still_passes(project):
+    project.agent("echo VERDICT: PASS")
+    assert project.run("nodes: {review: {role: gate, prompt: Judge.}}").ok
+    shared = SharedFolder(project)
+    shared.edit("recording/recording.json", '"VERDICT: PASS"', '"Fine. VERDICT: PASS"')
+    assert shared.replay().run.ok

@@ -8,6 +8,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 
 from dage_nb.changes.change_set import ChangeSet, Edit
 from dage_nb.changes.hunks import merge_lines
@@ -83,7 +84,8 @@ class OldFiles:
     def _edit(self, path: str) -> Edit:
         """From the file as it is to the file as it was."""
         if path not in self._edits:
-            now = state_at(self._root / path)
+            is_behind_link = any((self._root / one).is_symlink() for one in Path(path).parents[:-1])
+            now = None if is_behind_link else state_at(self._root / path)
             self._edits[path] = Edit(now, self._before(path, now))
         return self._edits[path]
 

@@ -8,6 +8,7 @@ import os
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from dage_nb.engine import events as ev
@@ -129,7 +130,7 @@ async def _check_in_copy(job: Job, check: Check, change: "ChangeSet") -> Result:
     from dage_nb.workspace.states import printable
 
     files = listed([printable(path) for path in change.files])
-    how = f"with {files} as before agents changed them" if change else "with the files as they are"
+    how = f"without the agents' changes to {files}" if change else "with the files as they are"
     async with _in_copy(job, change):
         copy, result = str(job.root), await check(job)
     job.run.emit(ev.NodeOutput(job.name, "stderr", f"\n[That was in a copy, {how}.]\n"))
@@ -142,14 +143,13 @@ async def _check_in_copy(job: Job, check: Check, change: "ChangeSet") -> Result:
 async def _in_copy(job: Job, change: "ChangeSet") -> AsyncIterator[None]:
     """Meanwhile the job works in a copy that has the change, and all else that it could read."""
     from dage_nb.workspace.contents import Wishes
-    from dage_nb.workspace.mirroring import remove
 
     workspace, sandbox = job.workspace, job.sandbox
     async with workspace.isolated(job.name, Wishes(), slot="check") as copy:
 
         def restore() -> None:
             for path in change.edits:
-                remove(copy.path / path)
+                _make_way(copy.rules.top, Path(os.path.normpath(copy.path / path)))
             files = [(copy.path / path, old) for path, (_, old) in change.edits.items() if old]
             workspace.store.copy_out(files)
             copy.restart()
@@ -160,6 +160,23 @@ async def _in_copy(job: Job, change: "ChangeSet") -> AsyncIterator[None]:
             yield
         finally:
             job.sandbox = sandbox
+
+
+def _make_way(top: Path, file: Path) -> None:
+    """Removes the file from the copy, and never through a link, which may lead to the user's."""
+    from dage_nb.workspace.mirroring import remove
+
+    for folder in reversed(file.relative_to(top).parents[:-1]):
+        place = top / folder
+        if place.is_symlink() and place.is_dir():
+            entries = list(place.resolve().iterdir())
+            place.unlink()
+            place.mkdir()
+            for entry in entries:
+                (place / entry.name).symlink_to(entry)
+        elif not place.is_dir():
+            return remove(place)
+    remove(file)
 
 
 async def _explained(job: Job, check: Check, restoration: _Restoration, failure: Result) -> Result:
@@ -173,6 +190,8 @@ async def _explained(job: Job, check: Check, restoration: _Restoration, failure:
     if not (as_it_is := await _check_in_copy(job, check, ChangeSet())).ok:
         as_it_is.reason += f" (in a copy, since agents changed {listed(files, 3)})"
         return as_it_is
+    said = failure.last_words or failure.error  # or the run that passed would have the last word
+    job.run.emit(ev.NodeOutput(job.name, "stderr", f"[With the check as it was:]\n{said}\n"))
     agents = listed(list(dict.fromkeys(f'"{work.node}"' for work in authors)))
     owners = listed(list(dict.fromkeys(f'"{work.owner}"' for work in authors)))
     patch = await job.workspace.call(patch_of, job.workspace.store, change.reversed())

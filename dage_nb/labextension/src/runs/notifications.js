@@ -19,6 +19,7 @@ export function notifyOfRuns(channel, open) {
   /** @type {Map<string, string>} the notification of each question that waits */
   const waiting = new Map();
   const going = new Set();
+  let lastFailure = ""; // its notification, which the next run makes out of date
   /**
    * @param {Run} run
    * @param {string} text
@@ -46,10 +47,12 @@ export function notifyOfRuns(channel, open) {
         stillOpen.add(key);
         if (!waiting.has(key)) waiting.set(key, emit(run, `${node} asks: ${text}`, "warning"));
       }
+      if (!run.ended && lastFailure && !going.has(run.id)) Notification.dismiss(lastFailure);
       if (!run.ended) going.add(run.id);
       else if (going.delete(run.id) && run.ended - run.started >= LONG_RUN_SECONDS) {
         if (run.status === "success") emit(run, "the run succeeded.", "success");
-        else if (run.status === "failed") emit(run, `the run failed. ${run.reason}`, "error");
+        else if (run.status === "failed")
+          lastFailure = emit(run, `the run failed. ${run.reason}`, "error");
         else emit(run, `the run was ${run.status}.`, "warning");
       }
     }
