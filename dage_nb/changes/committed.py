@@ -41,6 +41,11 @@ class Commits:
         self._look_at([path for path in found if path not in self._is_clean])
         return found
 
+    def uncommitted(self, paths: list[str]) -> list[str]:
+        """Those of the files that aren't as HEAD has them."""
+        self._look_at([path for path in paths if path not in self._is_clean])
+        return [path for path in paths if not self._is_clean[path]]
+
     def is_clean(self, path: str) -> bool:
         """Whether git takes one of those files for what HEAD has."""
         return self._is_clean[path]

@@ -45,11 +45,16 @@ def hunks_between(base: Sequence[bytes], other: Sequence[bytes]) -> list[Hunk]:
 def merge_lines(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
     """The text with both sides' edits, which unlike git's may be to neighbouring lines.
 
-    None, if they are to the same lines.
+    None, if they are to the same lines. Where ours changed only white space, theirs wins.
     """
+    if b"\r\n" in ours and b"\r" not in base + theirs:
+        base, theirs = (text.replace(b"\n", b"\r\n") for text in (base, theirs))
+    elif b"\r\n" in base and b"\r" not in ours:
+        base, theirs = (text.replace(b"\r\n", b"\n") for text in (base, theirs))
     lines = base.splitlines(keepends=True)
-    sides = (hunks_between(lines, side.splitlines(keepends=True)) for side in (ours, theirs))
-    hunks = sorted({hunk for side in sides for hunk in side})
+    our, their = (hunks_between(lines, side.splitlines(keepends=True)) for side in (ours, theirs))
+    our = [one for one in our if not (_is_spacing(one, lines) and any(map(one.overlaps, their)))]
+    hunks = sorted({*our, *their})
     merged, last = list[bytes](), None
     for hunk in hunks:
         if last and (last.overlaps(hunk) or hunk.start < last.end):
@@ -59,6 +64,14 @@ def merge_lines(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
     merged += lines[last.end if last else 0 :]
     joins_lines = any(not line.endswith((b"\n", b"\r")) for line in merged[:-1])
     return None if joins_lines else b"".join(merged)
+
+
+def is_same_but_for_spacing(one: bytes, other: bytes) -> bool:
+    return b"".join(one.split()) == b"".join(other.split())
+
+
+def _is_spacing(hunk: Hunk, base: Sequence[bytes]) -> bool:
+    return is_same_but_for_spacing(b"".join(base[hunk.start : hunk.end]), b"".join(hunk.lines))
 
 
 def _slid_down(hunk: Hunk, base: Sequence[bytes], limit: int) -> Hunk:

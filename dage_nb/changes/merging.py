@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from dage_nb.changes.change_set import ChangeSet, Edit
-from dage_nb.changes.hunks import merge_lines
+from dage_nb.changes.hunks import is_same_but_for_spacing, merge_lines
 from dage_nb.changes.patches import renames_in
 from dage_nb.workspace.git import MergeConflict
-from dage_nb.workspace.snapshots import ANY_SIZE, Snapshot, take_snapshot
+from dage_nb.workspace.snapshots import ANY_SIZE, LARGE_BYTES, Snapshot, take_snapshot
 from dage_nb.workspace.states import LARGEST_STORED_BYTES, FileState, holds, is_folder, same_bytes
 from dage_nb.workspace.store import NotStored, Store
 
@@ -113,6 +113,8 @@ def _edited(
         result = after
     elif same_bytes(now, after) or same_bytes(before, after):
         result = now
+    elif closely and before and now and not after and _is_reformatted(store, before, now):
+        result = None
     else:
         text = (
             _merged_text(store, before, now, after, closely) if before and after and now else None
@@ -124,6 +126,14 @@ def _edited(
         return result
     bits = edit.changed_bits  # all other permissions stay the user's
     return FileState(result.content, now.mode & ~bits | after.mode & bits, result.size)
+
+
+def _is_reformatted(store: Store, old: FileState, new: FileState) -> bool:
+    """Whether the two texts differ only in white space, as after a formatter."""
+    if not all(one.is_stored and not one.is_link and one.size <= LARGE_BYTES for one in (old, new)):
+        return False
+    before, after = store.read(old.content), store.read(new.content)
+    return b"\0" not in before and is_same_but_for_spacing(before, after)
 
 
 def _following_renames(

@@ -15,6 +15,7 @@ from dage_nb.changes.merging import merge
 from dage_nb.flow.phrases import listed
 from dage_nb.flow.problems import FlowError
 from dage_nb.workspace.git import GitError, MergeConflict
+from dage_nb.workspace.snapshots import LARGE_BYTES
 from dage_nb.workspace.states import LARGEST_STORED_BYTES, holds, printable
 
 
@@ -38,6 +39,7 @@ class TakenBack(NamedTuple):
     landed: ChangeSet  # what that did to the files
     left: dict[str, str]  # the files that stay as they are, each with the reason
     maybe_saved: list[str]  # those that changed while a node worked in the workspace itself
+    kept: Path | None  # the folder that has those as they were
 
     def remarks(self, way_back: str) -> list[str]:
         """What the user has to know beyond that it was done."""
@@ -47,9 +49,10 @@ class TakenBack(NamedTuple):
             said.append(f"Not taken back, as {reason}: {listed(names, 20)}.")
         if self.maybe_saved:
             names = [printable(path) for path in self.maybe_saved]
+            copies = f", and each small file is also in {self.kept}" if self.kept else ""
             said.append(
                 f"That includes what changed in {listed(names, len(names))} while a node worked in "
-                f"your folder. If you saved any of it, `{way_back}` brings it back."
+                f"your folder. If you saved any of it, `{way_back}` brings it back{copies}."
             )
         return said
 
@@ -61,6 +64,10 @@ def take_back(
 
     Raises FilesUnchanged.
     """
+    # What changed while a gate ran is likelier the user's, and goes only where it is in the way.
+    if gates := [work for work in wanted if work.is_gate and any(not w.is_gate for w in wanted)]:
+        wanted = {work: change for work, change in wanted.items() if work not in gates}
+        others = [*others, *(work for work in gates if work not in others)]
     order = {work.change: position for position, work in enumerate(ledger.works())}
     first = min((order.get(work.change, -1) for work in wanted), default=len(order))
     later = [work for work in others if order[work.change] > first and work not in wanted]
@@ -107,7 +114,9 @@ def take_back(
     except (GitError, OSError) as error:
         raise FilesUnchanged(f"{error}, so no file was changed.") from None
     in_place = {path for work in chosen if work.in_place for path in chosen[work].edits}
-    return TakenBack(list(chosen), landed, left, sorted(in_place & landed.edits.keys()))
+    maybe_saved = landed.only(in_place)
+    kept = _keep_copies(ledger, maybe_saved, entry)
+    return TakenBack(list(chosen), landed, left, list(maybe_saved.files), kept)
 
 
 def put_in_place(ledger: Ledger, changes: Sequence[str], head: str | None) -> ChangeSet:
@@ -129,6 +138,20 @@ def put_in_place(ledger: Ledger, changes: Sequence[str], head: str | None) -> Ch
         raise EditsInTheWay(conflict.files) from None
     except (GitError, OSError) as error:
         raise FilesUnchanged(f"{error}, so no file was changed.") from None
+
+
+def _keep_copies(ledger: Ledger, undone: ChangeSet, entry: Entry) -> Path | None:
+    """Writes the files as they were, under names that no test runner collects."""
+    folder = Path(".dage", "kept", entry.id)
+    copies = [
+        (ledger.root / folder / f"{path.replace('../', '_/')}.kept", edit.before)
+        for path, edit in undone.edits.items()
+        if edit.before and edit.before.size <= LARGE_BYTES
+    ]
+    with contextlib.suppress(GitError, OSError):  # the store has them all the same
+        ledger.store.copy_out(copies)
+        return folder if copies else None
+    return None
 
 
 def _missing_parts(ledger: Ledger, changes: Sequence[str]) -> list[ChangeSet]:

@@ -142,7 +142,9 @@ def _way_back(state: RunState) -> list[str]:
     agents = (node for node in state.nodes.values() if node.attempts and node.info.kind.is_agent)
     changes = (node.change for node in agents if node.change and node.change.change)
     files = {name for change in changes if not change.aside for name in change.files}
-    if not files or state.start.replay_of or not state.end:
+    answers = (node.answer for node in state.nodes.values() if node.answer)
+    was_rejected = any(answer.decision == "reject" for answer in answers)
+    if not files or state.start.replay_of or not state.end or was_rejected:
         return []
     changed = f"Agents changed {counted(len(files), 'file')}."
     return [f"{changed} To take that back: dage undo --run {state.start.id}"]

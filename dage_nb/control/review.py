@@ -157,7 +157,8 @@ async def _approve(approval: Job, works: Works) -> None:
 async def _take_back(approval: Job, works: Works) -> str:
     """Undoes rejected work, and returns the rest of the reason."""
     if not works:
-        return ""
+        stays = "; nothing was taken back, since committed and approved work stays"
+        return stays if approval.node.review else ""
     run = approval.run
     try:
         taken = await run.workspace.take_back(works, (), "reject", run.id)

@@ -84,7 +84,8 @@ def deliver_answer(run: RunContext, answer: ev.NodeAnswered) -> None:
 async def _wait(job: Job, question: ev.NodeWaiting) -> ev.NodeAnswered:
     run = job.run
     if not run.options.can_ask:
-        raise NodeFailure(f"there is nobody to ask for approval. Pass --approve {job.name}")
+        way_on = f"Go on with --resume --approve {job.name}"
+        raise NodeFailure(f"there is nobody to ask for approval. {way_on}")
     future: asyncio.Future[ev.NodeAnswered] = asyncio.get_running_loop().create_future()
     _OPEN.of(run)[job.name] = future
     run.runner.release(job.name)

@@ -62,6 +62,11 @@ def top_of_copy(path: Path) -> Path | None:
     return Path(found[0]) if found else None
 
 
+def git_trace_of(top: Path) -> Path:
+    """Where git notes the commands that are run in a copy."""
+    return top.with_name(".git-trace")
+
+
 def remove_orphaned_copies() -> int:
     """Removes the copies of workspaces that are gone, unless they hold work. Counts them."""
     removed = 0

@@ -4,16 +4,19 @@ An agent can commit, branch and reset there, and none of it reaches the user. Th
 anew for each use, and we never run git with it, since the agent may have configured anything.
 """
 
+import contextlib
 import os
 import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
+from dage_nb.workspace.copy_folders import git_trace_of
 from dage_nb.workspace.repository import Repository
 
 _OF_THE_REPOSITORY = ("shallow", "info/exclude", "info/attributes")
 _OF_THE_CHECKOUT = ("index", "sharedindex.*", "info/sparse-checkout")
+_DISCARDING = re.compile(rb"cmd_name (clean|checkout|restore|reset|stash|switch) ")
 _REFS = ("refs/heads", "refs/tags", "refs/remotes")
 
 
@@ -43,6 +46,15 @@ def give_own_git(user: Repository, head: str | None, top: Path, links: Iterable[
 
 def has_own_commits(top: Path) -> bool:
     return os.path.lexists(top / ".git" / "COMMIT_EDITMSG")
+
+
+def discarding_command(top: Path) -> str | None:
+    """A git command that was run in the copy and that can throw uncommitted work away, if any."""
+    with contextlib.suppress(OSError), git_trace_of(top).open("rb") as trace:
+        for line in trace:
+            if found := _DISCARDING.match(line):
+                return found[1].decode()
+    return None
 
 
 def _configuration(theirs: Iterable[Path], own: Path, object_format: str) -> str:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from dage_nb.workspace.copy_folders import top_of_copy
+from dage_nb.workspace.copy_folders import git_trace_of, top_of_copy
 
 
 def copy_variables(workspace: Path, root: Path, env: Mapping[str, str]) -> dict[str, str]:
@@ -21,6 +21,8 @@ def copy_variables(workspace: Path, root: Path, env: Mapping[str, str]) -> dict[
         "DAGE_WORKTREE": str(top),
         "PYTHONPATH": os.pathsep.join(filter(None, (startup, env.get("PYTHONPATH")))),
         "GIT_CEILING_DIRECTORIES": str(top.parent),
+        "GIT_TRACE2": str(git_trace_of(top)),
+        "GIT_TRACE2_BRIEF": "1",
     }
     if (root / ".venv").is_symlink() or (top / ".venv").is_symlink():
         variables["UV_NO_SYNC"] = "1"  # or `uv run` would install the copy into the user's

@@ -130,3 +130,30 @@ def test_outside_git_a_refused_helper_touches_nothing_and_still_has_the_ignored_
     project.agent("cat .venv/tool >> design.md")
     assert not warnings(project, flow) and project.read("design.md") == "old\nold\n"
     assert "1 copy" in project.dage("clean").stdout and project.read(".venv/tool") == "old\n"
+
+
+@pytest.mark.parametrize(
+    ("script", "lost"),
+    [
+        ("git clean -fdq", "thesis"),
+        ("git checkout -q README", "README"),
+        ("git reset -q --hard; echo theirs >> README", "README"),
+        ("git -c user.name=A -c user.email=a@example.com stash -qu", "README, thesis"),
+    ],
+)
+def test_an_agent_that_tidies_with_git_does_not_wipe_uncommitted_work(project, script, lost):
+    project.init_git().write("README", "mine\none\ntwo\nthree\n")
+    project.write("thesis", "mine\n")
+    project.agent(f"{script}; touch made")
+    assert f"lost your uncommitted work in {lost}." in project.run(AGENT)["a"].reason
+    assert project.git("status", "--porcelain") == "M README\n?? thesis"
+
+
+def test_uncommitted_work_may_be_mended_by_hand_and_a_nodes_own_may_be_reset(project):
+    project.init_git().write("README", "one\nbug\nthree\n")
+    project.agent("sed -i s/bug/two/ README; touch draft")
+    (warning,) = project.run(AGENT).warnings
+    assert "removes your uncommitted work in README" in warning
+    project.agent("git clean -fdq")
+    assert not project.run(AGENT).warnings
+    assert not project.git("status", "--porcelain")

@@ -187,6 +187,8 @@ def test_a_file_saved_while_a_command_ran_is_named_with_the_way_back(site):
     run = flow_of(a=agent("touch made"), build=save).run()
     said = site.dage("undo").stdout
     assert "what changed in thesis.tex while a node worked in your folder" in said
+    (kept,) = site.root.glob(".dage/kept/*/thesis.tex.kept")
+    assert kept.read_text() == "mine\n"
     site.dage(*said.partition("any of it, `")[2].partition("`")[0].split())
     assert site.read("thesis.tex") == "mine\n"
     assert run["build"].changed_files == ["thesis.tex"]
@@ -223,3 +225,26 @@ def test_a_switch_of_branch_while_a_command_runs_is_not_its_change(project):
     run = flow_of(a=agent("touch made"), b={"deps": ["a"], "cmd": "git switch -q other"}).run()
     run.undo()
     assert not project.git("status", "--porcelain")
+
+
+def test_what_the_user_saved_while_a_gate_ran_stays(site):
+    check = {"role": "gate", "deps": ["a"], "cmd": "grep -q mine a.txt || sed -i 1imine a.txt"}
+    flow_of(a=agent("echo theirs >> a.txt"), check=check).run().undo()
+    assert site.read("a.txt") == f"mine\n{LINES}"
+
+
+@pytest.mark.parametrize(
+    ("formatted", "left"),
+    [
+        (lambda text: text.replace("x=1", "x = 1"), LINES),
+        (lambda text: text.replace("\n", "\r\n"), LINES.replace("\n", "\r\n")),
+    ],
+    ids=["spaces", "line ends"],
+)
+def test_the_users_formatter_is_in_no_undos_way(project, formatted, left):
+    obeying(project)
+    run = flow_of(a=agent("echo x=1 | tee new >> a.txt")).run()
+    for name in ("a.txt", "new"):
+        project.write(name, formatted(project.read(name)))
+    run.undo()
+    assert contents(project.root) == {"a.txt": left.encode()}

@@ -74,7 +74,7 @@ def record_aside(job: Job, written: Written, branch: str | None) -> None:
     if branch:
         job.aside = f"on the branch {branch}"
     elif written.change:
-        job.aside = f"stored: `apply {job.name}` brings it in"
+        job.aside = f"stored: `diff {job.name}` shows it, and `apply {job.name}` merges it"
     files, change_id = tuple(map(printable, written.change.files)), _keep(job, written.change)
     job.run.emit(
         ev.FilesChanged(job.name, files, _shown(patch), stored, branch, True, change=change_id)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from dage_nb.control.placement.changes import watched_globs
+from dage_nb.control.placement.discarding import discarded_work
 from dage_nb.control.placement.in_place import in_place, place_command
 from dage_nb.control.placement.merges import land, resume_landing, set_aside
 from dage_nb.control.placement.protection import protecting
@@ -68,6 +69,8 @@ async def _in_copy(job: Job, work: Work) -> Result:
                 job.run.warn(f'"{job.name}": {message} were not merged.', job.name)
                 await set_aside(job, copy)
                 return result
+        if result.ok and (loss := await discarded_work(job, copy)):
+            result.fail(loss)
         if result.ok:
             return await land(job, copy, result)
         await set_aside(job, copy)
