@@ -65,7 +65,7 @@ def stored(project):
 
 
 def test_a_stored_run_resumes_with_its_answers_and_without_what_was_undone(stored):
-    done = stored.dage("run", "flow.yaml", "--resume", "--approve", "land", "--json")
+    done = stored.dage("run", "flow.yaml", "--resume", "--json", code=1)
     nodes = json.loads(done.stdout)["nodes"]
     assert [nodes[name]["reused"] for name in ("title", "write", "extra")] == [True, True, False]
     assert stored.read("story.txt") == "one\ntwo\nthree\nfour\n"
