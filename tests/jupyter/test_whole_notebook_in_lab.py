@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from playwright.sync_api import expect
+from support.chat_endpoint import ChatEndpoint
 from support.lab import act, lab, margin, write  # noqa: F401
 
 LOAD, RUN = "%load_ext dage_nb", "run = %dage run"

@@ -204,8 +204,10 @@ def test_context_that_the_model_would_not_see_is_never_passed_over(project, endp
     assert "no file matches" in run(context="absent.png")["n"].reason
     assert "is not UTF-8 text, PNG" in run(context="a.tiff")["n"].reason
     assert "takes no images" in run(context="a.png", agent="command:cat")["n"].reason
+    assert "is over 8,000 characters, and would be cut" in run(context="long.txt")["n"].reason
     assert not endpoint.requests
-    assert "only the first 8,000 characters of long.txt" in warnings_of(run(context="long.txt"))
+    cut = run(context="long.txt", context_limit=100)
+    assert "only the first 100 characters of long.txt" in warnings_of(cut)
 
 
 def test_a_gate_is_asked_for_a_verdict_until_it_gives_one_but_a_no_is_final(endpoint):

@@ -31,9 +31,11 @@ def as_released(project):
 def test_what_the_first_release_cached_is_reused(project):
     as_released(project)
     # `rows` was stored with a variable that it never reads. The second run has the first's records.
-    for again in ({"check", "rows"}, {"check"}):
-        nodes = run_program(project)["nodes"]
-        assert {name for name, node in nodes.items() if not node["reused"]} == again
+    # What an agent that changed no file had read is not on record, so that is asked once more.
+    first, second = (run_program(project)["nodes"] for _ in range(2))
+    reused = {name for name, node in first.items() if node["reused"]}
+    assert reused == {"write", "edit", "sizes", "sizes[0]", "sizes[1]", "build"}
+    assert {name for name, node in second.items() if not node["reused"]} == {"check"}
     assert project.read("story.txt") == "a story\nedited\n"
 
 

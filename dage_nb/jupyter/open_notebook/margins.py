@@ -39,7 +39,7 @@ class Margins:
         self._shell, self._follower, self._guard = shell, follower, guard
         self._runs: dict[Subject, LiveRun] = {}  # the latest of this kernel that had each
         self._standings: dict[str, dict[Subject, Standing]] = {}  # by notebook
-        self._is_judged = False  # nothing has happened since they were made
+        self._changed_at: float | None = None  # when something last happened that they don't know
         self._drafts: dict[tuple[str, str], Draft] = {}  # by notebook and flow
         self._comm: Any = None
         self._timer: threading.Timer | None = None
@@ -66,7 +66,8 @@ class Margins:
         Unless it `judges`, stored results keep the staleness that they had.
         """
         with self._scheduling:
-            self._is_judged &= not judges
+            if judges:
+                self._changed_at = time.monotonic()
             if self._comm and not self._timer:
                 pause = max(_PAUSE_SECONDS, self._rests_until - time.monotonic())
                 self._timer = threading.Timer(pause, self._send)
@@ -81,7 +82,10 @@ class Margins:
     def _send(self) -> None:
         with self._sending:  # held throughout, or older marks could overtake newer ones
             with self._scheduling:
-                self._timer, judges, self._is_judged = None, not self._is_judged, True
+                # Under Run All, judging waits until the cells have stopped coming.
+                changed_at, self._timer = self._changed_at, None
+                judges = bool(changed_at and time.monotonic() - changed_at > _PAUSE_SECONDS / 2)
+                self._changed_at = None if judges else changed_at
             start = time.thread_time()
             for path, notebook in self._follower.reports.newest.items():
                 whole = self._follower.align(notebook, Position(OUTSIDE))
@@ -91,6 +95,8 @@ class Margins:
                     self._sent[path] = marks
                     self._comm.send({"path": path, "now": time.time(), "marks": marks})
             self._rests_until = time.monotonic() + _REST * (time.thread_time() - start)
+        if self._changed_at:
+            self.refresh(judges=False)
 
     def _judge(self, notebook: OpenNotebook, whole: Alignment) -> None:
         """A result that can't be judged just now stays, as one that may change."""
@@ -153,7 +159,8 @@ class Margins:
         run = self._runs.get(subject)
         start, node = run and run.state.start, run and run.node(subject)
         is_stored = bool(start and start.id == stored.run)
-        if run and node and (not run.state.end or (is_stored and node.end)):
+        is_unjudged = bool(self._changed_at and start and start.id > stored.run)
+        if run and node and (not run.state.end or (node.end and (is_stored or is_unjudged))):
             started = node.started and node.started + node.waited
             return _Shown(node.status, started, node.end, stored.cause if is_stored else None)
         if not (end := stored.end):

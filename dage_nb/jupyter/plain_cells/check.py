@@ -37,6 +37,7 @@ class Check:
     ) -> None:
         """`is_running` says that the cell `at` has just got as far as its run."""
         self._notebook, self._at, self._executions = notebook, at, executions
+        self._by_id = {cell.id: cell for cell in notebook.cells}
         self._cells: dict[str, Sequence[Statement]] = {}
         for cell in notebook.cells:
             if cell.id == at:
@@ -82,7 +83,7 @@ class Check:
             return Lag([self._stray(name, value) for name, value in strays.items()], [])
         own = {self._at} if self._is_running else set()
         cells = [cell for cell in self._cells if cell in chosen - own - {_CONSOLE}]
-        read = [one.name for one in wanted if self._is_from(one, chosen) and one.name in names]
+        read = [one.name for one, _ in _differing(wanted, self._actual) if one.name in names]
         problems = [Problem(Place(self._labels[cell]), self._cause(cell)) for cell in cells]
         summary = f"The flow reads {listed(read or sorted(names))}, so run"
         summary += " that cell first." if len(cells) == 1 else " these cells first."
@@ -137,15 +138,11 @@ class Check:
                     self._apply(versions, cell, step.statement)
         yield from _differing(wanted, versions)
 
-    def _is_from(self, wanted: Input, cells: Collection[str]) -> bool:
-        inputs = self._expected.inputs([(wanted.name, None)])
-        return any(step.cell in cells for step in _steps_behind(inputs))
-
     def _starts_run(self, cell_id: str) -> bool:
-        return any(statement.starts_run for statement in statements_of(self._source_of(cell_id)))
+        return any(statement.starts_run for statement in statements_of(self._by_id[cell_id].source))
 
     def _cause(self, cell_id: str) -> str:
-        (cell,) = (cell for cell in self._notebook.cells if cell.id == cell_id)
+        cell = self._by_id[cell_id]
         shape = _shape(statements_of(cell.source))
         own = [
             one
@@ -176,14 +173,11 @@ class Check:
             cause = f"it set {name}, which the flow reads, and is no longer in the notebook."
             fix = f"Bring it back, or set {name} in a cell above the run."
             return Problem(Place(f"the deleted cell [{execution.prompt}]"), f"{cause} {fix}")
-        if any(name in one.sets for one in statements_of(self._source_of(cell))):
+        if any(name in one.sets for one in statements_of(self._by_id[cell].source)):
             cause = f"it sets {name} too late for the flow, or for a cell that the flow needs."
             return Problem(Place(self._labels[cell]), f"{cause} Move it up.")
         cause = f"it has been edited, and no longer sets {name}, which the flow reads."
         return Problem(Place(self._labels[cell]), f"{cause} Set that in a cell above the run.")
-
-    def _source_of(self, cell_id: str) -> str:
-        return next(cell.source for cell in self._notebook.cells if cell.id == cell_id)
 
 
 def _up_to_run(statements: Sequence[Statement]) -> Sequence[Statement]:
