@@ -11,7 +11,7 @@ import itertools
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
@@ -21,7 +21,7 @@ import msgspec
 from dage_nb.changes.change_set import ChangeSet
 from dage_nb.changes.checkout import Checkout
 from dage_nb.changes.commits import keep_on_branch
-from dage_nb.changes.copy_work import Layout, Sorted, look_into, sort_out
+from dage_nb.changes.copy_work import Layout, Sorted, leads_to, look_into, sort_out
 from dage_nb.changes.landing import land
 from dage_nb.changes.ledger import Author, Entry
 from dage_nb.changes.patches import patch_of
@@ -34,7 +34,7 @@ from dage_nb.workspace.locks import state_folder, try_lock
 from dage_nb.workspace.mirroring import News, mirror, remove
 from dage_nb.workspace.repository import Repository
 from dage_nb.workspace.snapshots import Snapshot, read_stamped, write_stamped
-from dage_nb.workspace.states import printable
+from dage_nb.workspace.states import FileState, printable
 
 
 class _Claim(msgspec.Struct):
@@ -50,6 +50,7 @@ class Copy:
 
     _note: _Claim
     start: Snapshot
+    counted: Mapping[str, FileState]  # the user's files that it was made from, hidden ones too
 
     def __init__(self, checkout: Checkout, user: Repository, folder: Path, claim: TextIO) -> None:
         self._checkout, self._store, self._user = checkout, checkout.store, user
@@ -59,6 +60,7 @@ class Copy:
         self.path = self.rules.root
         self.shared: list[Path] = []  # the user's paths that it links to for writing
         self.landed: ChangeSet | None = None  # what landing did to the user's files
+        self._own_links: list[str] = []
         self._end: tuple[Snapshot, News] | None = None
         self._sorted: Sorted | None = None
         self._branch: str | None = None
@@ -86,13 +88,15 @@ class Copy:
         with checkout.locked():
             self._save_left_work()
             head = None if user.private else user.head()
-            states = checkout.snapshot(user, wishes.include, whole=True).states
+            if (states := wishes.files) is None:
+                states = checkout.snapshot(user, wishes.include, whole=True).states
+        self.counted = states
         contents = contents_of(user, states, top, wishes)
         known = read_stamped(self._files) or Snapshot()
         self.start = mirror(self._store, user, top, contents, known)
+        self._own_links = [*map(user.from_top, contents.links.keys() - contents.files.keys())]
         if not user.private:
-            links = (user.from_top(name) for name in contents.links.keys() - contents.files.keys())
-            give_own_git(user, head, top, links)
+            give_own_git(user, head, top, self._own_links)
         self.shared = [user.root / path for path in wishes.shared]
         layout = Layout(wishes.include, contents.withheld, [*contents.shown], contents.links)
         layout.made_by_agents = checkout.ledger.ignored_files()
@@ -108,6 +112,36 @@ class Copy:
         layout.set_up = news.left_behind
         self.start = now
         self._record_start()
+
+    def turn_to(self, change: ChangeSet) -> Sequence[str] | None:
+        """Makes its work just this change, and returns the paths that it wrote for that.
+
+        None, if only `ready` could: something that the store doesn't hold has changed.
+        """
+        now, news = self._end or self._look()
+        self._end = self._sorted = None
+        steps = ChangeSet.between(now.states, self.start.states).then(change)
+        links = self._note.layout.links
+        if (
+            any(after and not after.is_stored for _, after in steps.edits.values())
+            or not all(leads_to(self.path / name, target) for name, target in links.items())
+            or not {*news.left_behind} <= {*self._note.layout.set_up}
+        ):
+            return None
+        # First what is gone, since a file may have to stand where a folder was.
+        for name in sorted(
+            (*steps.files, *news.empty_folders), key=lambda one: one not in now.states
+        ):
+            remove(self.path / name)
+        files = [(self.path / name, after) for name, (_, after) in steps.edits.items() if after]
+        self._store.copy_out(files)
+        return steps.files
+
+    def renew_git(self) -> None:
+        """Rids it of an agent's commits and settings, before the next one works in it."""
+        if not self._user.private:
+            remove(self.rules.top / ".git")
+            give_own_git(self._user, self._note.head, self.rules.top, self._own_links)
 
     def change(self, *, with_ignored: bool = True) -> ChangeSet:
         """Its work, whatever the agent did to git's index or branch. Ask once that has ended."""

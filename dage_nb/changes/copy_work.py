@@ -42,7 +42,7 @@ def look_into(
 ) -> tuple[Snapshot, News]:
     """Takes a snapshot of the copy, in which the links that we made don't show."""
     copy.root.mkdir(parents=True, exist_ok=True)
-    ours = {name for name, target in layout.links.items() if _leads_to(copy.root / name, target)}
+    ours = {name for name, target in layout.links.items() if leads_to(copy.root / name, target)}
     named = (name for name in included(copy.root, layout.include) if not is_within(name, ours))
     names = [name for name in (*start.states, *named) if name not in ours]
     end = take_snapshot(store, copy.root, names, start, largest=ANY_SIZE)
@@ -98,7 +98,7 @@ def _package_folder(path: str) -> str | None:
     return f"{above}/node_modules"[1:] if found else None
 
 
-def _leads_to(link: Path, target: str) -> bool:
+def leads_to(link: Path, target: str) -> bool:
     try:
         return os.readlink(link) == target
     except OSError:

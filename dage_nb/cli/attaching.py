@@ -41,7 +41,10 @@ def cancel(arguments: Namespace) -> int:
         print("No run is going.")
         return 0
     run = AttachedRun(folder)
-    run.cancel()
+    run.cancel(keep_best=arguments.keep_best)
+    if arguments.keep_best:  # a confirmation takes time, and a kernel must not wait for its own run
+        print(f"Run {run.id} ends its search with the best so far, if that is confirmed.")
+        return 0
     print(f"Run {run.id}: {run.wait().status}")
     return 0
 

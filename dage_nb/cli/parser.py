@@ -136,6 +136,8 @@ def verb_parser(verb: str, *, magic: bool) -> argparse.ArgumentParser:
                 add("decision", choices=("approve", "reject", "revise"))
                 add("note", nargs="*", metavar="NOTE", help="why, or what to change")
                 add("--reviser", metavar="NODE", help="the agent to revise; the nearest by default")
+            if verb == "cancel":
+                add("--keep-best", action="store_true", help="end a search with its best so far")
             if verb == "wait":
                 add("--json", action="store_true", help="print the report")
             add("--run", metavar="RUN", help="its id; the latest live one by default")

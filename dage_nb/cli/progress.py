@@ -57,6 +57,14 @@ class Progress:
                 text = plain(f"↻ {event.node}  {event.reason}")
             case ev.NodePaused():
                 text = plain(f"‖ {event.in_words()}")
+            case ev.AttemptScored() if event.status != "measuring":
+                score = "" if event.score is None else f" {event.score:.6g}"
+                said = event.note or event.idea
+                text = plain(
+                    f"  {event.node}, attempt {event.number}: {event.status}{score}  {said}"
+                )
+            case ev.SearchEnded():
+                text = plain(f"  {event.node}: {event.verdict}")
             case ev.Committed():
                 text = f"  committed {event.commit[:7]} {event.subject}"
             case ev.FilesRestored() if event.files and not event.rejected:

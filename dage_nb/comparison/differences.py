@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from dage_nb.comparison.scores import compared_scores
 from dage_nb.comparison.stored_run import StoredRun
 from dage_nb.engine.events import NodeInfo
 from dage_nb.flow.phrases import dollars, duration
@@ -51,6 +52,8 @@ class _Pairing:
                 yield Difference(info.name, label, "status", *statuses)
                 continue
             inner = list(self.below(before, after, label))
+            if scores := compared_scores(self.old, self.new, before, after):
+                yield Difference(after, label, "score", *scores)
             for field in self.fields(before, after, is_row=bool(label), explained=bool(inner)):
                 yield Difference(after, label, *field)
             yield from inner

@@ -1,4 +1,4 @@
-"""Runs a node's variants, and takes all, the first to succeed, or what a judge says."""
+"""Runs a node's variants, and takes all, the first to succeed, or a judge's or metric's pick."""
 
 import contextlib
 from collections.abc import Sequence
@@ -84,6 +84,10 @@ async def _choose(job: Job, branches: Sequence[Job], copies: dict[Job, "Copy"]) 
     finished = [branch for branch in branches if branch.outcome.ok]
     if not finished:
         return failure_of(branches, "branches") or Result().fail("no branch ran")
+    if job.node.metric:
+        from dage_nb.control.search.by_metric import best_branch
+
+        return await best_branch(job, copies)
     if not job.node.judge or (len(finished) == 1 and job.node.pick == "judge"):
         return finished[0]
     judge = await _judge(job, finished, copies)

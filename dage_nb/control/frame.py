@@ -21,6 +21,7 @@ def build_frame(job: Job, expansion: Expansion, children: list[Job]) -> Any:
     table = as_table(expansion.source, job.node.item_name)
     # An earlier map's table has these too, and they must be about this map.
     own = {*_RUN_TYPES, *(["_sample"] if job.node.samples else [])}
+    own.update(["_score"] if job.node.metric else [])
     taken = set() if table is None else set(column_names(table))
     if not taken.isdisjoint(own):
         table = renamed(table, {name: free_name(name, taken, "_item") for name in own & taken})
@@ -39,6 +40,10 @@ def build_frame(job: Job, expansion: Expansion, children: list[Job]) -> Any:
     if job.node.samples:
         columns["_sample"] = Column([case.sample for case in expansion.cases])
     add(_answer_columns(job, children), "_answer")
+    if job.node.metric:
+        from dage_nb.control.scores import score_column
+
+        columns["_score"] = score_column(job, children)
     columns |= {name: Column(cells, _RUN_TYPES[name]) for name, cells in _run_columns(children)}
     try:
         return extended(table, [case.position for case in expansion.cases], columns)

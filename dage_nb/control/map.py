@@ -1,5 +1,6 @@
 """Runs a node once for each item of a list or a table, each combination of a grid, and sample."""
 
+import asyncio
 from collections import Counter
 from functools import partial
 from typing import Any
@@ -10,12 +11,15 @@ from dage_nb.control.children import gathered, listed
 from dage_nb.control.estimate import warn_of_rest
 from dage_nb.control.frame import build_frame
 from dage_nb.control.items import Expansion, expand
+from dage_nb.flow.document import Keys
+from dage_nb.flow.model import Node
 from dage_nb.flow.phrases import counted
 from dage_nb.flow.problems import DageError
+from dage_nb.flow.search_keys import SEARCH_KEYS
 from dage_nb.runtime.cases import CASES, CUT_SHORT, Case
 from dage_nb.runtime.context import RunLocal
 from dage_nb.runtime.item_preview import item_preview
-from dage_nb.runtime.job import Job, detached
+from dage_nb.runtime.job import Job, detached, enlist
 from dage_nb.runtime.result import Result
 
 _ALIKE_FAILURES = 10
@@ -32,11 +36,36 @@ async def run_map(job: Job) -> Result:
         return Result(frame=partial(frame_of, job)).fail(reason)
     if left_out := _EXPANDED.of(job.run)[job][0].left_out:
         CUT_SHORT.of(job.run).append(job)
-    await job.run_children(children, job.node.concurrency)
+    if job.node.metric:
+        children = await _run_and_score(job, children)
+    else:
+        await job.run_children(children, job.node.concurrency)
     warn_of_rest(job, children, left_out, job.most_at_once())
     result = _outcome(job, children)
-    result.frame = partial(frame_of, job)
+    result.frame, result.scores = partial(frame_of, job), partial(scores_of, job)
     return result
+
+
+async def _run_and_score(job: Job, children: list[Job]) -> list[Job]:
+    """Returns the children whose answers are the map's. Raises NodeFailure."""
+    from dage_nb.control import scores  # other maps start sooner
+
+    await asyncio.to_thread(scores.metric_of, job)  # before anything is paid for
+    if job.node.search:
+        from dage_nb.control.search.prompt_search import rows_of_best_prompt
+
+        children = await rows_of_best_prompt(job, children)
+        _EXPANDED.of(job.run)[job] = _EXPANDED.of(job.run)[job][0], children
+    rest = [child for child in children if not child.result]
+    if job in _STOPPED_BY.of(job.run):
+        enlist(job.run, rest)
+        for child in rest:
+            child.end(Result("cancelled", reason="cancelled"))
+    elif rest:
+        await job.run_children(rest, job.node.concurrency)
+    job.run.emit(await asyncio.to_thread(scores.scored_event, job, children))
+    scores.check_metric(job, children)
+    return children
 
 
 def _outcome(job: Job, children: list[Job]) -> Result:
@@ -44,7 +73,10 @@ def _outcome(job: Job, children: list[Job]) -> Result:
         return _stopped(job, children, last)
     statuses = Counter(child.outcome.status for child in children)
     nothing_passed = job.node.role == "gate" and not statuses["success"]
-    if not (job.node.tolerate and statuses["failed"]) or statuses["cancelled"] or nothing_passed:
+    is_tolerated = job.node.tolerate and 0 < statuses["failed"] <= job.node.tolerate.of(
+        len(children)
+    )
+    if not is_tolerated or statuses["cancelled"] or nothing_passed:
         return gathered(job, children, "items")
     first = next(child for child in children if child.outcome.status == "failed")
     job.run.warn(
@@ -58,6 +90,8 @@ def _outcome(job: Job, children: list[Job]) -> Result:
 def item_jobs(job: Job) -> list[Job]:
     node, cases = job.node, CASES.of(job.run)
     each = detached(node, over=None, grid=None, samples=None, tolerate=None, concurrency=None)
+    if node.metric:
+        each = _without_scoring(each)
     expansion, children = expand(job), list[Job]()
     for index, case in enumerate(expansion.cases):
         children.append(child := job.child(f"{job.name}[{index}]", each))
@@ -70,6 +104,16 @@ def item_jobs(job: Job) -> list[Job]:
     return children
 
 
+def _without_scoring(node: Node) -> Node:
+    """An item's answer holds, whatever scores it."""
+    keys = Keys(node.keys)
+    for key in SEARCH_KEYS:
+        keys.pop(key, None)
+    references = tuple(one for one in node.references if one[0] not in SEARCH_KEYS)
+    blank: dict[str, Any] = {"metric": None, "search": None, "pick": "all"}
+    return structs.replace(node, keys=keys, references=references, **blank)
+
+
 def _variant(job: Job, case: Case) -> str:
     labels = {name: one.label for name, one in case.combination.items()}
     labels |= {"_sample": case.sample} if job.node.samples else {}
@@ -78,12 +122,23 @@ def _variant(job: Job, case: Case) -> str:
 
 def frame_of(job: Job) -> Any:
     """The map's results so far, as a table. Raises DageError."""
+    return build_frame(job, *_expanded(job))
+
+
+def scores_of(job: Job) -> Any:
+    """The map's scores so far, as a table. Raises DageError."""
+    from dage_nb.control.scores import scores_table
+
+    return scores_table(job, _expanded(job)[1])
+
+
+def _expanded(job: Job) -> tuple[Expansion, list[Job]]:
     if job.node.expands != "map":
         raise DageError(f'"{job.name}" has no `over`, `grid` or `samples`. Its result is `.value`.')
     if job not in _EXPANDED.of(job.run):
         why = job.result.reason if job.result else "it has not started"
         raise DageError(f'"{job.name}" has no items: {why}.')
-    return build_frame(job, *_EXPANDED.of(job.run)[job])
+    return _EXPANDED.of(job.run)[job]
 
 
 def count_failure(item: Job) -> None:
@@ -93,6 +148,8 @@ def count_failure(item: Job) -> None:
         return
     _FAILURES.of(run)[whole] += 1
     tolerance, size = whole.node.tolerate, len(_EXPANDED.of(run)[whole][1])
+    if whole.node.search:  # only the failures of the prompt that wins count
+        tolerance = None
     if item.outcome.by_server and _FAILURES.of(run)[whole] == _ALIKE_FAILURES:
         item.outcome.fatal |= _all_failed_alike(whole, item)
     if _is_fatal(item) or (tolerance and _FAILURES.of(run)[whole] > tolerance.of(size)):

@@ -55,7 +55,7 @@ def group_of(node: NodeInfo, known: Mapping[str, NodeInfo]) -> str | None:
 
 
 def is_group(node: NodeInfo) -> bool:
-    return node.expands in ("map", "branches", "flow") or node.type == "flow"
+    return node.expands in ("map", "branches", "search", "flow") or node.type == "flow"
 
 
 def kind_of(node: NodeInfo) -> str:

@@ -11,6 +11,7 @@ from dage_nb.dashboard.drawing import bare_svg, kind_of
 from dage_nb.dashboard.labels import shortened
 from dage_nb.dashboard.reading import answers_in_prose, may_be_json
 from dage_nb.dashboard.rendering import markdown_html
+from dage_nb.dashboard.searches import search_record
 from dage_nb.dashboard.summary import caption, counts_of, expected_end, facts, mark_of, summarise
 from dage_nb.dashboard.text import as_on_screen, both_ends, dotted, head
 
@@ -134,6 +135,8 @@ class Feed:
         }
         if (forecast := board.forecasts.get(name)) and board.state.start is None:
             record |= {"reason": forecast.cause, "mark": "reusable" if forecast.reusable else ""}
+        if name in board.state.searches or name in board.state.scores:
+            record |= search_record(board.state, name)
         if change:
             record |= {"fileCount": len(change.files), "changed": change.time}
             record |= {"branch": change.branch, "aside": change.aside}

@@ -23,7 +23,7 @@ class Controls(Protocol):
         """Why no button would work now, and what to do instead. Empty, if they would."""
 
     def can_rerun(self) -> bool: ...
-    def cancel(self, run_id: str) -> None: ...
+    def cancel(self, run_id: str, keep_best: bool = False) -> None: ...
     def answer(
         self, run_id: str, node: str, decision: Decision, note: str, agent: str | None = None
     ) -> None: ...
@@ -123,6 +123,8 @@ class LiveView:
         match message:
             case {"kind": "cancel"} if state.end is None:
                 controls.cancel(run_id)
+            case {"kind": "keep-best"} if not all(one.end for one in state.searches.values()):
+                controls.cancel(run_id, keep_best=True)
             case {"kind": "answer", "node": str(name), "decision": decision, "note": str(note)}:
                 question = state.nodes[name].question
                 still_open = question and question.time == message["asked"] and state.end is None

@@ -56,6 +56,8 @@ class Reader:
                 return {"entries": [entry.as_sent() for entry in self._log(name, start, stop)]}
             case ["search", str(group), str(text)]:
                 return {"names": self._search(group, text)}
+            case ["attempt", str(name), int(number)]:
+                return {"diff": self._board.state.searches[name].attempts[number].diff}
             case ["files", subject]:
                 diffs = self._changed_in(subject).values()
                 return {

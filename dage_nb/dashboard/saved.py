@@ -8,6 +8,7 @@ from dage_nb.dashboard.drawing import image_tag, kind_of, mosaic_svg, standalone
 from dage_nb.dashboard.look import COLOURS, GLYPHS
 from dage_nb.dashboard.plain_html import SOFT, block, box, details
 from dage_nb.dashboard.saved_work import diffs, displays, displays_of, final_answer
+from dage_nb.dashboard.searches import saved_searches
 from dage_nb.dashboard.summary import Failure, Summary, caption, facts, mark_of, summarise
 from dage_nb.dashboard.text import as_on_screen, dotted, head, markup, name_list
 from dage_nb.engine.state import NodeState
@@ -47,6 +48,7 @@ def _sections(board: Board, run: Summary) -> Iterator[str]:
     for warning in run.warnings:
         yield box(markup(warning), COLOURS["waiting"])
     yield f'<div style="margin:8px 0">{_picture(board, run)}</div>'
+    yield from saved_searches(board.state)
     for failure in run.failures:
         yield box("".join(_card(failure)), COLOURS["failed"])
     if run.other_failures:

@@ -17,7 +17,8 @@ from dage_nb.flow.phrases import counted, dollars, duration
 _MOST_CARDS, _MOST_NAMES, _MOST_NOTICES = 5, 12, 20
 _REPLAY = "Replay: the agents' answers come from a recording. Shell, Python and gates really run."
 _ALIKE = ("map", "branches")
-_HELPERS = ("repair", "recheck", "annotate")  # their gate's card speaks for them
+# Their gate's card speaks for them, or their search's table.
+_HELPERS = ("repair", "recheck", "annotate", "attempt", "proposal")
 _UNFINISHED: tuple[NodeStatus, ...] = ("pending", "running", "waiting")
 _RUN_LOOKS: dict[str, NodeStatus] = {"plan": "pending", "interrupted": "cancelled"}
 
@@ -123,6 +124,10 @@ def caption(board: Board, node: NodeState) -> str:
     """The few words under a node's name."""
     name, end = node.info.name, node.end
     kind = kind_of(node.info)
+    if (search := board.state.searches.get(name)) and search.start.subject != "branches":
+        if search.end:
+            return "gain confirmed" if search.end.improved else "no gain"
+        return f"{len(search.attempts)}/{search.start.most} attempts"
     if counts := counts_of(board, name):
         total, done = sum(counts.values()), counts.get("success", 0)
         ended = total - sum(counts.get(status, 0) for status in _UNFINISHED)

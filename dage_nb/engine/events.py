@@ -37,8 +37,8 @@ class NodeInfo(Struct, frozen=True, omit_defaults=True, gc=False):
     deps: Verbatim[tuple[str, ...]] = ()  # all that it waits for, declared or implied
     soft_deps: Verbatim[tuple[str, ...]] = ()
     parent: Verbatim[str | None] = None  # the node that expanded into this one
-    expands: Name = ""  # map, branches, loop, turns or flow
-    origin: Name = ""  # repair, replan, judge, recheck or annotate, for a node that the run made
+    expands: Name = ""  # map, branches, search, loop, turns or flow
+    origin: Name = ""  # why the run made it, such as repair, replan, judge or attempt
     optional: bool = False
     item: str = ""  # for an item of a map, the start of its value
     variant: str = ""  # under `grid` or `samples`, which it is, as in "tone=kind _sample=1"
@@ -247,6 +247,80 @@ class NodeResumed(Event, frozen=True):
     node: Name
 
 
+class SearchStarted(Event, frozen=True):
+    """The start has been measured."""
+
+    node: Name
+    subject: Literal["files", "prompt", "branches"]
+    pick: Name  # min or max
+    most: int  # attempts
+    score: float | None = None
+    noise: float = 0  # the standard deviation of a score
+    key: Name = ""  # a later search with the same key may go on from this one
+    refusals: int = 0  # of a confirmation, in the searches that it goes on from
+
+
+class AttemptScored(Event, frozen=True):
+    """A row of a search. It replaces any earlier one with its number."""
+
+    node: Name
+    number: int
+    parent: int  # the attempt that it built on. 0 is the start
+    status: Literal["measuring", "kept", "discarded", "failed"]
+    score: float | None = None
+    measurements: int = 0
+    idea: str = ""
+    note: str = ""  # why it has no score
+    diff: str = ""  # the start of its patch, from its parent
+    change: Verbatim[str | None] = None  # the id of its change set, from the start
+    tokens: int | None = None
+    cost_usd: float | None = None
+
+
+class Confirmation(Struct, frozen=True):
+    """The start and the winner, on `n` pairs of measurements that took no part in the choice."""
+
+    start: float
+    best: float
+    low: float  # with `high`, the 98% interval of the gain. A gain is positive with either `pick`
+    high: float
+    n: int
+
+    def gain(self, pick: str) -> float:
+        return self.start - self.best if pick == "min" else self.best - self.start
+
+
+class SearchEnded(Event, frozen=True):
+    node: Name
+    improved: bool
+    verdict: str
+    winner: int | None = None  # the attempt that was chosen, confirmed or not
+    confirmation: Confirmation | None = None
+    holdout: Confirmation | None = None
+    prompt: str | None = None  # the one that a map goes on with
+
+
+class Score(Struct, frozen=True):
+    """A row of a map's `scores()`."""
+
+    label: str  # its combination of the grid
+    score: float
+    low: float | None
+    high: float | None
+    n: int
+    failed: int
+    tokens: int | None
+    cost_usd: float | None
+    tied: bool
+
+
+class MapScored(Event, frozen=True):
+    node: Name
+    pick: Name  # min or max
+    scores: tuple[Score, ...]
+    rows: Verbatim[dict[str, float]]  # each child's score
+
+
 class Committed(Event, frozen=True):
     node: Name
     commit: Name
@@ -302,6 +376,10 @@ AnyEvent = (
     | NodeAnswered
     | NodePaused
     | NodeResumed
+    | SearchStarted
+    | AttemptScored
+    | SearchEnded
+    | MapScored
     | Committed
     | Warned
     | NodeEnded

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 
 from dage_nb.engine import events as ev
+from dage_nb.engine.searches import SearchState
 from dage_nb.flow.phrases import one_line
 
 _Number = TypeVar("_Number", int, float)
@@ -84,6 +85,8 @@ class RunState:
         self.nodes: dict[str, NodeState] = {}
         self.warnings: list[ev.Warned] = []
         self.restorations: list[ev.FilesRestored] = []  # of earlier work, and not by a review
+        self.searches: dict[str, SearchState] = {}
+        self.scores: dict[str, ev.MapScored] = {}
         self.tokens: int | None = None
         self.input_tokens: int | None = None
         self.output_tokens: int | None = None
@@ -146,6 +149,14 @@ class RunState:
                 node = self.nodes[event.node]
                 node.status = "running"
                 node.end_wait(event.time)
+            case ev.SearchStarted():
+                self.searches[event.node] = SearchState(event)
+            case ev.AttemptScored():
+                self.searches[event.node].attempts[event.number] = event
+            case ev.SearchEnded():
+                self.searches[event.node].end = event
+            case ev.MapScored():
+                self.scores[event.node] = event
             case ev.Warned():
                 self.warnings.append(event)
             case ev.RunStarted():
@@ -189,6 +200,8 @@ class RunState:
             "output": self.output,
             "warnings": [warning.message for warning in self.warnings],
             "nodes": {name: node.report() for name, node in self.nodes.copy().items()},
+            "searches": {name: one.report() for name, one in self.searches.copy().items()},
+            "scores": {name: to_builtins(one.scores) for name, one in self.scores.copy().items()},
         }
 
 

@@ -6,7 +6,7 @@ It follows a package's scripts, a Makefile's targets and shell scripts to what t
 import json
 import posixpath
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from itertools import pairwise
 
 from dage_nb.flow import graph
@@ -41,6 +41,40 @@ def tools_of(command: str, folder: str, read: Reader) -> list[Tool]:
     search = _Search(read, folder)
     search.follow(command)
     return search.tools
+
+
+def scripts_of(command: str, folder: str, read: Reader, files: Collection[str]) -> set[str]:
+    """The paths that the command runs, whatever they are called. `files` are those that exist.
+
+    Of the Python and other programs that it reaches, it doesn't follow the imports.
+    """
+    found, pending = set[str](), [command]
+    while pending and len(found) < _MOST_FILES:
+        text = pending.pop()
+        folders = {folder, *(_joined(folder, name) for name in _folders_entered(text))}
+        for words in _commands(text):
+            names = [*_scripts_in(words)]
+            modules = (word.replace(".", "/") for flag, word in pairwise(words) if flag == "-m")
+            names += (f"{one}{end}" for one in modules for end in (".py", "/__main__.py"))
+            if _runs(MAKE, words):
+                names += _MAKEFILES
+            if _runs(PACKAGE_SCRIPTS, words):
+                names.append("package.json")
+            paths = {_joined(one, name) for one in folders for name in names}
+            for path in paths - found:
+                found.add(path)
+                pending += _what_it_runs(path, read(path) or "" if path in files else "", words)
+    return found
+
+
+def _what_it_runs(path: str, text: str, words: list[str]) -> list[str]:
+    if posixpath.basename(path) == "package.json":
+        return [str(body) for name, body in _scripts_of(text).items() if name in words]
+    if posixpath.basename(path) in _MAKEFILES:
+        return [
+            recipe.partition("\n")[2] for names, recipe in _RULE.findall(text) if names in words
+        ]
+    return [text] if path.endswith((".sh", ".bash")) or re.match("#!.*sh\\b", text) else []
 
 
 def paths_in(command: str, folder: str) -> set[str]:

@@ -111,6 +111,10 @@ def _over(value: object, _: LocalNames) -> Any:
     return template
 
 
+def _metric(value: object, local_names: LocalNames) -> object:
+    return value if callable(value) else _template(value, local_names)
+
+
 def _item_name(value: object) -> str:
     name = p.text(value)
     if not name.isidentifier() or name in (*ROOTS, "loop", "inputs"):
@@ -231,6 +235,7 @@ _SAFE, _UNSAFE = Trait.SAFE, Trait.NONE
 _SCHEDULING = _SAFE | Trait.NO_EFFECT
 _WHOLE = _SAFE | Trait.OF_THE_WHOLE
 _EDGE = _WHOLE | Trait.NO_EFFECT
+_MEASURING = _UNSAFE | Trait.OF_THE_WHOLE | Trait.NO_PROMPT
 _GATE = _SAFE | Trait.OF_A_GATE
 _LATE = Trait.LATE | Trait.NO_PROMPT
 _BACK_END = _SAFE | Trait.TO_JUDGE | Trait.TO_HELPERS
@@ -300,9 +305,20 @@ NODE_KEYS: dict[str, Key] = {
     "reflexion": _switch("a loop goes on after a failed iteration, and is told why", _SAFE),
     "branches": Key(_as_written, "data", "variants to run: a list, or a count", _WHOLE),
     "pick": _value(
-        p.choice("all", "first", "judge", "combine"), "all, first, judge or combine", _WHOLE
+        p.choice("all", "first", "judge", "combine", "min", "max"),
+        "all, first, judge or combine; with a metric, min or max",
+        _WHOLE,
     ),
     "judge": Key(_as_written, "data", "how the judge should choose", _WHOLE),
+    "search": _value(
+        p.count(1, limits.ATTEMPTS), "the most attempts at a better metric", Trait.OF_THE_WHOLE
+    ),
+    "patience": _value(p.count(1), "attempts in a row with no gain that end a search", _WHOLE),
+    "metric": Key(
+        _metric, "value", "a command that prints a number, or a map's function", _MEASURING
+    ),
+    "check": Key(_template, "value", "a command that an attempt must pass", _MEASURING),
+    "holdout": Key(_template, "value", "a second metric, which no agent sees", _MEASURING),
     "use": _value(p.text, "the file of a sub-flow", _UNSAFE, _FLOW),
     "def": Key(
         _definition, "data", "a sub-flow, or a reference to one", _SAFE, "definition", _FLOW

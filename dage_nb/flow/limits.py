@@ -10,6 +10,7 @@ PROMPT_REFERENCE_CHARACTERS = 200_000  # past this comes only a warning
 OUTPUT_CHARACTERS = 1 << 20  # kept in memory and in the report; the rest is in `output_file`
 ITERATIONS = 100
 BRANCHES = 100
+ATTEMPTS = 10_000  # of a search
 NAME_BYTES = 150
 
 GENERATED_NODES = 100

@@ -64,6 +64,11 @@ class Node(Struct, kw_only=True):
     branches: tuple["Node", ...] = ()
     pick: str = "all"
     judge: "Node | None" = None
+    search: int | None = None
+    patience: int | None = None
+    metric: Any = None  # a Template, or from Python a map's function
+    check: Template | None = None
+    holdout: Template | None = None
 
     use: str | None = None
     definition: Template | Mapping[str, Any] | None = None  # `def`
@@ -162,6 +167,8 @@ class Node(Struct, kw_only=True):
             return "map"
         if self.branches:
             return "branches"
+        if self.search:
+            return "search"
         if self.until:
             return "loop"
         if self.follow_ups:

@@ -15,6 +15,7 @@ from dage_nb.flow.problems import Findings, Place, did_you_mean, quoted
 from dage_nb.flow.programs import GIVEN_NAMES, compile_program
 from dage_nb.flow.python_types import adapter_of, is_python_type
 from dage_nb.flow.references import GRID, Reference, Template, literal
+from dage_nb.flow.search_keys import SEARCH_KEYS, search_problems
 
 # ${a.output}, ${node.a.output}, {nodes.a.output}, {{ nodes.a.output }} and $nodes.a.output
 _NEAR_REFERENCE = re.compile(
@@ -33,7 +34,10 @@ _NEEDS = {
     "max_iterations": "until",
     "converge": "until",
     "reflexion": "until",
-    "pick": "branches",
+    "search": "metric",
+    "patience": "search",
+    "check": "metric",
+    "holdout": "search",
     "judge": "branches",
 }
 _MAKE_A_MAP = ("over", "grid", "samples")
@@ -106,13 +110,17 @@ class _Builder:
             self.references += self.implied_references()
         node.references = tuple(self.references)
         self.check_map()
+        if node.judge or not self.keys.keys().isdisjoint(SEARCH_KEYS):
+            self.check_search()
         return node
 
     def check_combinations(self) -> None:
         node = self.node
         for key in _OF_A_GATE.intersection(self.written):
             is_a_persons_rework = key == "rework" and node.kind.asks_person
-            if self.written[key] and node.role != "gate" and not is_a_persons_rework:
+            guards_a_metric = key == "protect" and self.has("metric")
+            is_idle = node.role != "gate" and not (is_a_persons_rework or guards_a_metric)
+            if self.written[key] and is_idle:
                 self.warn(key, f": `{key}` does nothing unless the role is gate.")
         for key in ("when", "condition", "until"):
             if isinstance(text := self.written.get(key), str) and not text.strip():
@@ -146,6 +154,13 @@ class _Builder:
                 self.warn(
                     "grid", f": nothing reads ${{grid.{name}}}, so its values change nothing."
                 )
+
+    def check_search(self) -> None:
+        if self.written.get("pick") and not any(map(self.has, ("branches", "metric", "search"))):
+            self.error("pick", " has `pick`, which means nothing without `branches` or `metric`.")
+        elif all(self.keys.get(key) is not _UNREADABLE for key in SEARCH_KEYS):
+            for key, message in search_problems(self.node):
+                self.error(key, message)
 
     def implied_references(self) -> list[tuple[str, Reference]]:
         """`${run.previous}` and `${run.sections}` read the outputs of the dependencies."""
@@ -272,6 +287,8 @@ class _Builder:
             if key in _OF_THE_WHOLE or key not in NODE_KEYS or shared[key] is _UNREADABLE:
                 del shared[key]
         shared["type"] = node.type
+        if self.has("metric"):  # it guards the measurement, and not each branch
+            shared.pop("protect", None)
         node.branches = tuple(
             self.build_variant(f"{node.name}[{i}]", "branches", branch, shared)
             for i, branch in enumerate(branches)

@@ -60,7 +60,7 @@ class KernelRun(Run):
         if isinstance(event, ev.RunEnded):
             self._ended.set()
 
-    def cancel(self) -> None:
+    def cancel(self, *, keep_best: bool = False) -> None:
         """Nobody but its kernel holds it before it has ended."""
 
     def answer(

@@ -130,7 +130,7 @@ class DageMagics:
             case "compare" if not arguments.json:
                 self._look_where_runs_went(arguments)
                 display(comparison_from(arguments))  # type: ignore[no-untyped-call]
-            case "cancel" if going() and not arguments.run:
+            case "cancel" if going() and not (arguments.run or arguments.keep_best):
                 _cancel()
             case "wait" if hasattr(self._shell, "kernel") and not arguments.json:
                 self._look_where_runs_went(arguments)

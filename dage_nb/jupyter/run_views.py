@@ -85,8 +85,8 @@ class _RemoteControls:
     def can_rerun(self) -> bool:
         return False
 
-    def cancel(self, run_id: str) -> None:
-        self._run.cancel()
+    def cancel(self, run_id: str, keep_best: bool = False) -> None:
+        self._run.cancel(keep_best=keep_best)
 
     def answer(
         self, run_id: str, node: str, decision: ev.Decision, note: str, agent: str | None = None

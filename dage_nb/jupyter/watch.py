@@ -147,9 +147,9 @@ class Watch:
     def can_rerun(self) -> bool:
         return self.plan.responder is None  # a replay always runs whole
 
-    def cancel(self, run_id: str) -> None:
+    def cancel(self, run_id: str, keep_best: bool = False) -> None:
         if run_id == self.run.id:
-            self.run.cancel()
+            self.run.cancel(keep_best=keep_best)
 
     def answer(
         self, run_id: str, node: str, decision: ev.Decision, note: str, agent: str | None = None

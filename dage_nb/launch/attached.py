@@ -30,6 +30,9 @@ class _StoredResult(NodeResult):
     def frame(self) -> Any:
         return self.value
 
+    def scores(self) -> Any:
+        return self.value
+
 
 class AttachedRun(Run):
     """It reads the run's journal, and writes to its inbox."""
@@ -55,9 +58,9 @@ class AttachedRun(Run):
     def _secrets(self) -> Secrets:
         return secrets_of(self._folder.parents[2])
 
-    def cancel(self) -> None:
+    def cancel(self, *, keep_best: bool = False) -> None:
         if self.status == "running":
-            inbox.send(self._folder, inbox.Cancel())
+            inbox.send(self._folder, inbox.Cancel(keep_best))
 
     def answer(
         self,
@@ -109,4 +112,4 @@ class AttachedRun(Run):
         if name not in self._state.nodes:
             raise KeyError(f"there is no node {name!r}.{did_you_mean(str(name), self)}")
         fields: dict[str, Any] = {**self._state.nodes[name].report(), "_job": None}
-        return _StoredResult(**fields)
+        return _StoredResult(**fields, _search=self._state.searches.get(name))

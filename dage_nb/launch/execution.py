@@ -80,8 +80,8 @@ class Execution:
             self._thread.join()
         return self._done.is_set()
 
-    def cancel(self) -> None:
-        self._call(lambda: self._stop("cancelled", "cancelled"))
+    def cancel(self, *, keep_best: bool = False) -> None:
+        self._call(lambda: self._cancel(keep_best))
 
     def answer(self, answer: ev.NodeAnswered) -> None:
         self._call(lambda: deliver_answer(self.context, answer))
@@ -93,11 +93,17 @@ class Execution:
     def _read_inbox(self) -> None:
         for order in self._inbox.take():
             if isinstance(order, Cancel):
-                self._stop("cancelled", "cancelled")
+                self._cancel(order.keep_best)
             elif (node := self.context.state.nodes.get(order.answer.node)) and node.question:
                 if node.question.time == order.asked:
                     deliver_answer(self.context, order.answer)
         self._loop.call_later(_INBOX_SECONDS, self._read_inbox)
+
+    def _cancel(self, keep_best: bool) -> None:
+        from dage_nb.control.search.course import finish_searches
+
+        if not (keep_best and finish_searches(self.context)):
+            self._stop("cancelled", "cancelled")
 
     def _stop(self, status: ev.RunStatus, reason: str) -> None:
         self._stopped = self._stopped or (status, reason)

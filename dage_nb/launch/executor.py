@@ -97,6 +97,10 @@ async def _live(job: Job) -> Result:
         await claim_reused(job)
         bring_up_to_date(job, result)
         repeat_doubts(job)
+        if node.metric:
+            from dage_nb.control.search.course import show_reused
+
+            show_reused(job)
         if is_watched(job):
             await recall_pass(job)
     elif job.in_graph and (gate := await recheck_before(job)):
@@ -135,6 +139,10 @@ def _work(job: Job) -> Awaitable[Result]:
     if (expands := node.expands) in ("map", "branches"):
         parts = run_map if expands == "map" else run_branches
         return run_gate_in_parts(job, parts) if node.role == "gate" else parts(job)
+    if expands == "search":
+        from dage_nb.control.search.agent_search import run_search
+
+        return run_search(job)
     if expands == "turns":
         return run_turns(job)
     work: Callable[[Job], Awaitable[Result]] = run_with_retries

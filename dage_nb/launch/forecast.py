@@ -96,7 +96,7 @@ def _predict(job: Job) -> str:
         if job.node.late:
             fill_late_keys(job)
         decision.open_receipt(job)
-        if job.node.expands == "map":
+        if job.node.expands == "map" and not job.node.search:
             return _predict_map(job)
         if job.node.expands == "turns":
             return _predict_turns(job)

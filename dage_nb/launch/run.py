@@ -9,8 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, get_args
 
-from dage_nb.control.map import frame_of
+from dage_nb.control.map import frame_of, scores_of
 from dage_nb.engine import events as ev
+from dage_nb.engine.searches import SearchState
 from dage_nb.flow.graph import reachable
 from dage_nb.flow.phrases import counted
 from dage_nb.flow.problems import DageError, FlowError, did_you_mean
@@ -22,6 +23,7 @@ from dage_nb.runtime.references import value_of
 from dage_nb.store.secrets import Secrets
 
 if TYPE_CHECKING:
+    from dage_nb.control.search.report import Search
     from dage_nb.store.run_changes import RunChanges
 
 _POLL_SECONDS = 0.02
@@ -47,6 +49,7 @@ class NodeResult:
     input_tokens: int | None
     output_tokens: int | None
     _job: Job = field(repr=False, compare=False)
+    _search: SearchState | None = field(repr=False, compare=False)
 
     @property
     def value(self) -> Any:
@@ -61,6 +64,17 @@ class NodeResult:
         It is a pandas DataFrame, unless the items came from Polars or Arrow.
         """
         return frame_of(self._job)
+
+    def scores(self) -> Any:
+        """A map's mean `metric` with its interval, as a table: a row for each combination."""
+        return scores_of(self._job)
+
+    @property
+    def search(self) -> "Search | None":
+        """What its search tried and found. None, until the start has been measured."""
+        from dage_nb.control.search.report import Search
+
+        return Search(self._search) if self._search else None
 
 
 class Run(Mapping[str, NodeResult]):
@@ -135,10 +149,13 @@ class Run(Mapping[str, NodeResult]):
     def _secrets(self) -> Secrets:
         return self._execution.context.secrets
 
-    def cancel(self) -> None:
-        """Asks the run to stop, and returns at once."""
-        self._is_cancelled = True
-        self._execution.cancel()
+    def cancel(self, *, keep_best: bool = False) -> None:
+        """Asks the run to stop, and returns at once.
+
+        With `keep_best`, a search under way confirms its best so far instead, and the run goes on.
+        """
+        self._is_cancelled |= not keep_best
+        self._execution.cancel(keep_best=keep_best)
 
     def answer(
         self,
@@ -211,7 +228,8 @@ class Run(Mapping[str, NodeResult]):
         if name not in self._state.nodes:
             raise KeyError(f"there is no node {name!r}.{did_you_mean(str(name), self)}")
         job = JOBS.of(self._execution.context)[name]
-        return NodeResult(**self._state.nodes[name].report(), _job=job)
+        search = self._state.searches.get(name)
+        return NodeResult(**self._state.nodes[name].report(), _job=job, _search=search)
 
     def _ipython_key_completions_(self) -> list[str]:
         return list(self)

@@ -12,6 +12,7 @@ from dage_nb.flow.names_read import names_mentioned, names_read
 from dage_nb.flow.problems import DageError
 from dage_nb.flow.programs import Program
 from dage_nb.flow.python_types import is_python_type, schema_of, validators_of
+from dage_nb.flow.search_keys import SEARCH_KEYS
 from dage_nb.reuse.agent_flag import flag_difference
 from dage_nb.reuse.fingerprints import Opaque, digest, file_digest, fingerprint
 from dage_nb.reuse.inputs import input_digests, of_inputs
@@ -29,7 +30,7 @@ from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.result import NO_VALUE, NodeFailure
 
 INPUT_DIGESTS = RunLocal(lambda _: dict[Job, dict[str, str]]())  # of `inputs`, as each job started
-_OF_ALL_ITEMS = RunLocal(lambda _: dict[Job, dict[str, str]]())  # what a map's items share
+_OF_ALL_ITEMS = RunLocal(lambda _: dict[tuple[Job, str], dict[str, str]]())
 _OF_AN_EFFECT = NODE_KEYS.keys() - keys_with(Trait.NO_EFFECT)
 CUT_CONTEXT = "rest:context"  # of the files that `context_limit` cuts
 _LISTS = ("over", "grid")
@@ -59,9 +60,9 @@ def key_parts(job: Job) -> dict[str, str]:
     node, parent = job.node, job.parent
     if parent and parent.node.expands == "map":  # the items of a map share most of them
         by_map = _OF_ALL_ITEMS.of(job.run)
-        if parent not in by_map:
-            by_map[parent] = dict(_shared(job))
-        parts = dict(by_map[parent])
+        if (alike := (parent, node.body.source)) not in by_map:  # a search tries other prompts
+            by_map[alike] = dict(_shared(job))
+        parts = dict(by_map[alike])
     else:
         parts = dict(_shared(job))
     if node.references or node.context or node.inputs:
@@ -165,7 +166,8 @@ def _of_no_success(job: Job) -> str:
 
 def _definition(node: Node) -> Iterator[tuple[str, str]]:
     for key, value in node.keys.items():
-        if key in _OF_AN_EFFECT and value is not None:
+        only_scores = key in SEARCH_KEYS and node.expands == "map" and not node.branches
+        if key in _OF_AN_EFFECT and value is not None and not only_scores:
             yield f"key:{key}", _of_variable(key, value)
 
 
@@ -282,6 +284,8 @@ def _resolved(job: Job) -> Iterator[tuple[str, str]]:
     for key, reference in node.references:
         is_own = reference.root == "loop" or (reference.root, reference.name) == ("nodes", job.home)
         if key in ("when", "condition", *_LISTS) or is_own:
+            continue
+        if key == "metric" and node.expands == "map":  # it scores the answers, and changes none
             continue
         if key == "max_tokens" and f"ref:{reference.text}" in limit_labels(job):
             continue

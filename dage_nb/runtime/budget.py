@@ -170,7 +170,10 @@ _LEDGER = RunLocal(_Ledger)
 def _fans_out(job: Job) -> bool:
     """Whether it is, or is within, an item or a branch. A race's branches must start together."""
     wholes = (level.parent.node for level in job.lineage() if level.parent)
-    return any(node.expands == "map" or (node.branches and node.pick != "first") for node in wholes)
+    return any(
+        node.expands in ("map", "search") or (node.branches and node.pick != "first")
+        for node in wholes
+    )
 
 
 def _limits(budget: Budget) -> _Amounts:

@@ -92,9 +92,10 @@ class Job(Struct, eq=False):
 
     @property
     def is_agents_work(self) -> bool:
-        """Whether it is confined to a copy, as an agent is, and a command that an agent added."""
+        """Whether it is confined to a copy, as an agent is, and a command that runs its code."""
         is_local_command = self.node.kind.is_command and not self.node.is_remote
-        return self.node.kind.is_agent or (is_local_command and self.is_added_by_agent)
+        runs_their_code = self.origin == "measure" or (is_local_command and self.is_added_by_agent)
+        return self.node.kind.is_agent or runs_their_code
 
     @property
     def in_graph(self) -> bool:

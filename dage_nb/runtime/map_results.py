@@ -1,4 +1,4 @@
-"""Lets a Python node call `frame()` on a map that it depends on."""
+"""Lets a Python node call `frame()` or `scores()` on a map that it depends on."""
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -8,14 +8,15 @@ from typing import Any
 from dage_nb.flow.names_read import dependencies_read, names_mentioned, names_read, reads_attribute
 from dage_nb.flow.programs import Program
 from dage_nb.runtime.job import Job
+from dage_nb.runtime.result import Result
 
 
 class MapResults(list[Any]):
     """A map's list of results. Code that never asks for their table gets a plain list."""
 
-    def __init__(self, values: Iterable[Any], frame: Callable[[], Any]) -> None:
+    def __init__(self, values: Iterable[Any], result: Result) -> None:
         super().__init__(values)
-        self.frame = frame
+        self.frame, self.scores = result.frame, result.scores
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)  # the run that `frame` reads can't travel to a cluster
@@ -39,7 +40,7 @@ def _asks_for_frame(program: Program, namespace: Mapping[str, object]) -> bool:
     pending: list[object]
     if program.function:
         pending = [program.function]
-    elif ".frame(" in program.source:
+    elif ".frame(" in program.source or ".scores(" in program.source:
         return True
     else:
         pending = [namespace.get(name) for name in names_read(program)]
@@ -49,7 +50,7 @@ def _asks_for_frame(program: Program, namespace: Mapping[str, object]) -> bool:
         function = one.__func__ if isinstance(one, MethodType) else one
         if isinstance(function, FunctionType) and function not in seen:
             seen.add(function)
-            if reads_attribute(function.__code__, "frame"):
+            if any(reads_attribute(function.__code__, name) for name in ("frame", "scores")):
                 return True
             pending += _helpers_of(function)
     return False

@@ -37,6 +37,7 @@ class Result(Struct):
     reused: bool = False
     replayed: bool = False
     frame: Callable[[], Any] | None = None  # builds a map's table of results
+    scores: Callable[[], Any] | None = None  # and its table of scores
     remote: RemoteValue | None = None  # `value` is set once it is fetched
 
     @property

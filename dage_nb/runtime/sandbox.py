@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -84,7 +85,7 @@ def hidden_paths(job: Job) -> tuple[Path, ...]:
         return ()
     found = _HIDDEN.of(job.run)
     if (job, job.attempts) not in found:
-        found[job, job.attempts] = _find_hidden(job)
+        found[job, job.attempts] = (*_find_hidden(job), *_telling_of_holdout(job))
     return found[job, job.attempts]
 
 
@@ -122,6 +123,17 @@ def _find_hidden(job: Job) -> tuple[Path, ...]:
     if problem := verdicts[key]:
         raise NodeFailure(f"`hide` can't be held: {problem}")
     return tuple(hiding.with_by_products(paths))
+
+
+def _telling_of_holdout(job: Job) -> list[Path]:
+    """The stored runs and the flow's own file, if the job belongs to a search with a `holdout`."""
+    run = job.run
+    if not any(level.node.holdout for level in job.lineage()):
+        return []
+    flow = re.sub(r"(?<=\.ipynb):.*", "", run.options.flow)
+    files = [Path(os.path.normpath(run.root / flow))] if os.path.isfile(run.root / flow) else []
+    inside = [path for path in files if path.is_relative_to(run.root)]
+    return [run.root / ".dage", *hiding.with_by_products(inside)]
 
 
 def _is_lifted(job: Job) -> bool:

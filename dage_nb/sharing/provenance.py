@@ -114,6 +114,9 @@ def work_of(run: StoredRun) -> list[Work]:
         # Its result may be that of a second try, which a gate asked for.
         again = reachable(origin.reworks_of(then), origin.children.__getitem__)
         reworks += [_work(other, origin, origin.state.nodes[other]) for other in sorted(again)]
+    # A search is recorded as one answer, since a replay's noise would lead to other attempts.
+    found = [work for work in found if work.node.info.origin != "attempt"]
+    reworks = [work for work in reworks if work.node.info.origin != "attempt"]
     known = {work.name for work in found}
     return found + list({work.name: work for work in reworks if work.name not in known}.values())
 

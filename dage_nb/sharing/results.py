@@ -76,7 +76,7 @@ def _is_within_reused(name: str, recording: Recording, reused: Collection[str]) 
 
 def outcome_of(node: NodeState, hide: Callable[[str], str], run: str) -> Outcome:
     """What a replay must give again. `hide` takes out secrets and the workspace's path."""
-    if not (end := node.end):
+    if not (end := node.end) or node.info.expands == "search":  # whose figures are measured anew
         return Outcome()
     folders = {sys.prefix: "/usr", sys.base_prefix: "/usr", tempfile.gettempdir(): "/tmp"}
 

@@ -22,7 +22,7 @@ _ADDRESS = "inbox"  # in the run's folder, since each terminal may have a state 
 
 
 class Cancel(msgspec.Struct, tag=True):
-    pass
+    keep_best: bool = False
 
 
 class Answer(msgspec.Struct, tag=True):

@@ -33,6 +33,7 @@ class Wishes:
     hidden: Sequence[str] = ()  # paths to leave out
     shows_ignored: bool = True
     is_credential: Callable[[str], bool] = lambda path: False
+    files: Mapping[str, FileState] | None = None  # in place of the user's as they are now
 
 
 @dataclass

@@ -35,6 +35,8 @@ def placed(job: Job, work: Work) -> Awaitable[Result]:
 
 async def _place_agent(job: Job, work: Work) -> Result:
     node = job.node
+    if job.origin == "attempt":  # its search has given it a copy, and takes the change from there
+        return await work(job, job.root)
     if result := await resume_landing(job):
         return result
     if can_share_copy(job):

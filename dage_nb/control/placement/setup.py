@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,12 +20,15 @@ from dage_nb.workspace.copy_folders import top_of_copy
 
 if TYPE_CHECKING:
     from dage_nb.changes.copies import Copy
+    from dage_nb.workspace.states import FileState
 
 _SHOWN_BYTES = 3000
 
 
 @contextlib.asynccontextmanager
-async def copy_for(job: Job, include: Sequence[str] = ()) -> AsyncIterator["Copy"]:
+async def copy_for(
+    job: Job, include: Sequence[str] = (), files: "Mapping[str, FileState] | None" = None
+) -> AsyncIterator["Copy"]:
     """Raises NodeFailure if the setup fails. What the setup writes is not the node's work."""
     from dage_nb.workspace.contents import Wishes
 
@@ -42,6 +45,7 @@ async def copy_for(job: Job, include: Sequence[str] = ()) -> AsyncIterator["Copy
         hidden=hidden,
         shows_ignored=not has_setup,  # or it would install through a link, into the user's own
         is_credential=is_credential_file,
+        files=files,
     )
     note_if_first(job)
     async with workspace.isolated(job.name, wishes, slot=slot) as copy:

@@ -19,6 +19,7 @@ class App {
   #table = new Table(this);
   #questions = new Questions(this);
   #changes = new Changes(this);
+  #searches = new Searches(this);
   #rerunPrompt = new RerunPrompt(this);
   #notices = h(".notices");
   #failures = h("");
@@ -62,6 +63,7 @@ class App {
     this.#graph.element,
     this.#legend,
     this.#timeline.element,
+    this.#searches.element,
     this.#table.element,
     this.#activity,
     this.#panel.element,
@@ -208,6 +210,7 @@ class App {
     this.#questions.render();
     this.#renderToolbar();
     this.#renderPicture();
+    this.#searches.render();
     this.#table.render(this.table);
     renderActivity(this.#activity, this);
     this.#rerunPrompt.render();

@@ -51,7 +51,27 @@ interface NodeRecord {
   branch?: string;
   aside?: boolean;
   changed?: unknown;
+  search?: SearchRecord;
+  chart?: Picture;
+  attempts?: AttemptRow[];
+  scores?: Picture;
 }
+
+/** These three are from searches.py. */
+interface SearchRecord {
+  said: string;
+  tone: string;
+  canStop: boolean;
+  prompt: string | null;
+}
+
+interface Picture {
+  src: string;
+  alt: string;
+}
+
+/** Its number, status, score, parent, idea, note and cost, and whether it has a diff. */
+type AttemptRow = [number, string, string, string, string, string, string, boolean];
 
 /** A line of a group's table. Every node in a group has one, drawn or not. */
 interface Row {
@@ -116,7 +136,7 @@ interface RunStore {
 interface Dashboard {
   element: HTMLElement;
   store: RunStore;
-  link: { rendermime?: import("@jupyterlab/rendermime").IRenderMimeRegistry };
+  link: { inNotebook?: boolean; notebookPath?: string; rendermime?: import("@jupyterlab/rendermime").IRenderMimeRegistry };
   selected: string | null;
   problem: string;
   canControl: boolean;

@@ -109,9 +109,9 @@ def variables_for(job: Job) -> dict[str, Any]:
         # What is still on a remote host, the code doesn't read.
         if name in jobs and (value := value_of(jobs[name])) is not NO_VALUE:
             inputs[name] = for_dependant(job, name, value)
-    for name, frame in frames_read(job, program).items() if inputs and program else ():
+    for name in frames_read(job, program) if inputs and program else ():
         if isinstance(values := inputs.get(name), list):
-            inputs[name] = MapResults(values, frame)
+            inputs[name] = MapResults(values, jobs[name].outcome)
     variables = {**inputs, "inputs": inputs}
     variables["vars"] = {**job.scope.vars, "repo_dir": str(job.root)}
     if job.node.until:

@@ -127,6 +127,21 @@ export async function goTo(panel, cell) {
 }
 
 /**
+ * Replaces what follows a node's %%dage line, in one step that the editor can undo.
+ * @param {Cell} cell
+ * @param {string} body
+ * @returns {boolean} false for a cell of YAML, or one with no body
+ */
+export function setBody(cell, body) {
+  const model = cell.model.sharedModel;
+  const source = model.getSource();
+  const header = readHeader(source);
+  if (!header?.name || !source.slice(header.to).trim()) return false;
+  model.updateSource(header.to, source.length, `\n${body}`);
+  return true;
+}
+
+/**
  * Adds a node's cell below the active one, with its name selected to be typed over.
  * @param {Panel} panel
  * @param {string} kind a flag: agent, shell, python or gate

@@ -2,7 +2,7 @@
 // The plugin for %%dage cells: it decorates each notebook, and adds the commands.
 
 import { addStyles, shared } from "../shared.js";
-import { cellOfNode, goTo, insertCell, nodesOf, runUpTo, showResult } from "./actions.js";
+import { cellOfNode, goTo, insertCell, nodesOf, runUpTo, setBody, showResult } from "./actions.js";
 import { decorateNotebook } from "./decorating.js";
 
 const { ICommandPalette, InputDialog, Notification } = await shared("@jupyterlab/apputils");
@@ -39,6 +39,7 @@ export default {
     for (const command of addCommands(app, tracker))
       palette?.addItem({ command, category: "dage" });
     document.addEventListener("dage:go-to-cell", (event) => followDashboard(app, tracker, event));
+    document.addEventListener("dage:set-prompt", (event) => followDashboard(app, tracker, event));
     document.body.dataset.dageCells = "true"; // tells a dashboard to offer "Go to cell"
   },
 };
@@ -103,7 +104,7 @@ async function askForNode(panel) {
  * @param {Event} event
  */
 function followDashboard(app, tracker, event) {
-  const { node, notebook } = /** @type {CustomEvent} */ (event).detail;
+  const { node, notebook, prompt } = /** @type {CustomEvent} */ (event).detail;
   const path = event.composedPath();
   const panel =
     tracker.find((one) => path.includes(one.node)) ??
@@ -114,6 +115,9 @@ function followDashboard(app, tracker, event) {
   if (!panel || !cell) {
     Notification.info(`No open cell defines "${node}".`, { autoClose: 4000 });
     return;
+  }
+  if (prompt !== undefined && !setBody(cell, prompt)) {
+    Notification.info(`"${node}" has no prompt of its own cell. Copy the new one instead.`);
   }
   app.shell.activateById(panel.id);
   void goTo(panel, cell);

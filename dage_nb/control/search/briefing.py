@@ -1,0 +1,76 @@
+"""Tells an attempt its goal, and what the earlier ones tried, in a bounded size."""
+
+from collections.abc import Iterable, Sequence
+
+from dage_nb.data.readings import figure
+from dage_nb.engine import events as ev
+from dage_nb.engine.searches import SearchState
+from dage_nb.flow.answers import without_reasoning
+from dage_nb.flow.phrases import listed, one_line
+from dage_nb.runtime.job import Job
+from dage_nb.runtime.references import Resolver
+
+_MOST_KEPT, _MOST_LATEST = 10, 30
+_IDEA_CHARACTERS = 200
+_ANGLES = (
+    "Take the most promising next step.",
+    "Try an approach that is unlike all those so far.",
+    "Remove or simplify something.",
+    "Take an idea that failed or came close, and mend it or combine it with another.",
+    "Work on a part that no attempt has touched yet.",
+    "Tune the constants and settings.",
+)
+
+
+def idea_in(answer: str) -> str:
+    """What an attempt says that it tried: its last line."""
+    lines = [line for line in without_reasoning(answer).splitlines() if line.strip("` \t")]
+    return one_line(lines[-1], _IDEA_CHARACTERS, whole_words=True) if lines else ""
+
+
+def briefing(
+    job: Job, search: SearchState, off_limits: Sequence[str], place: int, beside: int
+) -> str:
+    """`place` is the attempt's among the `beside` that work at the same time."""
+    node, render, start = job.node, Resolver(job).render, search.start
+    best = search.best()
+    score = best.score if best else start.score
+    lines = [
+        f"This is one attempt of a search. Make the number that `{render(node.metric)}` prints "
+        f"as {'low' if node.pick == 'min' else 'high'} as you can.",
+        f"The files hold the best so far, which scores {figure(score or 0, start.noise)}.",
+    ]
+    if start.noise:
+        lines.append(
+            f"Measurements vary by about {figure(start.noise)}, and are repeated with other "
+            "values of $DAGE_SEED, so luck gains nothing."
+        )
+    if node.check:
+        lines.append(f"`{render(node.check)}` must pass, also with its tests as they are now.")
+    if off_limits:
+        lines.append(f"An attempt that changes {listed(off_limits)} is thrown away.")
+    if beside > 1:
+        angle = _ANGLES[place % len(_ANGLES)]
+        lines.append(
+            f"{beside} attempts work side by side, and you are number {place + 1}. {angle}"
+        )
+    lines.append("Try one idea, and end your answer with one line that says what you tried.")
+    return "\n\n".join(filter(None, (job.briefing, "\n".join(lines), history(search))))
+
+
+def history(search: SearchState) -> str:
+    """The latest attempts, and the latest that were kept."""
+    rows = search.rows()
+    kept = [row for row in rows[:-_MOST_LATEST] if row.status == "kept"][-_MOST_KEPT:]
+    shown = [*kept, *rows[-_MOST_LATEST:]]
+    if not shown:
+        return ""
+    left_out = f" ({len(rows) - len(shown):,} are left out)" * (len(shown) < len(rows))
+    return "\n".join((f"Earlier attempts{left_out}:", *_lines(shown, search.start.noise)))
+
+
+def _lines(rows: Iterable[ev.AttemptScored], noise: float) -> Iterable[str]:
+    for row in rows:
+        outcome = row.status if row.score is None else f"{figure(row.score, noise)}, {row.status}"
+        note = f" ({one_line(row.note, _IDEA_CHARACTERS)})" if row.note else ""
+        yield f"{row.number}. {outcome}{note}: {row.idea}".rstrip(": ")

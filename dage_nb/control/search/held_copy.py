@@ -1,0 +1,62 @@
+"""A copy that a search keeps, and turns from one candidate to the next."""
+
+import contextlib
+from collections.abc import Mapping
+
+from dage_nb.changes.change_set import ChangeSet
+from dage_nb.changes.copies import Copy
+from dage_nb.changes.workspace import Workspace
+from dage_nb.control.placement.changes import watched_globs
+from dage_nb.control.placement.setup import copy_for
+from dage_nb.runtime.hiding import with_by_products
+from dage_nb.runtime.job import Job
+from dage_nb.runtime.result import NodeFailure
+from dage_nb.workspace.states import FileState
+
+Files = Mapping[str, FileState]
+
+
+class HeldCopy:
+    """It begins with `files`, or with the user's as they then are, and never sees later edits."""
+
+    workspace: Workspace
+
+    def __init__(self, owner: Job, files: Files | None = None) -> None:
+        """The `owner` decides what is hidden, and which slot is used."""
+        self._owner, self.files = owner, files
+        self._stack = contextlib.AsyncExitStack()
+        self._copy: Copy | None = None
+
+    @property
+    def copy(self) -> Copy:
+        assert self._copy, "it holds nothing yet"
+        return self._copy
+
+    async def hold(self, change: ChangeSet) -> None:
+        """Leaves the start with this change in it, and nothing else. Raises NodeFailure."""
+        call = self._owner.workspace.call
+        is_turned = self._copy is not None and await call(self._turn_to, change)
+        if is_turned:
+            return
+        await self.close()
+        isolated = copy_for(self._owner, watched_globs(self._owner), self.files)
+        self._copy = await self._stack.enter_async_context(isolated)
+        self.files, self.workspace = self.copy.counted, self._owner.workspace.inside(self.copy)
+        if change and not await call(self._turn_to, change):
+            raise NodeFailure("its change has a file that is too large to store")
+
+    def lend(self, job: Job) -> None:
+        job.sandbox, job.writable = self.workspace, self._owner.writable
+
+    async def close(self) -> None:
+        self._copy = None
+        await self._stack.aclose()
+
+    def _turn_to(self, change: ChangeSet) -> bool:
+        written = self.copy.turn_to(change)
+        # Python takes a file for unchanged if it has the same size, and time to the second.
+        paths = [self.copy.path / name for name in written or ()]
+        for compiled in with_by_products(paths)[len(paths) :]:
+            if compiled.suffix == ".pyc":
+                compiled.unlink()
+        return written is not None
