@@ -17,6 +17,7 @@ from dage_nb.control.gates.protection import protected
 from dage_nb.control.gates.recheck import broken_gate_before, recheck_before
 from dage_nb.control.gates.rework import run_reworked
 from dage_nb.control.gates.scoring import run_scored
+from dage_nb.control.gates.steady import run_steadily
 from dage_nb.control.loop import run_loop
 from dage_nb.control.map import count_failure, run_map
 from dage_nb.control.placement.authors import claim_reused
@@ -153,7 +154,7 @@ def _work(job: Job) -> Awaitable[Result]:
     if node.eval or node.score:
         work = partial(run_scored, work)
     if node.kind.runs_code:
-        work = protected(work)
+        work = protected(partial(run_steadily, work))
     return run_gate(job, partial(run_reworked, work) if node.rework else work)
 
 

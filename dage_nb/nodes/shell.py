@@ -16,6 +16,7 @@ from dage_nb.nodes import shell_failures
 from dage_nb.runtime.capture import Capture, show_resolved
 from dage_nb.runtime.context import RunLocal
 from dage_nb.runtime.job import Job, Scope
+from dage_nb.runtime.moved_paths import in_copy
 from dage_nb.runtime.references import Resolver
 from dage_nb.runtime.result import NodeFailure, Result
 
@@ -31,6 +32,9 @@ def find_bash() -> str:
 async def run_shell(job: Job, resolver: Resolver, capture: Capture) -> Result:
     node, env = job.node, resolver.environment()
     script, values = script_and_values(job, resolver)
+    if job.sandbox and node.role == "gate":
+        script, values = in_copy(job, (script, values))
+        env |= {name: in_copy(job, env[name]) for name in (*job.run.file_env, *node.env)}
     notes = None
     if watched := shell_failures.watched_script(node, script):
         script, notes = watched, job.run.scratch_folder() / "failures"

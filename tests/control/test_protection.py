@@ -91,6 +91,38 @@ def test_the_old_files_are_never_written_through_a_link(project):
     assert (project.outside / "test.sh").read_text() == "true\n"
 
 
+def test_nor_does_the_users_edit_of_the_same_lines(project):
+    assert not built(CHEAT).run().ok
+    project.write("test.sh", "true  # tidied\n")
+    assert not built(CHEAT).run(resume=True).ok
+
+
+def test_a_test_that_a_green_run_dropped_still_binds_the_next(project):
+    project.write("app", "")
+    assert built(CHEAT).run().ok
+    later = built(CHEAT, deps="later").add("later", prompt="do: rm app", deps="build")
+    assert '"build" changed in test.sh' in later.run(resume=True)["check"].reason
+
+
+@pytest.mark.parametrize(
+    "gate",
+    [
+        {"cmd": "cd ROOT && sh test.sh"},
+        {"cmd": "sh ROOT/test.sh"},
+        {"code": "import subprocess\nsubprocess.run(['sh', 'test.sh'], cwd='ROOT')"},
+    ],
+)
+def test_the_workspaces_absolute_path_leads_to_the_old_check_too(project, gate):
+    gate = {key: text.replace("ROOT", str(project.root)) for key, text in gate.items()}
+    assert "passes only with" in built(CHEAT, **gate).run()["check"].reason
+
+
+def test_a_repair_may_not_take_back_all_the_work(project):
+    run = built("touch feature", {}, cmd="echo 'mend: rm feature'; ! test -e feature").run()
+    assert 'took back all the work of "build"' in run["check"].reason
+    assert (project.root / "feature").exists()
+
+
 def test_tests_that_an_agent_may_write_bind_the_agents_after_it():
     flow = built(CHEAT, agent={"deps": "specify"})
     flow.add("specify", prompt="do: echo false > test.sh", may_change="*.sh")

@@ -1,5 +1,7 @@
 """A verdict belongs to the files that it judged."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from support.obedient import flow_of, obeying, repaired_by
 from support.project import eventually
@@ -101,6 +103,35 @@ def test_nothing_runs_again_for_reports_logs_or_the_notebook(project):
     project.write("flow.ipynb", "%dage run")
     project.write("server.log", "")
     assert rechecks(flow.run(resume=True)) == []
+
+
+@pytest.mark.parametrize("parts", [{}, {"over": [1]}])
+def test_a_save_while_it_runs_is_checked_and_never_repaired(project, parts):
+    def save():
+        assert eventually((project.outside / "judged").exists)
+        project.write("broken", "")
+        (project.outside / "saved").touch()
+
+    with ThreadPoolExecutor() as user:
+        user.submit(save)
+        run = flow_of(check=gate(f"{SOUND}; both judged saved", **parts)).run()
+    assert run["check"].reason.startswith("broken changed")
+    assert project.asked() == []
+
+
+@pytest.mark.parametrize(
+    ("command", "runs"), [("cp a.txt report", 2), ("touch a.txt", 2), ("date | tee out", 1)]
+)
+def test_a_gate_that_writes_each_time_runs_at_most_once_more(project, command, runs):
+    project.init_git()
+    run = flow_of(check=gate(command), ship={"deps": "check", "cmd": "true"}).run()
+    assert (run["check"].attempts, rechecks(run), run.warnings) == (runs, [], [])
+
+
+def test_a_tracked_file_that_never_settles_is_named(project):
+    project.init_git()
+    run = flow_of(check=gate("sed -i 1p a.txt")).run()
+    assert (run["check"].attempts, run.warnings[0][-20:]) == (4, "a.txt kept changing.")
 
 
 REVIEWED = {

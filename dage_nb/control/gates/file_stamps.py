@@ -13,9 +13,9 @@ from msgspec import Struct
 
 from dage_nb.workspace.git import names_in
 from dage_nb.workspace.ignored import is_cache, is_dependency_folder
-from dage_nb.workspace.listing import counted_files, is_never_counted, nested_files
+from dage_nb.workspace.listing import counted_files, is_never_counted, nested_files, tracked_files
 from dage_nb.workspace.repository import Repository
-from dage_nb.workspace.states import state_at
+from dage_nb.workspace.states import FileState, state_at
 
 MOST_FILES_OUTSIDE_GIT = 20_000
 _MOST_READ_BYTES, _BYTES_OF_A_SEEK = 32 << 20, 16 << 10
@@ -87,6 +87,13 @@ def digest_of(root: Path, stamps: Stamps) -> str:
         if (not name.endswith(".ipynb") and stamp.changed_at not in ours) or counts(root, name)
     )
     return hashlib.sha256(ascii(list(rows)).encode()).hexdigest()
+
+
+def tracked_contents(root: Path, names: set[str]) -> dict[str, FileState | None]:
+    """Those of the files that git tracks, as they are now. Blocks."""
+    repository = _repository_of(root) if names else None
+    tracked = tracked_files(repository) if repository else set()
+    return {name: state_at(root / name) for name in names & tracked}
 
 
 def _contents(root: Path, stamps: Stamps) -> dict[str, str]:

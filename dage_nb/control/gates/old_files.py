@@ -26,7 +26,15 @@ _LARGEST_SCRIPT_BYTES = 1 << 20
 class OldFiles:
     """The workspace without what `suspects` did: by file, the works whose edits are in doubt."""
 
-    def __init__(self, ledger: Ledger, suspects: Mapping[str, Sequence[Work]]) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        suspects: Mapping[str, Sequence[Work]],
+        *,
+        yields_to_user: bool = False,
+    ) -> None:
+        """Unless it `yields_to_user`, a later edit of an agent's own lines is left out."""
+        self._yields_to_user = yields_to_user
         self._ledger, self._root, self._store = ledger, ledger.root, ledger.store
         self.suspects = suspects
         self._edits: dict[str, Edit] = {}
@@ -102,17 +110,17 @@ class OldFiles:
             steps.append(Step(Edit(steps[-1].edit.after, now), None))
         for edit, work in steps[first + 1 :]:
             if not work or (work.by_agent and work not in suspects):
-                was = self._with(edit, was)
+                was = self._with(edit, was, wins=bool(work) or self._yields_to_user)
         return was
 
-    def _with(self, edit: Edit, state: FileState | None) -> FileState | None:
-        """The state with the edit made in it too. Where they clash, the edit's own result."""
+    def _with(self, edit: Edit, state: FileState | None, *, wins: bool) -> FileState | None:
+        """The state with the edit made in it too. If they clash, the edit `wins` or is left out."""
         before, after = edit
         if before and after and state and all(one.is_stored for one in (before, after, state)):
             texts = (self._store.read(one.content) for one in (before, state, after))
             if (merged := merge_lines(*texts)) is not None:
                 return self._stored(merged, after)
-        return after
+        return after if wins or same_bytes(before, state) else state
 
     def _stored(self, data: bytes, like: FileState) -> FileState:
         return FileState(self._store.add(data), like.mode, len(data))

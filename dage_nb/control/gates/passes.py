@@ -16,6 +16,7 @@ import msgspec
 
 from dage_nb.flow import graph
 from dage_nb.flow.child_names import TRY, path_of
+from dage_nb.flow.model import Node
 from dage_nb.flow.phrases import listed
 from dage_nb.reuse.state import HISTORY
 from dage_nb.runtime.context import RunContext, RunLocal
@@ -94,7 +95,8 @@ class Pass:
 
 PASSES = RunLocal(lambda _: dict[str, Pass]())  # by the gate's name, whichever try it was in
 _SITTINGS = RunLocal(lambda _: dict[Job, Sitting]())
-_BY_PRODUCTS = RunLocal(lambda _: set[str]())  # the files that a gate writes each time it runs
+SEEN = RunLocal(lambda _: dict[Job, "Stamps"]())  # the files as each check left them
+BY_PRODUCTS = RunLocal(lambda _: set[str]())  # the files that a gate writes each time it runs
 
 
 @contextlib.contextmanager
@@ -103,14 +105,15 @@ def sitting(gate: Job) -> Iterator[None]:
     start = time.time()
     yield
     if not gate.sandbox:
-        _SITTINGS.of(gate.run)[gate] = Sitting(start, time.time(), _last_entry(gate.run))
+        _SITTINGS.of(gate.run)[gate] = Sitting(start, time.time(), last_entry(gate.run))
 
 
 def is_watched(gate: Job) -> bool:
-    """Whether its pass can lapse. A model is asked again only with `recheck: true`."""
-    node = gate.node
-    if gate.sandbox or not gate.in_graph or node.role != "gate":
-        return False
+    return gate.in_graph and not gate.sandbox and gate.node.role == "gate" and can_lapse(gate.node)
+
+
+def can_lapse(node: Node) -> bool:
+    """A model is asked again only with `recheck: true`."""
     runs_code = all(variant.kind.runs_code for variant in node.variants())
     return runs_code and node.idempotent if node.recheck is None else node.recheck
 
@@ -120,21 +123,17 @@ async def note_pass(gate: Job, check: Job) -> None:
     from dage_nb.control.gates.file_stamps import counts
 
     run, when = gate.run, _sitting_of(check) or Sitting(time.time(), time.time(), "")
-    stamps = await _LOOKS.of(run).look()
-    written = {name for name, one in (stamps or {}).items() if one.changed_at >= when.start}
-    overlaps = any(job.node.role != "gate" for job in _commands(run, when.start, when.end))
-    earlier = PASSES.of(run).get(_key(gate))
-    if earlier:
-        _BY_PRODUCTS.of(run).update(earlier.written & written)
-    passed = Pass(gate, stamps, when.entry or _last_entry(run), written)
-    unseen = [
-        name
-        for name in sorted(written - _BY_PRODUCTS.of(run))
-        if stamps and (overlaps or stamps[name].changed_at > when.end) and counts(run.root, name)
-    ]
-    if unseen:  # a parallel command may have written them, or they changed after its command
-        passed.lapse = f"{_listed(unseen)} changed"
-        passed.by_user = not overlaps and passed.entry == _last_entry(run)
+    earlier, seen = PASSES.of(run).get(_key(gate)), SEEN.of(run).pop(check, None)
+    stamps = await LOOKS.of(run).look() if seen is None else seen
+    passed = Pass(gate, stamps, when.entry or last_entry(run))
+    if seen is None:  # it has parts, and what changed while they ran has yet to be checked
+        passed.written = {
+            name for name, one in (stamps or {}).items() if one.changed_at >= when.start
+        }
+        BY_PRODUCTS.of(run).update(earlier.written & passed.written if earlier else ())
+        unseen = sorted(passed.written - BY_PRODUCTS.of(run))
+        if unseen := [name for name in unseen if counts(run.root, name)]:
+            passed.lapse, passed.by_user = f"{_listed(unseen)} changed", True
     passed.is_milestone = bool(earlier and earlier.gate is gate and earlier.is_milestone)
     PASSES.of(run)[_key(gate)] = passed
     await _store(passed)
@@ -143,11 +142,11 @@ async def note_pass(gate: Job, check: Job) -> None:
 async def recall_pass(gate: Job) -> None:
     """Takes over a pass of the run that is resumed, which has lapsed if the files have changed."""
     run, record = gate.run, HISTORY.of(gate.run).latest(gate.name)
-    passed = PASSES.of(run)[_key(gate)] = Pass(gate, await _LOOKS.of(run).look(), _last_entry(run))
+    passed = PASSES.of(run)[_key(gate)] = Pass(gate, await LOOKS.of(run).look(), last_entry(run))
     if record and (file := record.folder / _file_of(gate)).exists():  # the first release had none
         stored = msgspec.json.decode(file.read_bytes(), type=_Stored)
         passed.entry, passed.is_milestone = stored.entry, stored.is_milestone
-        if stored.files != await _LOOKS.of(run).digest(passed.stamps):
+        if stored.files != await LOOKS.of(run).digest(passed.stamps):
             passed.lapse, passed.by_user = "the files have changed since it passed", True
     await _store(passed)
 
@@ -187,29 +186,29 @@ class _Looks:
             return "unknown" if stamps is None else self._digested[1]
 
 
-_LOOKS = RunLocal(_Looks)
+LOOKS = RunLocal(_Looks)
 
 
 def looked_just_now(run: RunContext) -> bool:
-    return time.monotonic() < _LOOKS.of(run).due
+    return time.monotonic() < LOOKS.of(run).due
 
 
 async def bring_up_to_date(passes: list[Pass], *, with_look: bool) -> None:
     """Accounts for what has changed since each pass: `with_look`, or once work has landed."""
     run = passes[0].gate.run
-    if not with_look and all(passed.entry == _last_entry(run) for passed in passes):
+    if not with_look and all(passed.entry == last_entry(run) for passed in passes):
         return
     looked_at = time.time()
-    await _LOOKS.of(run).look()
-    async with _LOOKS.of(run).accounting:
+    await LOOKS.of(run).look()
+    async with LOOKS.of(run).accounting:
         for passed in passes:
             if not passed.is_final:
-                await _account(passed, _LOOKS.of(run).last)
+                await _account(passed, LOOKS.of(run).last)
                 passed.looked_at = max(passed.looked_at, looked_at)
 
 
 async def _account(passed: Pass, now: "Stamps | None") -> None:
-    has_landings = passed.entry != _last_entry(passed.gate.run)
+    has_landings = passed.entry != last_entry(passed.gate.run)
     if has_landings or passed.stamps is not now:
         if has_landings:
             _account_for_landings(passed)
@@ -243,7 +242,7 @@ async def _account_for_others(passed: Pass, then: "Stamps", now: "Stamps") -> No
 
     run = passed.gate.run
     changes = await asyncio.to_thread(changes_between, run.root, then, now)
-    names = sorted(changes.keys() - passed.landed - _BY_PRODUCTS.of(run))
+    names = sorted(changes.keys() - passed.landed)
     if not names:
         return
     since = _commands(run, passed.looked_at, time.time())
@@ -251,6 +250,8 @@ async def _account_for_others(passed: Pass, then: "Stamps", now: "Stamps") -> No
     for name in names:
         at = changes[name]
         writers = [job for job in commands if _ran_between(job, at, at + _CLOCK_LAG_SECONDS)]
+        if name in BY_PRODUCTS.of(run) and any(job.node.role == "gate" for job in writers):
+            continue
         if writers and all(map(passed.leads_to, writers)):
             if any(job.node.role not in ("gate", "context") for job in writers):
                 passed.is_milestone = True
@@ -288,7 +289,7 @@ def _sitting_of(check: Job) -> Sitting | None:
     return Sitting(min(one.start for one in sittings), sittings[-1].end, sittings[0].entry)
 
 
-def _last_entry(run: RunContext) -> str:
+def last_entry(run: RunContext) -> str:
     return run.workspace.ledger.last_id() if has_ledger_entries(run.root) else "none"
 
 
@@ -302,7 +303,7 @@ def _file_of(gate: Job) -> str:
 
 async def _store(passed: Pass) -> None:
     run = passed.gate.run
-    files = "" if passed.lapse else await _LOOKS.of(run).digest(passed.stamps)
+    files = "" if passed.lapse else await LOOKS.of(run).digest(passed.stamps)
     stored = _Stored(files, passed.entry, passed.is_milestone)
     with contextlib.suppress(OSError):  # the journal will say that the disk is full
         file = run_file(run.folder, _file_of(passed.gate))

@@ -73,25 +73,29 @@ async def _restorations_now(gate: Job, first_seen: float) -> list[_Restoration]:
 
 
 def _restorations(gate: Job, last_pass: float, first_seen: float) -> list[_Restoration]:
-    """One without all that agents did, and one without what they did once the gate had failed."""
+    """The check as the gate first saw it, as it last passed, and as the user last had it."""
     from dage_nb.control.gates.old_files import OldFiles
     from dage_nb.control.gates.suspects import answers_failure, suspects_of
 
     if not (suspects := suspects_of(gate, last_pass)):
         return []
-    repairs = {
-        path: late
-        for path, works in suspects.items()
-        if (late := [work for work in works if answers_failure(work, gate, first_seen)])
-    }
+
+    def only(is_wanted: "Callable[[Work], bool]") -> "dict[str, list[Work]]":
+        wanted = {path: [*filter(is_wanted, works)] for path, works in suspects.items()}
+        return {path: works for path, works in wanted.items() if works}
+
+    repairs = only(lambda work: answers_failure(work, gate, first_seen))
+    unverified = only(lambda work: work.run == gate.run.id or work.landed_at > last_pass)
     resolver, node = Resolver(gate), gate.node
     command, protect = resolver.render(node.body), resolver.render_all(node.protect)
     folder = (
         os.path.relpath(resolver.path(resolver.render(node.cwd)), gate.root) if node.cwd else "."
     )
     found: list[_Restoration] = []
-    for works, allows_new in ((repairs, False), (suspects, True)):
-        old = OldFiles(gate.workspace.ledger, works)
+    command = command.replace(f"{gate.root}/", "./")
+    for works in (repairs, unverified, *[suspects] * (suspects != unverified)):
+        allows_new = works is not repairs
+        old = OldFiles(gate.workspace.ledger, works, yields_to_user=works is suspects)
         change = old.restoring(command, folder, protect, allows_new=allows_new)
         if change and all(change != other.change for other in found):
             authors = [work for path in change.files for work in works[path]]
@@ -199,7 +203,8 @@ async def _explained(job: Job, check: Check, restoration: _Restoration, failure:
     failure.last_words = f"{failure.last_words}\n\nWhat was changed in the check:\n{shown}".strip()
     return failure.fail(
         f"it passes only with what {agents} changed in {listed(files)}, which defines the check. "
-        f"If that is the task, give {owners} `may_change: [{', '.join(files[:3])}]`. "
+        f"If that is the task, give {owners} `may_change: [{', '.join(files[:3])}]`, "
+        "or commit that change. "
         f"Without that change: {failure.reason}",
         repairable=failure.repairable,
     )

@@ -16,7 +16,8 @@ from dage_nb.runtime.result import NodeFailure
 def suspects_of(gate: Job, last_pass: float) -> dict[str, list[Work]]:
     """By file, the works that changed it, in their order. Blocks.
 
-    An earlier run's count until the gate has passed, or running it again would be the way past it.
+    An earlier run's count until the user has committed or approved them. Otherwise running again
+    would be the way past the gate.
     """
     run, ledger = gate.run, gate.workspace.ledger
     works = [w for w in ledger.standing() if w.by_agent and w.flow == run.options.flow]
@@ -24,7 +25,9 @@ def suspects_of(gate: Job, last_pass: float) -> dict[str, list[Work]]:
     for work in works:
         if work.run == run.id:
             paths = list(ledger.change(work.change).edits)
-        elif work.landed_at > last_pass and not work.is_approved:
+        elif work.owner not in WHOLE_FLOW.of(run).nodes and work.landed_at < last_pass:
+            continue  # nothing could give its node `may_change` any more
+        elif not work.is_approved:
             paths = _left_standing(gate, work)
         else:
             continue

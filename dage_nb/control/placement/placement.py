@@ -87,6 +87,11 @@ def _trespass(job: Job, change: "ChangeSet") -> str | None:
     protected = Resolver(job).render_all(job.node.protect) if job.origin else ()
     if protected and (touched := matches(job.root, change.files, protected)):
         return f"it changed {listed(touched)}, which the gate protects"
+    if job.origin == "repair":
+        from dage_nb.control.gates.reverts import reverted_work
+
+        if reverted := reverted_work(job, change):
+            return reverted
     confined_to = CONFINED.of(job.run).get(job)
     allowed = matches(job.root, change.files, confined_to) if confined_to else change.files
     if others := sorted({*change.files} - {*allowed}):

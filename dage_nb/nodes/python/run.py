@@ -8,6 +8,8 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
+from msgspec.structs import replace
+
 from dage_nb.flow.names_read import globals_read, names_mentioned, names_read
 from dage_nb.flow.phrases import one_line
 from dage_nb.flow.programs import RESULT, Program
@@ -25,6 +27,7 @@ from dage_nb.runtime.context import RunContext, RunLocal
 from dage_nb.runtime.environment import lend_to_process, take_back
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.map_results import MapResults, frames_read
+from dage_nb.runtime.moved_paths import in_copy
 from dage_nb.runtime.references import Resolver, value_of
 from dage_nb.runtime.result import NO_VALUE, Result
 
@@ -74,6 +77,9 @@ async def run_python(job: Job, resolver: Resolver, capture: Capture) -> Result:
 
 
 def _judge_in_fork(job: Job, program: Program, variables: dict[str, Any]) -> Result:
+    program = replace(program, code=in_copy(job, program.code))
+    for name in variables.keys() & names_read(program):
+        variables[name] = in_copy(job, variables[name])
     try:
         value = invoke(program, variables)
         if program.awaits:
