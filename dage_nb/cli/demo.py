@@ -17,6 +17,9 @@ _EXAMPLES = (
     "label-a-table.ipynb",
     "label-a-table-replay/replay.ipynb",
     "label-a-table-replay/recording/*.*",
+    "make-it-faster.ipynb",
+    "speed/**/*.py",
+    "improve-a-prompt.ipynb",
     "build-a-blog.ipynb",
     "blog/*.*",
 )

@@ -37,6 +37,11 @@ class Scored(NamedTuple):
     summary: ev.Score
 
 
+def sign_of(job: Job) -> int:
+    """What makes the node's scores such that higher is better."""
+    return -1 if job.node.pick == "min" else 1
+
+
 def metric_of(job: Job) -> Metric:
     """Raises NodeFailure."""
     known, metric = _METRICS.of(job.run), job.node.metric
@@ -121,8 +126,7 @@ def summaries(job: Job, rows: Sequence[Job]) -> list[Scored]:
     if not means or not all(means):
         return []
     shared = sorted(set.intersection(*map(set, means)))
-    sign = -1 if job.node.pick == "min" else 1
-    paired = [[sign * own[unit] for unit in shared] for own in means]
+    paired = [[sign_of(job) * own[unit] for unit in shared] for own in means]
     tied = ties(paired) if shared else [True] * len(means)
     return [
         _summary(job, group, [*own.values()], is_tied)

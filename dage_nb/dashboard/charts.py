@@ -81,7 +81,9 @@ def search_svg(search: SearchState) -> str:
             parts.append(_cross(x(row.number), _BOTTOM + 7))
     for place, (name, found) in enumerate(panels.items()):
         title = name if name == "holdout" else "unseen" if start.subject == "prompt" else "fresh"
-        parts += _panel(right + _PANEL * place, title, found, start.pick)
+        parts += _panel(
+            right + _PANEL * place, title, found, start.pick, None if name == "holdout" else y
+        )
     return _svg([*parts, *_legend(start)], _HEIGHT)
 
 
@@ -93,15 +95,21 @@ def _worth_showing(search: SearchState) -> list[float]:
     if start.score is None:
         return scores or [0]
     core += (start.score - 2 * start.noise, start.score + 2 * start.noise)
+    if found := search.end and search.end.confirmation:
+        core += found.start, found.best
     reach = 3 * (max(core) - min(core)) or math.inf
     return core + [one for one in scores if min(core) - reach <= one <= max(core) + reach]
 
 
-def _panel(left: float, title: str, found: ev.Confirmation, pick: str) -> Iterator[str]:
-    """The start beside the winner, whose bar is the gain's interval. It has a scale of its own."""
+def _panel(
+    left: float, title: str, found: ev.Confirmation, pick: str, y: _Scale | None
+) -> Iterator[str]:
+    """The start beside the winner, whose bar is the gain's interval, on `y` or its own scale."""
     sign = -1 if pick == "min" else 1
     ends = [found.start + sign * gain for gain in (found.low, found.high)]
-    y = _Scale([found.start, found.best, *ends], _BOTTOM - 12, _TOP + 16)
+    if not y:
+        y = _Scale([found.start, found.best, *ends], _BOTTOM - 12, _TOP + 16)
+        yield _text(left + _PANEL / 2 + 4, 27, "own scale", "middle")
     colour, middle = _GREEN if found.low > 0 else _AMBER, left + _PANEL / 2 + 4
     yield _line(f"M{left + 6} {_TOP}V{_BOTTOM}", _GREY, 1, 0.4)
     yield _text(middle, 14, title, "middle")

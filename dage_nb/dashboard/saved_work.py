@@ -62,6 +62,7 @@ def displays(board: Board, nodes: Sequence[NodeState]) -> Iterator[str]:
 
 def diffs(nodes: Sequence[NodeState]) -> Iterator[str]:
     """Those of failures and repairs come first, since they explain how the run ended."""
+    nodes = [node for node in nodes if node.info.origin != "attempt"]  # they changed no file
     nodes = sorted(nodes, key=lambda n: (n.status != "failed", n.info.origin != "repair"))
     changes = [node.change for node in nodes if node.change and node.change.files]
     for change in changes[:_MOST_DIFFS]:

@@ -12,6 +12,8 @@ NAMES = (
     "changes",
     "confinement",
     "reuse",
+    "search_statistics",
+    "search_cost",
     "cluster",
     "dashboard",
     "cells",

@@ -28,6 +28,8 @@ def test_each_notebook_has_a_test_here_and_is_stored_without_outputs():
         "patterns",
         "label-a-table",
         "build-a-blog",
+        "make-it-faster",  # these two are run in test_shared_examples.py
+        "improve-a-prompt",
     }
     for path in paths:
         assert not any(cell.get("outputs") for cell in nbformat.read(path, 4).cells), path

@@ -11,6 +11,7 @@ from support.examples import NOTEBOOKS, copy_examples, without_agents
 from dage_nb.store.recording import read_manifest
 
 RECORDED = NOTEBOOKS / "label-a-table-replay"
+NEED_A_MODEL = ("label-a-table", "improve-a-prompt")
 PINNED = {"label-a-table": {"pandas", "matplotlib"}, "build-a-blog": {"pelican", "Markdown"}}
 
 
@@ -27,11 +28,13 @@ def test_an_example_runs_is_shared_and_is_reproduced(project, name):
     truth = dict(re.findall(r'\("(.*)", "(positive|negative)"\)', source))
 
     def label(request):
+        if name == "improve-a-prompt":
+            return "```\nRoute ${item.text}\n```" if "${item" in said(request) else "billing"
         return json.dumps({"sentiment": next(truth[one] for one in truth if one in said(request))})
 
     with ChatEndpoint(label) as endpoint:
         model = {"OPENAI_BASE_URL": endpoint.url, "DAGE_AGENT": "openai:m"}
-        project.dage("run", f"{name}.ipynb", env=env | (model if name == "label-a-table" else {}))
+        project.dage("run", f"{name}.ipynb", env=env | (model if name in NEED_A_MODEL else {}))
     assert f"Wrote {name}.ipynb" in project.dage("share", shared).stdout
     assert PINNED.get(name, set()) <= read_manifest(shared).versions.keys()
     assert not list(shared.glob("files/**/replay.ipynb")) + list(shared.glob("files/blog-sites/*/"))

@@ -9,9 +9,10 @@ from msgspec import structs
 
 from dage_nb.changes.change_set import ChangeSet
 from dage_nb.control.placement.merges import land, set_aside
+from dage_nb.control.scores import sign_of
 from dage_nb.control.search import course
 from dage_nb.control.search.attempts import Agents
-from dage_nb.control.search.bench import Bench, on_the_start, sign_of
+from dage_nb.control.search.bench import Bench, on_the_start
 from dage_nb.control.search.commands import Unlogged, Unmeasured
 from dage_nb.control.search.verdicts import confirmation_of, findable_in_words, gain_in_words
 from dage_nb.data.contest import Contest
@@ -51,6 +52,7 @@ class _Search:
         self._is_exact, self._noise = False, 0.0  # of the start
         self._standing: ev.SearchEnded | None = None  # of a winner that the start holds already
         self._stopped = ""  # why it ended early
+        self._error = ""  # what a command printed that failed in the confirmation
         self._tried: dict[str, int] = {}  # each change, and the attempt that first made it
 
     @property
@@ -210,6 +212,7 @@ class _Search:
                     cause = f"{whose} went from {words}, but the holdout shows no gain"
                     return structs.replace(end, verdict=cause)
         except Unmeasured as failure:
+            self._error = failure.error
             return structs.replace(end, verdict=f"{whose} was not confirmed: {failure}")
         held_out = " The holdout confirms it." * bool(job.node.holdout)
         said = f"Attempt {best.number} is confirmed: {words}.{held_out}"
@@ -229,7 +232,7 @@ class _Search:
             reason = f"{end.verdict}. {stopped}" if stopped else end.verdict
             if not self._state.attempts:
                 reason = f"it made no attempt, since {self._stopped}"
-            return Result(replayed=is_replayed).fail(reason)
+            return Result(error=self._error, replayed=is_replayed).fail(reason)
         if stopped and not course.is_out_of_patience(job) and (receipt := receipt_of(job)):
             receipt.flaw = "it stopped early"  # so the next run goes on from here
         ideas = [f"- {row.idea}" for row in self._lineage()]

@@ -8,6 +8,7 @@ import secrets
 from collections.abc import Iterator
 
 from dage_nb.changes.change_set import ChangeSet
+from dage_nb.control.scores import sign_of
 from dage_nb.control.search.commands import Command, Unmeasured
 from dage_nb.control.search.held_copy import Files, HeldCopy
 from dage_nb.control.search.off_limits import OffLimits
@@ -18,11 +19,6 @@ from dage_nb.runtime.result import NodeFailure
 from dage_nb.workspace.states import printable
 
 _CANNOT_RUN = (126, 127)  # bash's exit statuses
-
-
-def sign_of(job: Job) -> int:
-    """What makes the node's scores such that higher is better."""
-    return -1 if job.node.pick == "min" else 1
 
 
 def _fresh_seeds() -> Iterator[int]:

@@ -13,7 +13,7 @@ from statistics import fmean
 
 from msgspec import structs
 
-from dage_nb.control.scores import check_metric, row_scores
+from dage_nb.control.scores import check_metric, row_scores, sign_of
 from dage_nb.control.search import course
 from dage_nb.control.search.proposals import Example, proposed_prompt, request
 from dage_nb.control.search.verdicts import gain_in_words
@@ -73,7 +73,7 @@ def _units(rows: Sequence[Job]) -> list[_Unit]:
 
 class _PromptSearch:
     def __init__(self, job: Job, rows: list[Job], units: list[_Unit]) -> None:
-        self._job, self._sign = job, -1 if job.node.pick == "min" else 1
+        self._job, self._sign = job, sign_of(job)
         half = min(len(units) // 2, _MOST_FOR_CHOOSING)
         self._choosing, self._unseen = units[:half], units[half:][:_MOST_FOR_CONFIRMING]
         self._prompts = {0: job.node.body}  # by attempt
@@ -83,7 +83,7 @@ class _PromptSearch:
     async def run(self) -> list[Job]:
         job, began = self._job, time.monotonic()
         (scores,) = await self._scores([0], self._choosing)
-        if self._has_failed():
+        if self._fault():
             return self._rows[0]
         check_metric(job, self._rows[0])
         start = score_of([self._sign * score for score in scores])
@@ -91,10 +91,11 @@ class _PromptSearch:
         job.run.emit(ev.SearchStarted(job.name, "prompt", job.node.pick, most, start.mean, noise))
         stopped = None
         for number in range(1, most + 1):
-            if stopped := course.reason_to_stop(job, began) or self._lack_of_budget():
+            stopped = self._fault() or course.reason_to_stop(job, began) or self._lack_of_budget()
+            if stopped:
                 break
             if not (examples := await self._examples(number)):
-                stopped = "no row scores worse than another"
+                stopped = "no row is left to learn from"
                 break
             job.run.emit(await self._attempt(number, examples))
         end = await self._verdict()
@@ -103,11 +104,10 @@ class _PromptSearch:
         job.run.emit(end)
         return self._rows[self._best if end.improved else 0]
 
-    def _has_failed(self) -> bool:
-        return any(
-            row.result and (row.result.fatal or row.result.status == "cancelled")
-            for row in self._rows[0]
-        )
+    def _fault(self) -> str | None:
+        """Why no further request would be answered, as with a bad key."""
+        results = (child.outcome for child in self._job.children)
+        return next((result.reason for result in results if result.fatal), None)
 
     def _lack_of_budget(self) -> str | None:
         """Keeps back what a confirmation and the map's other rows would cost."""
@@ -138,8 +138,11 @@ class _PromptSearch:
         """Some of the rows that the best prompt does worst on, and others for each attempt."""
         (scores,) = await self._scores([self._best], self._choosing)
         ranked = sorted(zip(scores, self._choosing, strict=True), key=lambda pair: pair[0])
-        perfect = max(max(scores), 1.0 if self._sign > 0 else 0.0)
-        failing = [pair for pair in ranked if pair[0] < perfect or ranked[0][0] > 1]
+        # Scores from 0 to 1 have a perfect one. Of any others, the worse half can teach most.
+        perfect = 1.0 if self._sign > 0 else 0.0
+        failing = [pair for pair in ranked if pair[0] < perfect]
+        if not all(0 <= self._sign * score <= 1 for score in scores):
+            failing = ranked[: len(ranked) // 2]
         first = (number - 1) * _EXAMPLES % max(1, len(failing))
         return {unit: score for score, unit in (failing[first:] + failing[:first])[:_EXAMPLES]}
 

@@ -153,6 +153,13 @@ def test_attempts_side_by_side_get_different_angles_and_the_user_keeps_working(l
     assert lab.prompt("up[1]") != lab.prompt("up[2]")
 
 
+def test_timeout_and_failing_agents_end_it(lab):
+    lab.agent("sleep 100")
+    assert "its `timeout` was up" in lab.run(flow(9, timeout=2))["up"].reason
+    lab.agent("exit 1")
+    assert "the last 5 agents failed" in lab.run(flow(9))["up"].reason
+
+
 def test_patience_ends_it(lab):
     in_turn(lab, ADD_ONE)
     run = lab.run(flow(9, patience=2))
