@@ -17,6 +17,8 @@ class Published:
             message = make(*arguments, **options)
             kept = self._messages.get(message["parent_header"].get("msg_id"))
             if kept is not None and message["msg_type"] in _OUTPUTS:
+                if message["msg_type"] == "execute_result":  # it is sent after what was printed
+                    sys.stdout.flush()
                 kept.append(message)
             return message
 
