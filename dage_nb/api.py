@@ -39,6 +39,7 @@ class RunOptions(TypedDict, total=False):
     alone: bool
     force: bool
     limit: int
+    branch: str
     fresh: bool
     approve: str | Iterable[str]
     reject: str | Iterable[str]
@@ -151,6 +152,7 @@ class Flow:
             fresh=given.get("fresh"),
             force=given.get("force", False),
             limit=given.get("limit"),
+            branch=given.get("branch"),
             reject=_names(given.get("reject")),
             approve=_names(given.get("approve")),
             dask=given.get("dask"),

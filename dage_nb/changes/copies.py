@@ -13,6 +13,7 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TextIO
 
@@ -23,7 +24,8 @@ from dage_nb.changes.checkout import Checkout
 from dage_nb.changes.commits import keep_on_branch
 from dage_nb.changes.copy_work import Layout, Sorted, leads_to, look_into, sort_out
 from dage_nb.changes.landing import land
-from dage_nb.changes.ledger import Author, Entry
+from dage_nb.changes.ledger import Author, Entry, Ledger
+from dage_nb.changes.merge_drivers import Drivers
 from dage_nb.changes.patches import patch_of
 from dage_nb.flow.phrases import listed
 from dage_nb.workspace.contents import Wishes, contents_of
@@ -34,7 +36,7 @@ from dage_nb.workspace.locks import state_folder, try_lock
 from dage_nb.workspace.mirroring import News, mirror, remove
 from dage_nb.workspace.repository import Repository
 from dage_nb.workspace.snapshots import Snapshot, read_stamped, write_stamped
-from dage_nb.workspace.states import FileState, printable
+from dage_nb.workspace.states import FileState, holds, printable
 
 
 class _Claim(msgspec.Struct):
@@ -160,23 +162,38 @@ class Copy:
         self._note.entry = entry.id
         self._write_note(self._note)
 
-        def others() -> ChangeSet:
-            now = checkout.snapshot(self._user, self._note.layout.include, whole=True)
-            return ChangeSet.between(self.start.states, now.states)
-
+        drivers = Drivers(self._user, self._store)
+        merge = partial(land, checkout.ledger, others=self._others, drivers=drivers)
         with checkout.locked():
             try:
-                self.landed = land(checkout.ledger, [work.change], entry, others=others)
+                self.landed = merge([work.change], entry)
             except MergeConflict as conflict:
                 # A log or a build's output that two agents wrote must not cost either its work.
                 if not work.ignored.issuperset(conflict.files):
                     raise
                 entry = msgspec.structs.replace(entry, ignored=(*work.ignored - {*conflict.files},))
                 rest = work.change.without(conflict.files)
-                self.landed = land(checkout.ledger, [rest], entry, others=others)
+                self.landed = merge([rest], entry)
                 work.refused += conflict.files
         self._write_note(None)
         return self.landed
+
+    def changes_beside(self) -> ChangeSet:
+        """What has happened to the user's files since it copied them."""
+        with self._checkout.locked():
+            return self._others()
+
+    def merge_into(
+        self, other: Ledger, author: Author, labels: Sequence[str] = ()
+    ) -> dict[str, list[int]]:
+        """Merges the work into a newer copy. Returns `Drivers.marked`, or raises MergeConflict."""
+        work, drivers = self._work(), Drivers(self._user, self._store, labels)
+        edits = work.change.edits
+        taken = [path for path in work.ignored if not holds(other.root / path, edits[path].before)]
+        entry = Entry(cause="node", author=author, ignored=tuple(sorted(work.ignored - {*taken})))
+        change = work.change.without(taken)
+        land(other, [change], entry, others=self.changes_beside, drivers=drivers)
+        return drivers.marked
 
     def finish(self) -> None:
         """Makes the work's empty folders, and tells the user of all that stays in the copy."""
@@ -235,6 +252,10 @@ class Copy:
             remove(self.folder)
             self._files.unlink(missing_ok=True)
             os.unlink(self._claim.name)
+
+    def _others(self) -> ChangeSet:
+        now = self._checkout.snapshot(self._user, self._note.layout.include, whole=True)
+        return ChangeSet.between(self.counted, now.states)
 
     def _record_start(self) -> None:
         write_stamped(self._store, self._files, self.start)

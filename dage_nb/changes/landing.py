@@ -19,6 +19,7 @@ import msgspec
 
 from dage_nb.changes.change_set import ChangeSet, save_change
 from dage_nb.changes.ledger import Entry, Ledger
+from dage_nb.changes.merge_drivers import Drivers
 from dage_nb.changes.merging import Others, merge
 from dage_nb.flow.phrases import listed
 from dage_nb.workspace.git import GitError, MergeConflict
@@ -44,6 +45,7 @@ def land(
     *,
     others: Others | None = None,
     closely: bool = False,
+    drivers: Drivers | None = None,
 ) -> ChangeSet:
     """Merges the changes into the files, and returns what that did to them.
 
@@ -51,7 +53,7 @@ def land(
     as MergeConflict, the files are as they were.
     """
     for tries_left in reversed(range(_TRIES)):
-        merged = merge(ledger.store, ledger.root, changes, others, closely=closely)
+        merged = merge(ledger.store, ledger.root, changes, others, closely=closely, drivers=drivers)
         landing = _Landing(ledger, merged, entry)
         try:
             landing.begin()

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from dage_nb.changes.change_set import ChangeSet, Edit
 from dage_nb.changes.hunks import is_same_but_for_spacing, merge_lines
+from dage_nb.changes.merge_drivers import Drivers
 from dage_nb.changes.patches import renames_in
 from dage_nb.workspace.git import MergeConflict
 from dage_nb.workspace.snapshots import ANY_SIZE, LARGE_BYTES, Snapshot, take_snapshot
@@ -13,6 +15,8 @@ from dage_nb.workspace.states import LARGEST_STORED_BYTES, FileState, holds, is_
 from dage_nb.workspace.store import NotStored, Store
 
 Others = Callable[[], ChangeSet]  # what else has changed since the change's own start
+_Merger = Callable[[str, Sequence[Path]], bytes | None]  # takes a path, and ours, base and theirs
+_EditFile = Callable[[str, Edit, FileState | None], FileState | None]
 
 
 def merge(
@@ -22,23 +26,26 @@ def merge(
     others: Others | None = None,
     *,
     closely: bool = False,
+    drivers: Drivers | None = None,
 ) -> ChangeSet:
     """From the files as they are, which it stores, to the files with each change made in turn.
 
     `closely` lets edits to neighbouring lines both stand, where git would see a conflict.
+    `drivers` merge each text as the user's attributes say, also one that both sides added.
     Raises MergeConflict, and NotStored for a file that was only tracked by size and time.
     """
     found = _stored(store, root, [path for change in changes for path in change.edits])
     current = dict(found)
+    edit_file = partial(_edited, store, closely, drivers)
     for change in changes:
         edits = {p: _by_content(f"{root}/{p}", e, found.get(p)) for p, e in change.edits.items()}
         try:
-            _make(store, edits, current, closely)
+            _make(edit_file, edits, current)
         except MergeConflict as conflict:
-            moved = _following_renames(store, edits, current, conflict.files, others)
+            moved = _following_renames(store, edit_file, edits, current, conflict.files, others)
             found |= (more := _stored(store, root, [*(moved.keys() - edits.keys())]))
             current |= more
-            _make(store, moved, current, closely)
+            _make(edit_file, moved, current)
     merged = ChangeSet.between(found, current)
     if blocked := list(_in_the_way(root, merged)):
         raise MergeConflict(blocked)
@@ -48,19 +55,20 @@ def merge(
     return merged
 
 
-def _merged_text(
-    store: Store, base: FileState, ours: FileState, theirs: FileState, closely: bool
-) -> bytes | None:
+def _merged_text(store: Store, merger: _Merger, path: str, *sides: FileState) -> bytes | None:
     """The file with both sides' edits. None if they conflict, or if it is no text."""
-    sides = (ours, base, theirs)
     if any(s.is_link or not s.is_stored or s.size > LARGEST_STORED_BYTES for s in sides):
         return None
     with store.scratch() as scratch:
         paths = [scratch / name for name in ("ours", "base", "theirs")]
         store.copy_out([*zip(paths, sides, strict=True)])
-        if (text := merge_files(store, paths)) is not None or not closely:
-            return text
-        our_text, base_text, their_text = map(Path.read_bytes, paths)
+        return merger(path, paths)
+
+
+def _merge_plainly(store: Store, closely: bool, _path: str, sides: Sequence[Path]) -> bytes | None:
+    if (text := merge_files(store, sides)) is not None or not closely:
+        return text
+    our_text, base_text, their_text = map(Path.read_bytes, sides)
     is_binary = any(b"\0" in text for text in (our_text, base_text, their_text))
     return None if is_binary else merge_lines(base_text, our_text, their_text)
 
@@ -86,14 +94,12 @@ def _by_content(path: str, edit: Edit, now: FileState | None) -> Edit:
     return Edit(known(edit.before), known(edit.after))
 
 
-def _make(
-    store: Store, edits: dict[str, Edit], current: dict[str, FileState], closely: bool
-) -> None:
+def _make(edit_file: _EditFile, edits: dict[str, Edit], current: dict[str, FileState]) -> None:
     """Makes all of the edits in `current` or, with MergeConflict, none."""
     results, conflicts = {}, []
     for path, edit in edits.items():
         try:
-            results[path] = _edited(store, edit, current.get(path), closely)
+            results[path] = edit_file(path, edit, current.get(path))
         except MergeConflict:
             conflicts.append(path)
     if conflicts:
@@ -106,7 +112,12 @@ def _make(
 
 
 def _edited(
-    store: Store, edit: Edit, now: FileState | None, closely: bool = False
+    store: Store,
+    closely: bool,
+    drivers: Drivers | None,
+    path: str,
+    edit: Edit,
+    now: FileState | None,
 ) -> FileState | None:
     before, after = edit
     if same_bytes(now, before):
@@ -116,10 +127,11 @@ def _edited(
     elif closely and before and now and not after and _is_reformatted(store, before, now):
         result = None
     else:
-        text = (
-            _merged_text(store, before, now, after, closely) if before and after and now else None
-        )
-        if text is None or not now:
+        if not (after and now and (before or drivers)):
+            raise MergeConflict([])
+        merger = drivers.merge if drivers else partial(_merge_plainly, store, closely)
+        base = before or FileState(store.add(b""), now.mode, 0)
+        if (text := _merged_text(store, merger, path, now, base, after)) is None:
             raise MergeConflict([])
         result = FileState(store.add(text), now.mode, len(text))
     if not (result and now and after) or not result.is_link == now.is_link == after.is_link:
@@ -138,6 +150,7 @@ def _is_reformatted(store: Store, old: FileState, new: FileState) -> bool:
 
 def _following_renames(
     store: Store,
+    edit_file: _EditFile,
     edits: dict[str, Edit],
     current: dict[str, FileState],
     conflicts: Sequence[str],
@@ -149,7 +162,7 @@ def _following_renames(
         for old, new in renames_in(store, ChangeSet(edits)).items():
             if old in conflicts:
                 try:
-                    both = _edited(store, Edit(edits[old].before, edits[new].after), current[old])
+                    both = edit_file(new, Edit(edits[old].before, edits[new].after), current[old])
                 except MergeConflict:
                     continue
                 moved[old], moved[new] = Edit(current[old], None), Edit(None, both)

@@ -24,6 +24,7 @@ def options_from(arguments: Namespace) -> Options:
         reject=names(given.get("reject", ())),
         approve=names(given.get("approve", ())),
         dask=given.get("dask"),
+        branch=given.get("branch"),
         detached=given.get("as_detached", False),
     )
 

@@ -100,6 +100,7 @@ def verb_parser(verb: str, *, magic: bool) -> argparse.ArgumentParser:
             _add_flow_flags(parser)
             _add_run_flags(parser, magic)
             add("--dry-run", action="store_true", help="say what would run and why; spend nothing")
+            add("--branch", metavar="NAME", help="work in a copy of HEAD, and commit to NAME")
             add("--detach", action="store_true", help="go on without this terminal or kernel")
             add("--as-detached", action="store_true", help=argparse.SUPPRESS)  # in that process
             add("--resume", action="store_true", help="keep what the last run finished")

@@ -147,6 +147,8 @@ def summary(state: RunState) -> str:
 def _way_back(state: RunState) -> list[str]:
     """Says how to get back what the run's agents overwrote."""
     assert state.start
+    if state.start.branch:
+        return [plain(state.branch.in_words())] if state.branch else []
     agents = (node for node in state.nodes.values() if node.attempts and node.info.kind.is_agent)
     changes = (node.change for node in agents if node.change and node.change.change)
     files = {name for change in changes if not change.aside for name in change.files}

@@ -98,7 +98,7 @@ def command_line(verb: str, arguments: Namespace) -> str:
     for name, value in arguments.var:
         words += ["--var", f"{name}={as_text(value)}"]
     for flag, value in vars(arguments).items():
-        if flag in ("agent", "repo_dir", "concurrency", "dask", "limit") and value:
+        if flag in ("agent", "repo_dir", "concurrency", "dask", "limit", "branch") and value:
             words += [f"--{flag.replace('_', '-')}", str(value)]
     words += ["--all-cells"] * vars(arguments).get("all_cells", False)
     words += ["--detach"] * any(map(vars(arguments).get, ("detach", "as_detached")))

@@ -25,7 +25,7 @@ def status(arguments: Namespace) -> int:
     if arguments.json:
         print(json.dumps(state.report()))
     elif arguments.markdown:
-        from dage_nb.launch.markdown import as_markdown
+        from dage_nb.runtime.markdown import as_markdown
         from dage_nb.store.run_changes import RunChanges
 
         print(as_markdown(state, RunChanges(folder).diff().decode(errors="replace")), end="")
@@ -84,7 +84,7 @@ def logs(arguments: Namespace) -> int:
 
 def clean(arguments: Namespace) -> int:
     from dage_nb.changes.workspace import Workspace
-    from dage_nb.workspace.copy_folders import remove_orphaned_copies
+    from dage_nb.workspace.copy_folders import remove_idle_branch_copies, remove_orphaned_copies
     from dage_nb.workspace.git import GitError
 
     root = workspace_from(arguments)
@@ -99,6 +99,7 @@ def clean(arguments: Namespace) -> int:
         )
         removed = prune_runs(root, arguments.keep, spared)
         lost = [before[sample] for sample in before.keys() - paid_results(root).keys()]
+        copies += remove_idle_branch_copies(root) + remove_orphaned_copies()
         workspace.free(lambda: still_needed(root))
     except (GitError, OSError) as error:
         raise FlowError(f"{root / '.dage'} can't be cleaned: {error}") from None

@@ -1,9 +1,12 @@
 """Runs another flow as a node's children."""
 
 import contextlib
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING
 
 from dage_nb.control.children import failure_of, handed_up
 from dage_nb.control.inheritance import inheritance
+from dage_nb.control.queue.queue import queued
 from dage_nb.control.requirements import missing_in_run
 from dage_nb.control.routing import final_of
 from dage_nb.flow import limits
@@ -21,6 +24,9 @@ from dage_nb.runtime.job import Job, Scope
 from dage_nb.runtime.references import Resolver, value_of, whole_output
 from dage_nb.runtime.result import NodeFailure, Result
 
+if TYPE_CHECKING:
+    from dage_nb.changes.workspace import Workspace
+
 
 async def run_subflow(job: Job, resolver: Resolver, capture: Capture) -> Result:
     node, outer = job.node, job.scope
@@ -36,7 +42,18 @@ async def run_subflow(job: Job, resolver: Resolver, capture: Capture) -> Result:
         untrusted=outer.untrusted or (generated and not node.allow_code),
         inherit=inheritance(job, resolver, graph),
     )
-    children = scope.populate(job.run)
+    if not node.is_queued:
+        return await _run_nodes(job, scope)
+
+    def in_copy(workspace: "Workspace") -> Awaitable[Result]:
+        scope.sandbox = workspace
+        return _run_nodes(job, scope)
+
+    return await queued(job, in_copy)
+
+
+async def _run_nodes(job: Job, scope: Scope) -> Result:
+    node, graph, children = job.node, scope.graph, scope.populate(job.run)
     has_own_cap = graph.states_concurrency or scope.generated_levels
     own_cap = graph.settings.concurrency if has_own_cap else None
     await job.run_children(children, min(filter(None, (node.concurrency, own_cap)), default=None))

@@ -17,8 +17,8 @@ from dage_nb.flow.phrases import counted, dollars, duration
 _MOST_CARDS, _MOST_NAMES, _MOST_NOTICES = 5, 12, 20
 _REPLAY = "Replay: the agents' answers come from a recording. Shell, Python and gates really run."
 _ALIKE = ("map", "branches")
-# Their gate's card speaks for them, or their search's table.
-_HELPERS = ("repair", "recheck", "annotate", "attempt", "proposal")
+# The card of the node that they help speaks for them, or their search's table.
+_HELPERS = ("repair", "recheck", "annotate", "resolve", "baseline", "attempt", "proposal")
 _UNFINISHED: tuple[NodeStatus, ...] = ("pending", "running", "waiting")
 _RUN_LOOKS: dict[str, NodeStatus] = {"plan": "pending", "interrupted": "cancelled"}
 

@@ -63,6 +63,7 @@ class RunStarted(Event, frozen=True):
     resumes: Verbatim[str | None] = None  # the run that this one goes on from
     replay_of: Verbatim[str | None] = None  # the recorded run that answers for the agents
     vars: dict[str, str] = {}  # the start of each variable's value
+    branch: Verbatim[str | None] = None  # under `--branch`, which makes it work in a copy
     detached: bool = False  # it has no terminal or kernel, and waits where another would fail
 
 
@@ -327,6 +328,16 @@ class Committed(Event, frozen=True):
     subject: str
 
 
+class BranchUpdated(Event, frozen=True):
+    """The user's repository now has the verified commits of a run with `--branch`."""
+
+    branch: Name
+    commit: Name
+
+    def in_words(self) -> str:
+        return f"The verified work is on the branch {self.branch}, at {self.commit[:7]}."
+
+
 class Warned(Event, frozen=True):
     message: str
     node: Verbatim[str | None] = None
@@ -381,6 +392,7 @@ AnyEvent = (
     | SearchEnded
     | MapScored
     | Committed
+    | BranchUpdated
     | Warned
     | NodeEnded
     | RunEnded

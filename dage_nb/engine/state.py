@@ -83,6 +83,7 @@ class RunState:
         self.start: ev.RunStarted | None = None
         self.end: ev.RunEnded | None = None
         self.nodes: dict[str, NodeState] = {}
+        self.branch: ev.BranchUpdated | None = None
         self.warnings: list[ev.Warned] = []
         self.restorations: list[ev.FilesRestored] = []  # of earlier work, and not by a review
         self.searches: dict[str, SearchState] = {}
@@ -157,6 +158,8 @@ class RunState:
                 self.searches[event.node].end = event
             case ev.MapScored():
                 self.scores[event.node] = event
+            case ev.BranchUpdated():
+                self.branch = event
             case ev.Warned():
                 self.warnings.append(event)
             case ev.RunStarted():

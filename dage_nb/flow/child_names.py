@@ -15,7 +15,15 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-HELPER_PREFIXES = ("_autofix_", "_replan_", "_judge_", "_recheck_", "_annotate_")
+HELPER_PREFIXES = (
+    "_autofix_",
+    "_replan_",
+    "_judge_",
+    "_recheck_",
+    "_annotate_",
+    "_resolve_",
+    "_baseline_",
+)
 ITEM, TRY, INNER = "[", "#", "/"
 _HELPER = re.compile("|".join(HELPER_PREFIXES))
 _HEAD = re.compile(rf"((?:{_HELPER.pattern})*)([^\[#/]*)")

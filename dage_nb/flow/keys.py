@@ -389,7 +389,9 @@ NODE_KEYS: dict[str, Key] = {
     "follow_ups": Key(_templates, "data", "further messages, in turn", _SCHEDULING, types=_AGENT),
     "review": _switch("the approval shows the diff, and commits wait for it", _SAFE, ("approval",)),
     "adaptive": _switch("[REPLAN: reason] in its output changes the flow", _WHOLE),
-    "worktree": Key(_plain(_worktree), "switch", "true, false or a name", _SAFE, types=_AGENT),
+    "worktree": Key(
+        _plain(_worktree), "switch", "true, false or a name", _SAFE, types=_AGENT + _FLOW
+    ),
     "protect": Key(
         _protect, "list", "globs of the files that define the check", _GATE | Trait.NO_PROMPT
     ),
@@ -404,6 +406,9 @@ NODE_KEYS: dict[str, Key] = {
         "true also fails on a pipeline's part; false is plain bash", _SAFE, ("shell",)
     ),
     "recheck": _switch("the gate runs again even after work that it let through", _GATE),
+    "baseline": _switch(
+        "the gate fails only on what is new since the agents", _UNSAFE | Trait.OF_A_GATE, ("shell",)
+    ),
     "autofix": Key(_plain(_repairs), "switch", "whether, or how often, it is repaired", _GATE),
     "rework": _value(
         p.count(0, limits.ITERATIONS), "times that a failed gate reruns its deps", _GATE
@@ -472,6 +477,7 @@ FLOW_KEYS: dict[str, Setting] = {
     "design_docs": Setting(p.texts, _SAFE),
     "max_runs_history": Setting(p.count(0), _SAFE | Trait.OF_THE_RUN),
     "env_file": Setting(p.texts, _UNSAFE | Trait.OF_THE_RUN),
+    "notify": Setting(p.text, _UNSAFE | Trait.OF_THE_RUN),
     "sandbox": Setting(p.flag),
     "writable": Setting(_fixed_paths),
     "worktree_links": Setting(p.texts, _SAFE | Trait.OF_THE_RUN),

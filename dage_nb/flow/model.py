@@ -110,6 +110,7 @@ class Node(Struct, kw_only=True):
     strict: bool | None = None  # None goes by its role
     recheck: bool | None = None  # None: until it is a milestone
     autofix: bool | int | None = None
+    baseline: bool = False
     rework: int = 0
     eval: tuple[Condition, ...] = ()
     score: Score | None = None
@@ -149,6 +150,11 @@ class Node(Struct, kw_only=True):
         nodes = [self, *(node for graph in graphs for node in graph.nodes.values())]
         variants = (variant for node in nodes for variant in node.variants())
         return any(variant.role == "gate" or variant.kind.asks_person for variant in variants)
+
+    @property
+    def is_queued(self) -> bool:
+        """Whether it is a sub-flow that works in a copy of its own, and lands as one change."""
+        return self.kind.runs_subflow and bool(self.worktree)
 
     @property
     def keeps_partial(self) -> bool:
@@ -232,6 +238,7 @@ class Settings(Struct, kw_only=True):
     max_runs_history: int = 0
     worktree_links: tuple[str, ...] = ()
     worktree_setup: str = ""
+    notify: str = ""
     env_file: tuple[str, ...] = ()
     sandbox: bool = True
     writable: tuple[str, ...] = ()

@@ -112,6 +112,7 @@ class _Builder:
         self.check_map()
         if node.judge or not self.keys.keys().isdisjoint(SEARCH_KEYS):
             self.check_search()
+        self.check_baseline()
         return node
 
     def check_combinations(self) -> None:
@@ -135,6 +136,17 @@ class _Builder:
             self.error("follow_ups", " has an empty follow-up. Write its message, or remove it.")
         if node.cwd and node.scratch in ("temp", "dedicated"):
             self.error("cwd", f" has both `cwd` and `scratch: {node.scratch}`. Keep one.")
+
+    def check_baseline(self) -> None:
+        node = self.node
+        if not node.baseline or node.role != "gate":
+            return
+        if node.expands or node.executor != "local" or node.scratch:
+            self.error("baseline", " has `baseline`, which needs one plain, local command.")
+        for key, reference in node.references:
+            if reference.root in ("nodes", "run") and key not in ("when", "condition"):
+                cause = f"runs before the agents too, when {reference.text} has no value yet"
+                self.error(key, f" has `baseline`, so it {cause}. Use a variable or a file.")
 
     def check_map(self) -> None:
         node = self.node

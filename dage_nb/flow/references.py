@@ -11,7 +11,16 @@ from dage_nb.flow.problems import did_you_mean
 ROOTS = ("vars", "nodes", "run", "py")
 NODE_FIELDS = ("output", "output_file", "status", "json", "changeset", "artifacts", "diff", "frame")
 _FIXED_FIELDS = {
-    "run": ("id", "summary", "diff", "default_branch", "discoveries", "previous", "sections"),
+    "run": (
+        "id",
+        "summary",
+        "report",
+        "diff",
+        "default_branch",
+        "discoveries",
+        "previous",
+        "sections",
+    ),
     "loop": ("iteration", "feedback"),
 }
 GRID = "grid."  # among local names; with its dot, since an item may be called grid

@@ -22,7 +22,7 @@ from dage_nb.jupyter.flows import Flows
 
 _LINE_MAGIC = re.compile(r"\s*(?:[\w.]+\s*=\s*)?%dage\s(.*)")
 _REFERENCE = re.compile(r"\$\{([^\s{}]*)$")
-_RUN_FIELDS = ("id", "summary", "default_branch", "discoveries")
+_RUN_FIELDS = ("id", "summary", "report", "default_branch", "discoveries")
 _AGENTS = ("claude", "codex", "acp:", "openai:", "anthropic:", "ollama:", "command:")
 _VALUES = {
     "type": TYPES,

@@ -11,6 +11,7 @@ from dage_nb.flow.notebook_names import notebook_names
 from dage_nb.flow.phrases import listed
 from dage_nb.flow.problems import FlowError
 from dage_nb.formats.added_cells import code_sources
+from dage_nb.formats.cell import split_cell
 from dage_nb.formats.reading import read_whole_notebook
 from dage_nb.jupyter.flows import Flows
 from dage_nb.jupyter.kernel import notebook_path, request
@@ -24,6 +25,7 @@ from dage_nb.launch.plan import Plan
 _DETACHING_LINE = re.compile(
     r"^([ \t]*(?:[\w.]+[ \t]*=[ \t]*)?%dage[ \t]+run\b.*?)--detach\b", re.M
 )
+_VERB_LINE = re.compile(r"^([ \t]*)([\w.]+[ \t]*=[ \t]*)?%dage[ \t]+(\w+)(.*)", re.M)
 
 
 def detach_from_cell(shell: Any, flows: Flows, plan: Plan, arguments: Namespace) -> AttachedRun:
@@ -36,7 +38,7 @@ def detach_from_cell(shell: Any, flows: Flows, plan: Plan, arguments: Namespace)
         path, sources = notebook_path(shell), _cells_up_to_here(shell, flows)
         print(
             f"The flow uses {listed(names)} from this notebook, so it gets a kernel of its own, "
-            "where all the cells above run again, the plain ones too."
+            "where the plain cells above run again."
         )
         run = detach(partial(run_cells, path, sources))
     else:
@@ -65,7 +67,16 @@ def _cells_up_to_here(shell: Any, flows: Flows) -> list[str]:
         raise FlowError("put `%dage run --detach` in a cell of its own.")
     line_end = found[0].end() + len(own[found[0].end() :].partition("\n")[0])
     is_nested = found[0][0][0].isspace()
+    above = [one if split_cell(one) else _VERB_LINE.sub(_if_needed, one) for one in above]
     return [*above, _DETACHING_LINE.sub(r"\1--as-detached", own if is_nested else own[:line_end])]
+
+
+def _if_needed(line: re.Match[str]) -> str:
+    """Keeps a line that shapes the flow or gives a variable. An `undo` must not be done twice."""
+    indent, assignment, verb, rest = line.groups()
+    if assignment and "--detach" in rest:
+        return f"{indent}{assignment}__import__('dage_nb').attach()"
+    return line[0] if assignment or verb in ("load", "rm", "reset", "use") else f"{indent}pass"
 
 
 def _saved_cells_above(path: str, own: str) -> list[str]:

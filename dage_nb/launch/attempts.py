@@ -5,6 +5,7 @@ from collections.abc import Awaitable
 from pathlib import Path
 
 from dage_nb.control.checks import check
+from dage_nb.control.gates.baseline import against_baseline
 from dage_nb.control.outputs import check_written, outputs_before
 from dage_nb.control.placement.placement import placed
 from dage_nb.control.placement.scratch import in_scratch
@@ -65,6 +66,8 @@ async def _work(job: Job, root: Path) -> Result:
         result = capture.into(
             await (_within(node.timeout, work, capture) if node.timeout else work)
         )
+        if node.baseline:
+            result = against_baseline(job, root, capture, result)
         result = check(job, resolver, result) if result.ok else result
         check_written(job, resolver.root, before, result)
         return result

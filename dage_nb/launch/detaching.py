@@ -61,7 +61,10 @@ def detach(work: Callable[[], object]) -> AttachedRun:
                 raise
     if not reply.startswith(_STARTED):
         raise FlowError(reply[1:].decode(errors="replace") or "it ended before its run began.")
-    return AttachedRun(Path(os.fsdecode(reply[1:])))
+    run = AttachedRun(Path(os.fsdecode(reply[1:])))
+    while not len(run) and run.status == "running":  # the journal is written a moment later
+        run.wait(0.01)
+    return run
 
 
 def detach_plan(plan: Plan) -> AttachedRun:

@@ -17,7 +17,9 @@ from dage_nb.engine import events as ev
 from dage_nb.engine.runner import Runner
 from dage_nb.flow.child_names import declared_name
 from dage_nb.flow.problems import FlowError
+from dage_nb.launch.branching import publish_branch
 from dage_nb.launch.executor import NodeExecutor
+from dage_nb.launch.notifying import Notifier
 from dage_nb.launch.plan import Plan
 from dage_nb.launch.upkeep import prune, settle_landing
 from dage_nb.nodes.approval import deliver_answer
@@ -36,7 +38,7 @@ from dage_nb.store.inbox import Cancel, Inbox
 from dage_nb.store.journal import Journal
 from dage_nb.store.migrations import migrate
 from dage_nb.store.results import write_results
-from dage_nb.store.runs import make_state_folder, mark_latest, new_run_folder
+from dage_nb.store.runs import link_run, make_state_folder, mark_latest, new_run_folder
 
 _INBOX_SECONDS = 0.1
 
@@ -55,6 +57,8 @@ class Execution:
             self._journal: Journal | None = Journal(folder)
             self._inbox = Inbox(folder)
             mark_latest(folder)
+            if plan.home:
+                link_run(folder, plan.home)
         except OSError as error:
             self._host.disconnect()
             message = f"runs can't be stored in {plan.root / '.dage'}: {error.strerror}."
@@ -64,6 +68,9 @@ class Execution:
         settings = plan.graph.settings
         self._concurrency = plan.options.concurrency or settings.concurrency
         self.context.runner = Runner(NodeExecutor(self.context), self._concurrency)
+        is_told = settings.notify and not plan.responder
+        self._notifier = Notifier(self.context) if is_told else None
+        self._listeners += filter(None, [self._notifier])
         self._flush_is_due = False
         self._loop = WakingLoop()
         self._stopped: tuple[ev.RunStatus, str] | None = None
@@ -135,6 +142,12 @@ class Execution:
                 self._loop.call_soon(run.runner.cancel)
             await run.runner.run(tasks)
             await recheck_at_end(run, is_green=not self._stopped and not run.state.failures())
+            if (
+                plan.home
+                and not self._stopped
+                and (why := await publish_branch(run, plan, self._scope))
+            ):
+                self._stopped = ("failed", why)
             if recorder and not self._stopped:
                 await recorder.end()
         except Exception:
@@ -169,6 +182,7 @@ class Execution:
                 resumes,
                 RESPONDER.of(run).recorded_run,
                 vars={name: item_preview(one, run.secrets) for name, one in values.items()},
+                branch=options.branch,
                 detached=options.detached,
             )
         )
@@ -201,6 +215,8 @@ class Execution:
         # After a failure, an earlier node's output would be taken for the result of the whole.
         final = final_of(self._scope).name if status == "success" else self._scope.graph.final
         end = ev.RunEnded(status, final, reason, partial=bool(CUT_SHORT.of(run)))
+        if self._notifier:
+            await self._notifier.tell_of_end(end)
         self._inbox.close()
         run.emit(end)
         self._close_journal()
@@ -263,7 +279,7 @@ def idle_run(plan: Plan, record: ev.Listener) -> Iterator[tuple[RunContext, Scop
 
 
 def _context_for(plan: Plan, folder: Path, record: ev.Listener) -> tuple[RunContext, Scope]:
-    run = RunContext(plan.root, folder, plan.graph.settings, plan.options, record)
+    run = RunContext(plan.root, folder, plan.graph.settings, plan.options, record, plan.home)
     FORCED.set(run, plan.forced)
     WHOLE_FLOW.set(run, plan.whole)
     RESPONDER.set(run, plan.responder or Live())

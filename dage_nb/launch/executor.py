@@ -10,6 +10,7 @@ from functools import partial
 from dage_nb.control.branches import claim_win, run_branches
 from dage_nb.control.first_answers import bring_up_to_date
 from dage_nb.control.follow_ups import run_turns
+from dage_nb.control.gates.baseline import take_baselines
 from dage_nb.control.gates.commit import wait_for_review
 from dage_nb.control.gates.gate import run_gate, run_gate_in_parts
 from dage_nb.control.gates.passes import is_watched, recall_pass
@@ -21,6 +22,7 @@ from dage_nb.control.gates.steady import run_steadily
 from dage_nb.control.loop import run_loop
 from dage_nb.control.map import count_failure, run_map
 from dage_nb.control.placement.authors import claim_reused
+from dage_nb.control.queue.resuming import restored_in_copy
 from dage_nb.control.replacing import policy as replacing
 from dage_nb.control.routing import refusal_before
 from dage_nb.flow.phrases import one_line
@@ -94,7 +96,7 @@ async def _live(job: Job) -> Result:
     if node.late:
         fill_late_keys(job)
     await host.fetch_read(job)
-    if result := await replacing.stored_result(job):
+    if result := await replacing.stored_result(job) or await restored_in_copy(job):
         await claim_reused(job)
         bring_up_to_date(job, result)
         repeat_doubts(job)
@@ -107,6 +109,8 @@ async def _live(job: Job) -> Result:
     elif job.in_graph and (gate := await recheck_before(job)):
         return _blocked_by(gate)
     else:
+        if job.in_graph:
+            await take_baselines(job)
         result = left_alone(job) or await _work(job)
     if node.expands and result.ok:
         await replacing.after_parts(job)

@@ -1,7 +1,7 @@
 """All that is checked before a run. Nothing here runs, spends or writes."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,7 +12,7 @@ from dage_nb.control.requirements import login_warnings, missing_requirements, u
 from dage_nb.flow.child_names import any_item, declared_name
 from dage_nb.flow.document import Document
 from dage_nb.flow.graph import dependants_of, reachable
-from dage_nb.flow.model import Graph
+from dage_nb.flow.model import Graph, Node
 from dage_nb.flow.problems import NOWHERE, Findings, Problem, did_you_mean
 from dage_nb.flow.validate import unset_variables, validate
 from dage_nb.flow.values import as_text
@@ -33,6 +33,7 @@ class Plan(NamedTuple):
     warnings: list[Problem]
     whole: Graph  # with the nodes that were not asked for
     responder: "Responder | None"  # None, for live models and people
+    home: Path | None = None  # the user's workspace, once `root` is the copy for a branch
 
 
 class Proposal(NamedTuple):
@@ -66,6 +67,7 @@ def prepare(
     findings.warnings += graph.warnings
     findings.errors += misplaced_executors(graph)
     _check_options(graph, options, findings)
+    _check_queues(graph, findings)
     findings.raise_errors()
     whole, graph = graph, _select(graph, options.only)
     values = {**graph.settings.vars, **options.vars}
@@ -91,6 +93,8 @@ def prepare(
     if options.repo_dir and Path(options.repo_dir).expanduser().resolve() != root:
         findings.warn(NOWHERE, "vars.repo_dir wins over --repo-dir. Use --var repo_dir=...")
     flow = options.flow or os.path.relpath(document.path or ".", root)
+    if options.branch and not flow.endswith(on_branch := f" on {options.branch}"):
+        flow += on_branch  # its results are about other files than those of a run in the workspace
     resume = options.resume or bool(options.from_nodes)
     # Waiting has to keep the caller's loop turning only for nodes that run on it.
     loop = options.loop if options.loop and _awaits(graph) else None
@@ -119,9 +123,28 @@ def is_declared_item(graph: Graph, name: str) -> bool:
     return node is not None and node.expands == "map" and any_item(name) == f"{node.name}[]"
 
 
-def _awaits(graph: Graph) -> bool:
+def has_python(graph: Graph) -> bool:
+    return any(node.kind.in_process and not node.is_remote for node in _all_nodes(graph))
+
+
+def _all_nodes(graph: Graph) -> Iterator[Node]:
     nodes = (node for inner in graph.with_subflows() for node in inner.nodes.values())
-    return any(one.program and one.program.awaits for node in nodes for one in node.variants())
+    return (one for node in nodes for one in node.variants())
+
+
+def _awaits(graph: Graph) -> bool:
+    return any(node.program and node.program.awaits for node in _all_nodes(graph))
+
+
+def _check_queues(graph: Graph, findings: Findings) -> None:
+    for queue in (node for node in _all_nodes(graph) if node.is_queued and node.subflow):
+        for node in _all_nodes(queue.subflow or graph):
+            if node.kind.in_process and node.role != "gate":
+                findings.error(
+                    node.keys.place,
+                    f'the Python node "{node.name}" would work in your files, and not in the copy '
+                    f'of "{queue.name}". Make it a gate or a shell node, or move it out.',
+                )
 
 
 def _check_options(graph: Graph, options: Options, findings: Findings) -> None:
@@ -144,6 +167,8 @@ def _check_options(graph: Graph, options: Options, findings: Findings) -> None:
                 report(
                     NOWHERE, f'"{name}" is no approval, so it takes no answer. Name one that is.'
                 )
+    if options.branch is not None and not any(node.role == "gate" for node in _all_nodes(graph)):
+        findings.error(NOWHERE, "--branch commits only what a gate has verified. Add a gate.")
     if options.concurrency is not None and options.concurrency < 1:
         findings.error(NOWHERE, "the concurrency must be at least 1.")
     if options.dask is not None and not uses_cluster(graph):

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, get_args
 
@@ -15,12 +16,14 @@ from dage_nb.engine.searches import SearchState
 from dage_nb.flow.graph import reachable
 from dage_nb.flow.phrases import counted
 from dage_nb.flow.problems import DageError, FlowError, did_you_mean
+from dage_nb.launch.branching import in_branch_copy
 from dage_nb.launch.execution import Execution
 from dage_nb.launch.live_runs import sole_continuation
-from dage_nb.launch.plan import Plan
+from dage_nb.launch.plan import Plan, has_python
 from dage_nb.runtime.job import JOBS, Job
 from dage_nb.runtime.references import value_of
 from dage_nb.store.secrets import Secrets
+from dage_nb.workspace.editable_installs import copy_variables
 
 if TYPE_CHECKING:
     from dage_nb.control.search.report import Search
@@ -113,7 +116,7 @@ class Run(Mapping[str, NodeResult]):
 
     def markdown(self) -> str:
         """What `dage status --markdown` prints: a summary with the diff, for a pull request."""
-        from dage_nb.launch.markdown import as_markdown
+        from dage_nb.runtime.markdown import as_markdown
 
         return as_markdown(self._state, self.diff())
 
@@ -262,6 +265,7 @@ OBSERVERS: list[Callable[[Plan], Observer]] = []
 
 def start(plan: Plan, listeners: Sequence[ev.Listener] = ()) -> Run:
     """Returns once the run has its nodes. Raises FlowError if it can't or mustn't start."""
+    plan = _ready_for_branch(plan)
     observers = [observe(plan) for observe in OBSERVERS]
     heard = [partial(lambda observer, event: observer(run, event), one) for one in observers]
     with sole_continuation(plan):
@@ -275,8 +279,23 @@ def start(plan: Plan, listeners: Sequence[ev.Listener] = ()) -> Run:
     return run
 
 
+def _ready_for_branch(plan: Plan) -> Plan:
+    if not plan.options.branch or plan.home or not has_python(plan.graph):
+        return in_branch_copy(plan)
+    if not plan.options.detached:
+        raise FlowError(
+            "Python nodes share this process's folder, so they would work in your checkout, and "
+            "not in the copy for --branch. Add --detach."
+        )
+    return moved_into(plan)
+
+
 def moved_into(plan: Plan) -> Plan:
     """Makes the workspace this process's folder, for a process that has only this run to do."""
+    plan = in_branch_copy(plan)
+    if plan.home:  # an editable install would lead Python nodes back to the user's files
+        os.environ.update(copy_variables(plan.home, plan.root, os.environ))
+        import_module("dage_nb.workspace.startup.sitecustomize").redirect()
     os.chdir(plan.root)  # for Python nodes, which share our folder
     sys.path.append(str(plan.root))  # and import from it, as in a notebook
     return plan

@@ -13,6 +13,7 @@ from dage_nb.flow import limits
 from dage_nb.flow.phrases import one_line
 from dage_nb.flow.references import Reference
 from dage_nb.flow.request_fields import filled_request
+from dage_nb.nodes.usage_limits import wait_for_reset
 from dage_nb.reuse.doubts import warn_of_result, warn_once
 from dage_nb.reuse.own_edits import note_tool_call
 from dage_nb.reuse.reads import note_read
@@ -55,6 +56,7 @@ def request_for(resolver: Resolver, capture: Capture, prompt: str, notes: Path) 
         remainder=partial(remainder, job.run),
         endpoints=_ENDPOINTS.of(job.run),
         rate=job.node.rate,
+        wait_for_reset=partial(wait_for_reset, job),
         fields=_fields(resolver) if job.node.request else {},
     )
 

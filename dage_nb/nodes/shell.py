@@ -18,6 +18,7 @@ from dage_nb.runtime.context import RunLocal
 from dage_nb.runtime.job import Job, Scope
 from dage_nb.runtime.moved_paths import in_copy
 from dage_nb.runtime.references import Resolver
+from dage_nb.runtime.reports import report_variables
 from dage_nb.runtime.result import NodeFailure, Result
 
 _INLINE_CHARACTERS = 20_000  # Linux takes 128 kB for one argument or variable
@@ -36,6 +37,8 @@ async def run_shell(job: Job, resolver: Resolver, capture: Capture) -> Result:
         script, values = in_copy(job, (script, values))
         env |= {name: in_copy(job, env[name]) for name in (*job.run.file_env, *node.env)}
     notes = None
+    if node.baseline:
+        env |= report_variables(job, env)
     if watched := shell_failures.watched_script(node, script):
         script, notes = watched, job.run.scratch_folder() / "failures"
         env[shell_failures.NOTES_VARIABLE] = str(notes)

@@ -91,8 +91,8 @@ def difference(then: dict[str, str], now: dict[str, str], job: Job, resuming: bo
         if label in idle:
             continue
         kind, _, name = label.partition(":")
-        if resuming:  # these two vary with timing, and are made of results that were kept
-            ignored = name in ("${run.summary}", "${run.discoveries}")
+        if resuming:  # these vary with timing, and are made of results that were kept
+            ignored = name in ("${run.summary}", "${run.report}", "${run.discoveries}")
             # Mending one of these is a common reason to resume.
             ignored |= label == "files:env_file" or kind in ("address", "env")
         else:

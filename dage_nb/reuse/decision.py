@@ -39,6 +39,7 @@ from dage_nb.store.history import Record
 from dage_nb.store.runs import carry_over, file_stem, keep_stored
 
 FORCED_CAUSE = "--from runs it again"
+_NEVER_KEPT = ("repair", "judge", "recheck", "annotate", "resolve", "baseline")
 
 
 class Verdict(NamedTuple):
@@ -48,18 +49,19 @@ class Verdict(NamedTuple):
 
 def is_cached(job: Job) -> bool:
     node = job.node
-    wanted = (
-        job.run.options.cache_agents and node.kind.calls_model if node.cache is None else node.cache
-    )
+    is_paid_for = node.kind.calls_model or node.is_queued
+    wanted = job.run.options.cache_agents and is_paid_for if node.cache is None else node.cache
     return wanted and node.idempotent and node.role != "gate" and node.kind.cacheable
 
 
 def is_unit(job: Job) -> bool:
     """Whether it is kept whole. Other parents expand again, and their children are kept."""
     node = job.node
-    if node.expands in ("map", "turns") or job.origin in ("repair", "judge", "recheck", "annotate"):
+    if node.expands in ("map", "turns") or job.origin in _NEVER_KEPT or job.sandbox:
         return False
-    return not job.sandbox and (node.pick != "all" if node.branches else not node.kind.runs_subflow)
+    if node.branches:
+        return node.pick != "all"
+    return node.is_queued or not node.kind.runs_subflow
 
 
 def stored_result(job: Job) -> Result | None:

@@ -31,17 +31,23 @@ class RunContext:
     runner: Runner
 
     def __init__(
-        self, root: Path, folder: Path, settings: Settings, options: Options, record: ev.Listener
+        self,
+        root: Path,
+        folder: Path,
+        settings: Settings,
+        options: Options,
+        record: ev.Listener,
+        home: Path | None = None,
     ) -> None:
         self.root, self.folder, self.id = root, folder, folder.name
-        self.home = root  # the user's own workspace
+        self.home = home or root  # the user's own workspace, of which `root` may be a copy
         self.settings, self.options = settings, options
         self.file_env: dict[str, str] = {}  # what `env_file` says
         with contextlib.suppress(FlowError):  # it was checked, but a replay or a forecast goes on
-            self.file_env = read_env_files(settings.env_file, root)
+            self.file_env = read_env_files(settings.env_file, self.home)
         self.env = run_environment(self.file_env)
-        env_files = [env_file_path(name, root) for name in settings.env_file]
-        self.secrets = secrets_of(root, options.namespace, env_files)
+        env_files = [env_file_path(name, self.home) for name in settings.env_file]
+        self.secrets = secrets_of(self.home, options.namespace, env_files)
         self.secrets.learn(self.file_env)
         self.secrets.learn_variables({"vars": {**settings.vars, **options.vars}})
         self.state = RunState()

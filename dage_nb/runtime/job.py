@@ -34,12 +34,13 @@ class Scope(Struct, eq=False):
     untrusted: bool = False
     jobs: "dict[str, Job]" = {}  # by their names in the graph
     inherit: Callable[[Node], Node] | None = None  # adds what the owner says for all its nodes
+    sandbox: "Workspace | None" = None  # its own copy, under `worktree: true`
 
     def job_for(self, run: RunContext, node: Node) -> "Job":
         if self.inherit:
             node = self.inherit(node)
         job = Job(run, self.prefix + node.name, node, self, node.name, self.owner)
-        job.sandbox = self.owner.sandbox if self.owner else None
+        job.sandbox = self.sandbox or (self.owner.sandbox if self.owner else None)
         self.jobs[node.name] = job
         return job
 
@@ -60,7 +61,7 @@ class Job(Struct, eq=False):
     item: Any = NO_VALUE
     item_name: str = "item"
     variant: str = ""  # as in NodeInfo
-    sandbox: "Workspace | None" = None  # a competing branch's own copy of the workspace
+    sandbox: "Workspace | None" = None  # the copy of its competing branch or queued sub-flow
 
     attempts: int = 0
     iteration: int = 0

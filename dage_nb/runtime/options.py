@@ -24,6 +24,7 @@ class Options(Struct, kw_only=True):
     limit: int | None = None  # each map runs only its first items
     approve: tuple[str, ...] = ()
     reject: tuple[str, ...] = ()
+    branch: str | None = None  # work in a copy of HEAD, and commit to this branch
     dask: Any = None  # a scheduler's address, "local" or a Client
 
     # These come from the surface that starts the run.

@@ -138,8 +138,9 @@ class Resolver:
 
     def path(self, written: str) -> Path:
         path = self.root / os.path.expanduser(written)
-        if path.is_relative_to(self.job.run.root) and not path.is_relative_to(self.root):
-            path = self.root / path.relative_to(self.job.run.root)
+        for original in (self.job.run.root, self.job.run.home):
+            if path.is_relative_to(original) and not path.is_relative_to(self.root):
+                path = self.root / path.relative_to(original)
         if self.job.scope.untrusted and not path.resolve().is_relative_to(self.root.resolve()):
             raise NodeFailure(f'"{written}" is outside the workspace, and the flow is generated')
         return path
@@ -150,7 +151,7 @@ class Resolver:
         if own:
             run.secrets.learn(own)
         env = {**run.env, **own, "DAGE_NODE": job.name, "DAGE_RUN_ID": run.id}
-        return env if self.root is run.root else env | copy_variables(run.root, self.root, env)
+        return env if self.root is run.home else env | copy_variables(run.home, self.root, env)
 
     def _whole(self, reference: Reference) -> object:
         job, name = self.job, reference.name
@@ -188,6 +189,11 @@ class Resolver:
             from dage_nb.runtime.diffs import diff_of_run
 
             return diff_of_run(run)
+        if field == "report":
+            from dage_nb.runtime.diffs import diff_of_run
+            from dage_nb.runtime.markdown import as_markdown
+
+            return as_markdown(run.state, diff_of_run(run), is_finished=True)
         if field == "discoveries":
             return "\n".join(run.discoveries)
         return run.default_branch if field == "default_branch" else run.id

@@ -54,7 +54,7 @@ def sandbox_for(resolver: Resolver, notes: Path | None = None) -> Sandbox:
     }
     hidden, allowed = hidden_paths(job), _allowed(job)
     workspaces = (level.root for level in job.lineage() if level.root != resolver.root)
-    linked_to = tuple(dict.fromkeys((*workspaces, *[run.root] * (resolver.root != run.root))))
+    linked_to = tuple(dict.fromkeys((*workspaces, *({run.root, run.home} - {resolver.root}))))
     confinement, by_itself = None, bool(spec) and sandbox_rules.confines_itself(spec)
     if _is_confined(job, spec):
         writable = [*_own_folders(resolver), *allowed, *filter(None, [notes])]
@@ -93,8 +93,10 @@ def may_be_shown(job: Job, path: Path) -> bool:
     """Whether a node that an agent added may have the file put into its prompt."""
     run = job.run
     globs = {glob for other in JOBS.of(run).values() for glob in other.node.hide}
-    hidden = [one for glob in globs for one in hiding.matched_paths(run.root, glob)]
-    return not is_below(path.resolve(), _real([*hidden, *_CREDENTIALS.of(run), run.root / ".dage"]))
+    roots = {run.root, run.home}
+    hidden = [one for glob in globs for root in roots for one in hiding.matched_paths(root, glob)]
+    hidden += [*_CREDENTIALS.of(run), *(root / ".dage" for root in roots)]
+    return not is_below(path.resolve(), _real(hidden))
 
 
 def _find_hidden(job: Job) -> tuple[Path, ...]:
@@ -112,7 +114,9 @@ def _find_hidden(job: Job) -> tuple[Path, ...]:
     paths = []
     for glob in sorted(globs):
         matched = [
-            path for root in {run.root, job.root} for path in hiding.matched_paths(root, glob)
+            path
+            for root in {run.home, run.root, job.root}
+            for path in hiding.matched_paths(root, glob)
         ]
         if not matched and glob in own and hiding.is_plain_path(glob):
             raise NodeFailure(f'hide: there is no "{glob}" in {run.root}. Check its spelling')
@@ -170,11 +174,11 @@ def _allowed(job: Job) -> tuple[Path, ...]:
     """What the user lets it write beyond its own folders."""
     run = job.run
     of_flows = [path for level in job.lineage() for path in level.scope.graph.settings.writable]
-    named = [run.root / os.path.expanduser(path) for path in (*job.node.writable, *of_flows)]
+    named = [run.home / os.path.expanduser(path) for path in (*job.node.writable, *of_flows)]
     if missing := [path for path in named if not path.exists()]:
         raise NodeFailure(f"writable: there is no {missing[0]}. Make it first, or name its folder")
     from_variable = filter(None, run.env.get("DAGE_WRITABLE", "").split(":"))
-    named += [run.root / os.path.expanduser(path) for path in from_variable]
+    named += [run.home / os.path.expanduser(path) for path in from_variable]
     links = [path for level in job.lineage() for path in level.writable[1:]]
     return _real([*named, *links])
 
@@ -190,11 +194,12 @@ def _confinement(
             raise NodeFailure(f"{message} Move it, or allow less")
     if held_out:
         # Logs, patches and other copies may hold the same.
+        stored = [root / ".dage" for root in {run.home, run.root}]
         readable += _real(_output_files(resolver))
         for top in filter(None, {top_of_copy(level.root) for level in job.lineage()}):
-            readable += map(Path, all_but(top, hidden))
-        hidden += _real([run.root / ".dage", *copy_folders()])
-    hidden += _real([*_CREDENTIALS.of(run), run.root / ".dage/store"])
+            readable += map(Path, all_but(top, [*hidden, *stored]))
+        hidden += _real([*stored, *copy_folders()])
+    hidden += _real([*_CREDENTIALS.of(run), run.root / ".dage/store", run.home / ".dage/store"])
     shown = {*writable, *files}
     hidden = [path for path in dict.fromkeys(hidden) if not is_below(path, shown)]
     every = set(hidden)
@@ -220,8 +225,9 @@ def _real(paths: Iterable[Path]) -> tuple[Path, ...]:
 
 
 def _credentials(run: RunContext) -> list[Path]:
-    named = [env_file_path(name, run.root) for name in run.settings.env_file]
-    return [*credentials_of_user(run.env), *credentials_in(run.root), *named]
+    named = [env_file_path(name, run.home) for name in run.settings.env_file]
+    of_projects = [path for root in {run.home, run.root} for path in credentials_in(root)]
+    return [*credentials_of_user(run.env), *of_projects, *named]
 
 
 def _secret_variables(run: RunContext) -> Mapping[str, str | None]:

@@ -59,6 +59,7 @@ class RunChanges:
     """
 
     def __init__(self, folder: Path, nodes: Sequence[str] = ()) -> None:
+        folder = folder.readlink() if folder.is_symlink() else folder
         self._folder, self._workspace, self._names = folder, Workspace(folder.parents[2]), nodes
         migrate(self._workspace.root)
         self._events = read_events(folder)

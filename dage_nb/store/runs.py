@@ -55,8 +55,20 @@ def mark_latest(folder: Path) -> None:
 
 
 def run_folders(workspace: Path) -> list[Path]:
-    """Newest first."""
-    return sorted((path.parent for path in workspace.glob(f".dage/runs/*/{JOURNAL}")), reverse=True)
+    """Newest first. That of a run with `--branch` lies in its copy."""
+    found = sorted(
+        (path.parent for path in workspace.glob(f".dage/runs/*/{JOURNAL}")), reverse=True
+    )
+    return [folder.readlink() if folder.is_symlink() else folder for folder in found]
+
+
+def link_run(folder: Path, workspace: Path) -> None:
+    """Lists a run that works in a copy among the workspace's own."""
+    state = make_state_folder(workspace)
+    for link in [path for path in (state / "runs").iterdir() if not path.exists()]:
+        link.unlink(missing_ok=True)  # its run has been removed
+    (state / "runs" / folder.name).symlink_to(folder)
+    (state / "latest").write_text(folder.name)
 
 
 def find_run(workspace: Path, run_id: str | None = None) -> Path:

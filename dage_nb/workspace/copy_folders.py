@@ -15,6 +15,7 @@ from pathlib import Path
 SLOT_PATTERN = r"[0-9a-f]{16}/[^/\s]+"  # KEY/SLOT
 _COPY = re.compile(rf".*?/dage-nb(?:-[0-9]+)?/copies/{SLOT_PATTERN}/[^/]+")
 _OWNER = ".workspace"
+BRANCH_SLOTS = "branch.*"  # no worktree's name has a dot
 _UNSAVED = "unsaved-*"
 
 
@@ -75,6 +76,18 @@ def remove_orphaned_copies() -> int:
             removed += len(list(home.glob("*.claim")))
             shutil.rmtree(home, ignore_errors=True)
     return removed
+
+
+def remove_idle_branch_copies(root: Path) -> int:
+    """Removes the copies of `--branch` whose runs are all gone. Counts them."""
+    links = (link for link in root.glob(".dage/runs/*") if link.is_symlink())
+    in_use = {
+        top.parent for link in links if link.exists() and (top := top_of_copy(link.resolve()))
+    }
+    slots = {slot for home in existing_homes(root) for slot in home.glob(BRANCH_SLOTS)}
+    for slot in slots - in_use:
+        shutil.rmtree(slot)
+    return len(slots - in_use)
 
 
 def all_homes() -> Iterator[tuple[Path, Path]]:

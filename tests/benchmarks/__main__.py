@@ -10,6 +10,7 @@ NAMES = (
     "footprint",
     "worktrees",
     "changes",
+    "merge_queue",
     "confinement",
     "reuse",
     "search_statistics",

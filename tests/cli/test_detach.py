@@ -19,6 +19,7 @@ ASKING = {
     "ask": {"type": "approval", "prompt": "Go on?"},
     "ship": {"cmd": "echo ${nodes.ask.output}"},
 }
+TELL = '{ echo "$DAGE_EVENT"; cat; } >> "$OUTSIDE/told"'
 
 
 @pytest.fixture(autouse=True)
@@ -39,12 +40,16 @@ def waits(run, node="ask"):
 
 
 def test_a_detached_run_outlives_the_command_waits_and_takes_a_note(project):
-    flow = project.flow({"nodes": ASKING})
+    flow = project.flow({"notify": TELL, "nodes": ASKING})
     assert "is detached" in project.dage("run", flow, "--detach").stdout
     assert waits(dage_nb.attach())
     assert "is still running, detached" in project.dage("run", flow, "--detach", code=2).stderr
     project.dage("answer", "ask", "approve", "with", "care")
     assert project.dage("wait").stdout == "with care\n"
+    told = (project.outside / "told").read_text().splitlines()
+    assert told[0] == "waiting"
+    assert told[2] == '"ask" waits for an answer: Go on?'
+    assert told[4] == "success"
 
 
 def test_a_flow_that_cannot_start_says_so_at_once(project):
@@ -100,3 +105,9 @@ def test_a_confined_agent_can_neither_answer_nor_cancel(project, in_copy):
     assert eventually(lambda: run["agent"].status == "success", 60)
     assert run["agent"].output.count("can't be reached: Permission denied") == 2
     assert run["ask"].status == "waiting"
+
+
+def test_a_notify_that_fails_is_a_warning(project):
+    run = project.run({"notify": "echo offline; exit 3", "nodes": {"a": {"cmd": "true"}}})
+    assert run.ok
+    assert run.warnings == ["`notify` failed with exit status 3: offline"]

@@ -16,13 +16,16 @@ def test_a_detached_run_is_found_and_approved_after_the_kernel_restarts(notebook
     book = notebook(
         "%load_ext dage_nb",
         "name = 'Ada'\nprint('ran', file=open('plain-cell', 'a'), flush=True)",
+        "%%dage once --shell\necho ran >> earlier-run",
+        "%dage run",
+        "%dage reset",
         "%%dage ask --type approval\nGreet ${py.name}?",
         "%%dage greet --shell --deps ask\necho ${py.name} > greeted",
         "%dage run --detach",
     )
     try:
-        expect(book.cell(4)).to_contain_text("all the cells above run again")
-        expect(book.cell(4).get_by_role("region", name="Approval: ask")).to_be_visible()
+        expect(book.cell(7)).to_contain_text("the plain cells above run again")
+        expect(book.cell(7).get_by_role("region", name="Approval: ask")).to_be_visible()
         book.command("notebook:clear-all-cell-outputs")
         book.page.evaluate(RESTART)
         book.page.get_by_role("button", name="Runs").click()
@@ -36,3 +39,4 @@ def test_a_detached_run_is_found_and_approved_after_the_kernel_restarts(notebook
         dage_nb.attach(repo_dir=book.folder).cancel()
     assert (book.folder / "greeted").read_text() == "Ada\n"
     assert (book.folder / "plain-cell").read_text() == "ran\nran\n"
+    assert (book.folder / "earlier-run").read_text() == "ran\n"

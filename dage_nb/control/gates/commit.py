@@ -80,7 +80,9 @@ async def _commit(gate: Job, works: "Works", takes_edits: bool) -> Result | None
     from dage_nb.changes.ledger import Entry
 
     run, home = gate.run, gate.scope.graph.nodes[gate.home]
-    subject = f"feat({gate.name}): {', '.join(home.deps or home.needs) or 'workspace'} verified"
+    item = one_line(gate.info().item, 60).rstrip(".") if gate.node.is_queued else ""
+    what = item or ", ".join(home.deps or home.needs) or "workspace"
+    subject = f"feat({gate.name}): {what}{',' * bool(item)} verified"
     site = await run.workspace.watch(sorted({path for one in works.values() for path in one.edits}))
     terms = Terms(_BRANCH.of(run), run.env, takes_edits)
     try:

@@ -60,6 +60,9 @@ class OldFiles:
         parts = {path: self._part(path, tools, allows_new) for path in paths.difference(whole)}
         return self._changes({path: self._edit(path) for path in whole} | parts)
 
+    def restoring_all(self) -> ChangeSet:
+        return self._changes({path: self._edit(path) for path in self.suspects})
+
     def _own(self, paths: Iterable[str], globs: Sequence[str]) -> list[str]:
         return matches(self._root, paths, globs)
 

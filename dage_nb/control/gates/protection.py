@@ -135,7 +135,7 @@ async def _check_in_copy(job: Job, check: Check, change: "ChangeSet") -> Result:
 
     files = listed([printable(path) for path in change.files])
     how = f"without the agents' changes to {files}" if change else "with the files as they are"
-    async with _in_copy(job, change):
+    async with in_copy_with(job, change):
         copy, result = str(job.root), await check(job)
     job.run.emit(ev.NodeOutput(job.name, "stderr", f"\n[That was in a copy, {how}.]\n"))
     for field in ("reason", "last_words", "error"):  # a repair must not be sent to the copy
@@ -144,7 +144,7 @@ async def _check_in_copy(job: Job, check: Check, change: "ChangeSet") -> Result:
 
 
 @contextlib.asynccontextmanager
-async def _in_copy(job: Job, change: "ChangeSet") -> AsyncIterator[None]:
+async def in_copy_with(job: Job, change: "ChangeSet") -> AsyncIterator[None]:
     """Meanwhile the job works in a copy that has the change, and all else that it could read."""
     from dage_nb.workspace.contents import Wishes
 

@@ -53,7 +53,7 @@ def upstream_prompts(job: Job, complaint: str = "") -> str:
     near = graph.reachable(nodes[job.home].upstream, beyond)
     agents = [jobs[name] for name in nodes if name in near and nodes[name].kind.calls_model]
     authors = [one for agent in filter(_has_run, agents) for one in _authors(agent, job, complaint)]
-    prompts = list(dict.fromkeys(map(_resolved, authors)))
+    prompts = list(dict.fromkeys(map(prompt_of, authors)))
     share = _UPSTREAM_CHARACTERS // max(len(prompts), 1)
     return "\n".join(prompt[:share] for prompt in prompts)[:_UPSTREAM_CHARACTERS]
 
@@ -91,7 +91,8 @@ def _is_named(author: Job, complaint: str) -> bool:
     return any(re.search(rf"(?<![^\W_]){name}(?![^\W_])", complaint) for name in candidates)
 
 
-def _resolved(agent: Job) -> str:
+def prompt_of(agent: Job) -> str:
+    """With the start of each value put in."""
     resolver = Resolver(agent)
 
     def text_of(reference: Reference) -> str:

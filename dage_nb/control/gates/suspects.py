@@ -1,6 +1,8 @@
 """The agents' edits that a gate has yet to verify, less those that `may_change` allows."""
 
+import contextlib
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 
 from dage_nb.changes.fate import Fate, fate_of
 from dage_nb.changes.ledger import Work
@@ -14,6 +16,15 @@ from dage_nb.runtime.result import NodeFailure
 
 
 def suspects_of(gate: Job, last_pass: float) -> dict[str, list[Work]]:
+    """Like `unverified_edits`, less those that `may_change` allows."""
+    return unverified_edits(gate, last_pass, unpermitted)
+
+
+def unverified_edits(
+    gate: Job,
+    last_pass: float,
+    chosen: Callable[[Job, Work, list[str]], list[str]] = lambda gate, work, paths: paths,
+) -> dict[str, list[Work]]:
     """By file, the works that changed it, in their order. Blocks.
 
     An earlier run's count until the user has committed or approved them. Otherwise running again
@@ -31,7 +42,7 @@ def suspects_of(gate: Job, last_pass: float) -> dict[str, list[Work]]:
             paths = _left_standing(gate, work)
         else:
             continue
-        for path in unpermitted(gate, work, paths):
+        for path in chosen(gate, work, paths):
             suspects[path].append(work)
     return dict(suspects)
 
@@ -63,7 +74,21 @@ def _may_change(gate: Job, work: Work) -> list[str]:
     if not (job := job_of(gate.run, work)):  # this run leaves its node out
         node = WHOLE_FLOW.of(gate.run).nodes.get(work.owner)
         return [glob.source for glob in node.may_change] if node else []
-    try:
-        return Resolver(job).render_all(job.node.may_change)
-    except NodeFailure:
-        return []
+    globs = []
+    for part in _with_inner_nodes(job):
+        with contextlib.suppress(NodeFailure):
+            globs += Resolver(part).render_all(part.node.may_change)
+    if job.node.is_queued and job.node.subflow and not job.children:  # its result was reused
+        nodes = [
+            node for graph in job.node.subflow.with_subflows() for node in graph.nodes.values()
+        ]
+        globs += [glob.source for node in nodes for glob in node.may_change if not glob.references]
+    return globs
+
+
+def _with_inner_nodes(job: Job, *, is_inner: bool = False) -> Iterator[Job]:
+    """A sub-flow that lands as one change stands for all its nodes."""
+    yield job
+    if is_inner or job.node.is_queued:
+        for child in job.children:
+            yield from _with_inner_nodes(child, is_inner=True)

@@ -56,7 +56,7 @@ def record_landed(job: Job, written: Written, landed: "ChangeSet") -> None:
     change_id = _keep(job, landed)
     if receipt := receipt_of(job):
         receipt.changes += (change_id,) if change_id else ()
-        by_agent = job.node.kind.calls_model
+        by_agent = job.node.kind.calls_model or job.node.is_queued
         if stored:
             receipt.add_patch(written.patch.text, stored, by_agent=by_agent)
         if by_agent and written.patch.left_out:

@@ -93,7 +93,7 @@ def _follows_commands(run: RunContext) -> bool:
 
 
 def _asks_for_changes(node: Node) -> bool:
-    reads_a_diff = any("diff" in (one.field, one.name) for _, one in node.references)
+    reads_a_diff = any({"diff", "report"} & {one.field, one.name} for _, one in node.references)
     may_add_agents = node.adaptive or (node.kind.runs_subflow and not node.subflow)
     return node.kind.is_agent or node.review or may_add_agents or reads_a_diff
 

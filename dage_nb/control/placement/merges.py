@@ -1,48 +1,91 @@
 """What becomes of the work in a copy: it lands in the workspace, or is set aside."""
 
 import asyncio
+import contextlib
+import sys
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from dage_nb.control.placement.answers import as_result, save_answer, take_earlier
 from dage_nb.control.placement.authors import author_of
 from dage_nb.control.placement.changes import Written, describe, record_aside, record_landed
+from dage_nb.control.placement.resolving import (
+    Unmerged,
+    is_checked_later,
+    land_merged,
+    may_resolve,
+    merged_copy,
+)
+from dage_nb.control.placement.turns import is_taken, taking_turn
 from dage_nb.flow.phrases import listed
 from dage_nb.reuse.own_edits import ISOLATED
 from dage_nb.runtime.job import Job
-from dage_nb.runtime.result import Result
+from dage_nb.runtime.result import NodeFailure, Result
 
 if TYPE_CHECKING:
     from dage_nb.changes.change_set import ChangeSet
     from dage_nb.changes.copies import Copy
     from dage_nb.changes.ledger import Entry
 
+_Merge = Callable[[Job, "Copy"], Awaitable["ChangeSet"]]
+
 
 async def written_in(job: Job, copy: "Copy") -> Written:
     return await job.workspace.call(lambda: describe(job, copy.change()))
 
 
-async def land(job: Job, copy: "Copy", result: Result) -> Result:
+async def land(job: Job, copy: "Copy", result: Result, merge: _Merge | None = None) -> Result:
+    """`merge` takes the place of the usual one, and saves the answer itself."""
     from dage_nb.workspace.git import GitError, MergeConflict
     from dage_nb.workspace.states import printable
 
     try:
         written = await written_in(job, copy)
         landed = written.change
-        if written.change:
+        if written.change and merge:
+            landed = await merge(job, copy)
+        elif written.change:
             save_answer(job, result, written.change.id)
-            async with job.workspace.merging():
-                landed = await job.workspace.call(copy.land, author_of(job))
+            landed = await _merge_or_resolve(job, copy)
+    except Unmerged as failure:
+        await set_aside(job, copy)
+        return result.fail(str(failure))
     except MergeConflict as conflict:
         await set_aside(job, copy)
         files = listed([printable(name) for name in conflict.files])
         return result.fail(f"its changes conflict with others in {files}")
-    except (asyncio.CancelledError, GitError, OSError):
+    except (asyncio.CancelledError, GitError, NodeFailure, OSError):
         await set_aside(job, copy)
         raise
     ISOLATED.of(job.run).add(job)
     record_landed(job, written, landed)
     await job.workspace.call(copy.finish)
     return result
+
+
+async def _merge_or_resolve(job: Job, copy: "Copy") -> "ChangeSet":
+    from dage_nb.workspace.git import MergeConflict
+
+    workspace = job.workspace
+    try:
+        async with workspace.merging():
+            if not is_taken(job):
+                return await workspace.call(copy.land, author_of(job))
+    except MergeConflict as conflict:
+        if not await may_resolve(job, copy, conflict.files):
+            raise
+    try:
+        async with taking_turn(job):
+            with contextlib.suppress(MergeConflict):
+                async with workspace.merging():
+                    return await workspace.call(copy.land, author_of(job))
+            is_checked = is_checked_later(job)
+            async with merged_copy(job, copy, is_checked=is_checked) as merged, workspace.merging():
+                return await land_merged(job, copy, merged)
+    finally:
+        may_go_on = job.node.until or (job.node.retry.max and copy.landed is None)
+        if may_go_on and not isinstance(sys.exception(), asyncio.CancelledError):
+            await job.run.runner.reclaim(job.name)
 
 
 async def set_aside(job: Job, copy: "Copy") -> None:
@@ -73,6 +116,8 @@ async def resume_landing(job: Job) -> Result | None:
         change = workspace.ledger.change(earlier.answer.change)
         written = await workspace.call(describe, job, change)
         landed = await workspace.call(_still_in_files, job, earlier.landed)
+        if landed is None and job.node.is_queued:  # its gates have not seen these files
+            return None
         if landed is None:
             await workspace.preview(change)  # with a conflict, the agent has to work again
     except (MergeConflict, NotStored):

@@ -43,7 +43,8 @@ async def _place_agent(job: Job, work: Work) -> Result:
         return await in_shared_copy(job, work)
     only_reads = node.role in ("context", "gate") or persona_access(job) != "write"
     is_held_to_paths = bool(node.protect) or job in CONFINED.of(job.run)
-    is_a_branch = job.parent and job.parent.sandbox is not job.sandbox  # which has a copy to itself
+    has_own_copy = job.parent and job.parent.sandbox is not job.sandbox
+    is_a_branch = has_own_copy and not (job.in_graph or job.origin)
     if only_reads or is_held_to_paths or not (node.worktree is False or is_a_branch):
         return await _in_copy(job, work)
     return await in_place(job, work)

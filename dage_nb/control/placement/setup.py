@@ -63,7 +63,7 @@ async def _hidden_names(job: Job) -> list[str]:
 
 def _is_in_project(path: Path, job: Job) -> bool:
     """Whether it is in the job's own view of the files, and not in the one that that copies."""
-    return not job.sandbox or path.is_relative_to(top_of_copy(job.root) or job.root)
+    return job.root == job.run.home or path.is_relative_to(top_of_copy(job.root) or job.root)
 
 
 def _shared_paths(job: Job) -> list[str]:

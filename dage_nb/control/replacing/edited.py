@@ -7,6 +7,7 @@ from dage_nb.changes.ledger import Work
 from dage_nb.control.replacing.taking_back import TURN, restored_result, take_back, work_behind
 from dage_nb.control.standing_work import EARLIER
 from dage_nb.flow.child_names import any_item, path_of
+from dage_nb.flow.model import Node
 from dage_nb.reuse import decision
 from dage_nb.reuse.cache_key import is_same_task_reworded
 from dage_nb.reuse.receipts import Receipt
@@ -22,7 +23,7 @@ async def clear_outdated(run: RunContext, scope: Scope) -> None:
 
 
 async def stored_result(job: Job) -> Result | None:
-    if not job.node.kind.calls_model or not EARLIER.of(job.run).has_any:
+    if not _is_asked_for(job.node) or not EARLIER.of(job.run).has_any:
         return decision.stored_result(job)
     async with TURN.of(job.run):
         await take_back(job.run, _outdated_by(job))
@@ -32,7 +33,7 @@ async def stored_result(job: Job) -> Result | None:
 def _outdated_by(job: Job) -> list[Work]:
     """The earlier work that an edit of the job has made outdated."""
     node, key = job.node, (job.scope, any_item(job.name))
-    if not node.kind.calls_model or node.role == "gate" or key in _CHECKED.of(job.run):
+    if not _is_asked_for(node) or node.role == "gate" or key in _CHECKED.of(job.run):
         return []
     _CHECKED.of(job.run).add(key)
     earlier, turn = EARLIER.of(job.run), path_of(job.name).try_number
@@ -44,6 +45,10 @@ def _outdated_by(job: Job) -> list[Work]:
         if then and is_same_task_reworded(job, then.parts):
             runs.add(run)
     return [work for work in works if work.run in runs]
+
+
+def _is_asked_for(node: Node) -> bool:
+    return node.kind.calls_model or node.is_queued
 
 
 def _any_receipt(job: Job, run: str, own: list[Work]) -> Receipt | None:

@@ -1,27 +1,36 @@
 """A run as GitHub's Markdown, for a job's summary or a pull request."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from copy import copy
 
 from dage_nb.engine.state import NodeState, RunState
+from dage_nb.flow.child_names import any_item_or_try
 from dage_nb.flow.phrases import counted, dollars, duration, one_line
 
 _MOST_BYTES = 60_000  # a comment on GitHub holds 65,536 characters
 _MOST_ROWS, _MOST_FAILURES, _MOST_WARNINGS = 50, 5, 10
-_LAST_CHARACTERS = 1000
+_MOST_LINES, _LAST_CHARACTERS = 20, 1000
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def as_markdown(state: RunState, diff: str) -> str:
-    """What nodes wrote stands only in code, where it can't add a link, a mention or a heading."""
+def as_markdown(state: RunState, diff: str, *, is_finished: bool = False) -> str:
+    """What nodes wrote stands only in code, where it can't add a link, a mention or a heading.
+
+    `is_finished` tells of a live run as if it were over, without the nodes that have yet to end.
+    """
+    if is_finished:
+        state = copy(state)
+        state.nodes = {name: node for name, node in state.nodes.items() if node.end}
     failed = [node for node in state.nodes.values() if node.status == "failed"]
-    parts = [_heading(state), _table(state), _warnings(state)]
+    parts = [_heading(state, is_finished), _table(state), _asked(state), _checked(state)]
+    parts.append(_warnings(state))
     parts += [_last_words(node) for node in failed[:_MOST_FAILURES]]
     text = "\n\n".join(filter(None, parts))
     return f"{text}\n\n{_changes(state, diff, _MOST_BYTES - len(text.encode()))}\n"
 
 
-def _heading(state: RunState) -> str:
+def _heading(state: RunState, is_finished: bool) -> str:
     assert state.start
     counts = Counter(node.status for node in state.nodes.values() if not node.info.parent)
     facts = [f"Run {_code(state.start.id)}", *["partial"] * state.is_partial]
@@ -29,7 +38,8 @@ def _heading(state: RunState) -> str:
     facts += [duration(state.end.time - state.start.time)] if state.end else []
     facts += [f"{state.tokens:,} tokens"] if state.tokens else []
     facts += [dollars(state.cost_usd)] if state.cost_usd else []
-    heading = f"### {_code(state.start.flow)}: {state.status}\n\n{' · '.join(facts)}"
+    outcome = "" if is_finished else f": {state.status}"
+    heading = f"### {_code(state.start.flow)}{outcome}\n\n{' · '.join(facts)}"
     if state.end and state.end.reason not in ("", state.status):
         heading += f"\n\n{_code(state.end.reason)}"
     return heading
@@ -49,6 +59,46 @@ def _table(state: RunState) -> str:
     if rest := len(nodes) - len(kept):
         rows.append(f"| and {rest:,} more | | | | |")
     return "\n".join(rows)
+
+
+def _asked(state: RunState) -> str:
+    """Each prompt once, as it was written, and what became of each item that changed files."""
+    assert state.start
+    own = [node for node in state.nodes.values() if not node.info.origin]
+    prompts = {
+        node.info.source: any_item_or_try(node.info.name)
+        for node in reversed(own)
+        if node.info.kind.calls_model and node.info.role != "gate" and node.status != "skipped"
+    }
+    lines = [_code(state.start.description)] if state.start.description else []
+    lines += [f"{_code(name, 80)}: {_code(text, 400)}" for text, name in reversed(prompts.items())]
+    for node in own:
+        if node.info.item and node.change:
+            fate = "landed" if node.status == "success" else "**left out**"
+            lines.append(f"{_code(node.info.name, 80)}, {fate}: {_code(node.info.item, 200)}")
+    return _section("Asked", lines)
+
+
+def _checked(state: RunState) -> str:
+    verdicts = defaultdict[tuple[str, str], Counter[str]](Counter)
+    for node in state.nodes.values():
+        if node.info.role == "gate" and not node.info.origin and node.info.expands != "map":
+            verdict = "passed" if node.status == "success" else node.status
+            verdicts[any_item_or_try(node.info.name), node.info.source][verdict] += 1
+    lines = []
+    for (name, source), counts in verdicts.items():
+        said = (
+            f"{count:,} {word}" if counts.total() > 1 else word for word, count in counts.items()
+        )
+        lines.append(f"{_code(name, 80)}, {', '.join(said)}: {_code(source, 200)}".rstrip(": "))
+    return _section("Checked", lines)
+
+
+def _section(title: str, lines: list[str]) -> str:
+    shown = [f"- {line}" for line in lines[:_MOST_LINES]]
+    if rest := len(lines) - len(shown):
+        shown.append(f"- and {rest:,} more")
+    return "\n".join([f"#### {title}\n", *shown]) if shown else ""
 
 
 def _costs(state: RunState) -> dict[str, float]:

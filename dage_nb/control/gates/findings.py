@@ -1,0 +1,125 @@
+"""Reads what a check found, from its JUnit report or its lines, and tells what of that is new."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Literal, NamedTuple
+from xml.etree import ElementTree
+
+_LARGEST_REPORT_BYTES = 64 << 20
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+# What moves when a file is edited above a finding, or differs from run to run.
+_POSITION = re.compile(
+    r"(?<=\w):\d+(?::\d+)?\b|^\s*\d+:\d+\b|\(\d+,\d+\)|\bline \d+|\b\d+(?:\.\d+)? ?m?s\b"
+)
+_QUOTED_SOURCE = re.compile(r"\s*>?\s*\d*\s*[|│]|[\s^~=-]*$")
+_TOTAL = re.compile(
+    r"\W*(?:Found |Checked |Ran )?\d+ (?:errors?|problems?|warnings?|files?|fixable|tests?)\b"
+)
+_STOPPED_EARLY = re.compile(r"^!+ .*(?:stopping after|Interrupted|Exit:)", re.MULTILINE)
+
+
+class Incomparable(Exception):
+    """The message says why."""
+
+
+class Test(NamedTuple):
+    name: str
+    outcome: Literal["passed", "failed", "skipped"]
+    detail: str = ""
+
+
+class Findings(NamedTuple):
+    exit_code: int
+    tests: list[Test] | None  # None if there is no report
+    lines: list[str]
+
+
+class Novelty(NamedTuple):
+    summary: str
+    detail: str = ""
+
+
+def read_findings(exit_code: int, report: Path, printed: str, root: Path) -> Findings:
+    """`root` is where it ran, which may be a copy. Raises Incomparable."""
+    printed = _COLOUR.sub("", printed).replace(f"{root}/", "")
+    files = sorted(report.rglob("*.xml")) if report.is_dir() else [report] * report.exists()
+    if files and _STOPPED_EARLY.search(printed):
+        raise Incomparable("pytest stopped before its last test. Drop -x and --maxfail")
+    tests = [test for file in files for test in _tests_in(file, root)] if files else None
+    lines = (line.rstrip() for line in printed.splitlines())
+    own = [line for line in lines if not (_QUOTED_SOURCE.match(line) or _TOTAL.match(line))]
+    return Findings(exit_code, tests, own)
+
+
+def novelties(before: Findings, now: Findings) -> list[Novelty]:
+    """None, if all that is wrong was wrong before. Raises Incomparable."""
+    if before.tests is not None:
+        if now.tests is None:
+            raise Incomparable("it wrote a report before the agents, and none now")
+        found = _new_in_tests(before.tests, now.tests)
+        has_cause = any(test.outcome == "failed" for test in now.tests)
+    elif not now.exit_code:
+        return []
+    elif now.tests is not None:
+        raise Incomparable("it wrote no report before the agents")
+    else:
+        found, has_cause = _new_lines(before.lines, now.lines), bool(now.lines)
+    if found or not now.exit_code:
+        return found
+    if not has_cause:
+        raise Incomparable("it fails, but names no test or line that does")
+    if now.exit_code != before.exit_code:
+        raise Incomparable(f"its exit status was {before.exit_code} before the agents")
+    return []
+
+
+def _new_in_tests(before: list[Test], now: list[Test]) -> list[Novelty]:
+    """Counts them, since two tests may share a name."""
+    had = Counter((test.name, test.outcome) for test in before)
+    has = Counter((test.name, test.outcome) for test in now)
+    were, are = Counter(test.name for test in before), Counter(test.name for test in now)
+    details = {test.name: test.detail for test in now if test.outcome == "failed"}
+    found = []
+    for name, outcome in has - had:
+        if outcome == "failed":
+            found.append(Novelty(f"{name} fails", details[name]))
+        elif outcome == "skipped" and were[name]:
+            found.append(Novelty(f"{name} is skipped"))
+    # A module that could not be imported is reported as one test, which goes once it is mended.
+    gone = (name for name in were - are if not any(one.startswith(f"{name}.") for one in are))
+    gone = (name for name in gone if not any(one.startswith(f"{name}::") for one in are))
+    return found + [Novelty(f"{name} has vanished") for name in gone]
+
+
+def _new_lines(before: list[str], now: list[str]) -> list[Novelty]:
+    known, found = Counter(map(_without_position, before)), []
+    for line in now:
+        known[same := _without_position(line)] -= 1
+        if known[same] < 0:
+            found.append(Novelty(line.strip()))
+    return found
+
+
+def _without_position(line: str) -> str:
+    return " ".join(_POSITION.sub("#", line).split())
+
+
+def _tests_in(file: Path, root: Path) -> list[Test]:
+    try:
+        if file.stat().st_size > _LARGEST_REPORT_BYTES:
+            raise Incomparable(f"its report is over {_LARGEST_REPORT_BYTES >> 20} MB")
+        top = ElementTree.fromstring(file.read_bytes().lstrip())
+    except (ElementTree.ParseError, OSError, LookupError, ValueError) as error:
+        raise Incomparable(f"its report is no XML ({error})") from None
+    if top.tag.rpartition("}")[2] not in ("testsuites", "testsuite"):
+        raise Incomparable("its report is not in JUnit's format")
+    return [_test_of(case, root) for case in top.iterfind(".//{*}testcase")]
+
+
+def _test_of(case: ElementTree.Element, root: Path) -> Test:
+    name = "::".join(filter(None, (case.get("classname"), case.get("name"))))
+    name = name.replace(f"{root}/", "")
+    if faults := [*case.iterfind("{*}failure"), *case.iterfind("{*}error")]:
+        return Test(name, "failed", faults[0].text or faults[0].get("message", ""))
+    return Test(name, "passed" if case.find("{*}skipped") is None else "skipped")

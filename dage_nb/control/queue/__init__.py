@@ -1,0 +1,1 @@
+"""A sub-flow that works in a copy of its own, and lands as in a merge queue."""

@@ -1,0 +1,160 @@
+"""Lands a sub-flow's work as one change, once its gates have passed on the merged files."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+from dage_nb.control.gates.commit import HookEdited, commit_verified
+from dage_nb.control.gates.recheck import second_check
+from dage_nb.control.gates.repairs import repairs_left
+from dage_nb.control.placement.answers import save_answer
+from dage_nb.control.placement.authors import author_of
+from dage_nb.control.placement.changes import watched_globs
+from dage_nb.control.placement.merges import land, resume_landing, set_aside
+from dage_nb.control.placement.resolving import (
+    Unmerged,
+    agents_behind,
+    is_checked_later,
+    land_merged,
+    merged_copy,
+)
+from dage_nb.control.placement.setup import copy_for
+from dage_nb.control.placement.turns import taking_turn
+from dage_nb.flow.graph import dependants_of, reachable
+from dage_nb.runtime.cases import CUT_SHORT
+from dage_nb.runtime.job import Job
+from dage_nb.runtime.result import Result
+
+if TYPE_CHECKING:
+    from dage_nb.changes.change_set import ChangeSet
+    from dage_nb.changes.copies import Copy
+    from dage_nb.changes.workspace import Workspace
+
+
+async def queued(job: Job, run_nodes: Callable[["Workspace"], Awaitable[Result]]) -> Result:
+    """`run_nodes` runs the sub-flow in the workspace that it is given."""
+    if resumed := await resume_landing(job):
+        return await _commit(job) or resumed
+    async with copy_for(job, watched_globs(job)) as copy:
+        try:
+            own, earlier = job.workspace.inside(copy), len(job.children)
+            result = await run_nodes(own)
+            gates = list(_final_gates(job.children[earlier:]))
+            if result.ok and any(_has_lapsed(gate, own) for gate in gates):
+                await _check(job, gates, own, "its agents went on after a gate had passed")
+            if result.ok:
+                result.reused = False  # its gates ran, even if all its agents' work was restored
+                async with taking_turn(job):
+                    result = await land(job, copy, result, partial(_merge, gates, result))
+                    return (result.ok and await _commit(job)) or result
+        except Unmerged as failure:
+            result.fail(str(failure))
+        except BaseException:
+            if not job.aside and copy.landed is None:
+                await set_aside(job, copy)
+            raise
+        await set_aside(job, copy)
+        return result
+
+
+async def _merge(gates: list[Job], result: Result, job: Job, copy: "Copy") -> "ChangeSet":
+    workspace, call = job.workspace, job.workspace.call
+    async with workspace.merging():
+        if not (moved := await call(copy.changes_beside)):
+            save_answer(job, result, copy.change().id)
+            return await call(copy.land, author_of(job))
+    saved = [path for path in moved.files if path.endswith(".ipynb")]  # as Jupyter does unasked
+    may_repair = await call(agents_behind, job, moved.without(saved)) is not None
+    while True:
+        is_checked = bool(gates) or is_checked_later(job)
+        async with merged_copy(job, copy, is_checked=is_checked) as merged:
+            seen = workspace.ledger.last_id()
+            why = "it passed alone, but not with what has changed since it began"
+            await _check(job, gates, merged.workspace, why, may_repair=may_repair)
+            async with workspace.merging():
+                # Another run's agent may have landed meanwhile. A person may save without end.
+                later = (entry.author for entry in workspace.ledger.after(seen) if entry.change)
+                if not any(author and author.by_agent and not author.in_place for author in later):
+                    save_answer(job, result, copy.change().id)
+                    return await land_merged(job, copy, merged)
+
+
+async def _check(
+    job: Job, gates: list[Job], workspace: "Workspace", why: str, *, may_repair: bool = True
+) -> None:
+    """Runs the gates there, and all of them anew after a repair. Raises Unmerged."""
+    waiting = list(gates)
+    while waiting:
+        gate = waiting.pop(0)
+        again = second_check(gate, None)
+        again.sandbox, again.node.autofix = workspace, may_repair and repairs_left(gate)
+        before = workspace.ledger.last_id()
+        await job.run_children([again])
+        if not again.outcome.ok and not gate.is_optional:
+            raise Unmerged(f'{why}: "{gate.name}" now fails: {again.outcome.reason}')
+        if workspace.ledger.last_id() != before:
+            waiting = [other for other in gates if other is not gate]
+
+
+def _final_gates(jobs: list[Job]) -> Iterator[Job]:
+    """The gates that passed on the finished work, in their order, also those of inner sub-flows.
+
+    As elsewhere, a model is asked again only with `recheck: true`, and so is a gate that let an
+    agent through, since it judged an earlier stage.
+    """
+    scopes = dict.fromkeys(job.scope for job in jobs if job.in_graph)
+    for job in (scope.jobs[name] for scope in scopes for name in scope.graph.order):
+        node = job.node
+        if not job.result or not job.result.ok:
+            continue
+        if node.role != "gate":
+            if node.kind.runs_subflow and not _leads_to_agent(job):
+                yield from _final_gates(job.children)
+                items = (item for item in job.children if not item.in_graph and item.outcome.ok)
+                yield from (gate for item in items for gate in _final_gates(item.children))
+        elif node.recheck or (node.recheck is None and _is_repeatable(job)):
+            yield job
+
+
+def _is_repeatable(gate: Job) -> bool:
+    runs_code = all(variant.kind.runs_code for variant in gate.node.variants())
+    return runs_code and gate.node.idempotent and not _leads_to_agent(gate)
+
+
+def _leads_to_agent(job: Job) -> bool:
+    jobs = job.scope.jobs
+    edges = dependants_of({name: one.node.needs + one.node.any_of for name, one in jobs.items()})
+    behind = (jobs[name] for name in reachable(edges.get(job.home, ()), edges.__getitem__))
+    return any(one.node.role != "gate" and _agents_wrote(one) for one in behind)
+
+
+def _agents_wrote(job: Job) -> bool:
+    is_agents = job.is_agents_work or job.node.is_queued
+    return bool(is_agents and job.changed_files) or any(map(_agents_wrote, job.children))
+
+
+def _has_lapsed(gate: Job, own: "Workspace") -> bool:
+    """Whether an agent beside the gate, or another gate's repair, landed once it had begun."""
+    from dage_nb.control.standing_work import job_of
+
+    started = gate.run.state.nodes[gate.name].started or 0
+    later = (work for work in own.ledger.standing() if work.by_agent and work.landed_at > started)
+    authors = filter(None, (job_of(gate.run, work) for work in later))
+    return any(gate not in author.lineage() for author in authors)
+
+
+async def _commit(job: Job) -> Result | None:
+    """Under `auto_commit`, the sub-flow commits as its gates would have."""
+    graphs = job.node.subflow.with_subflows() if job.node.subflow else ()
+    declared = (node for graph in graphs for node in graph.nodes.values())
+    has_gate = any(node.role == "gate" and not node.optional for node in declared)
+    has_passed = any(one.node.role == "gate" and one.outcome.ok for one in job.children)
+    if not (has_passed if job.children else has_gate) or CUT_SHORT.of(job.run):
+        return None
+    try:
+        return await commit_verified(job, takes_edits=False)
+    except HookEdited:
+        return Result().fail(
+            "its work has landed, but one of your hooks edited it, so it was not committed. "
+            "Run the formatter in the sub-flow"
+        )
