@@ -53,31 +53,26 @@ def test_actionlint_accepts_the_recipe(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_the_recipes_second_job_lands_the_first_ones_work_and_pays_nothing(project):
-    project.write("run-tests", '#!/bin/sh\necho tested >> "$OUTSIDE/asked"; ./link\n')
+def test_the_recipe_pushes_the_verified_work_and_opens_a_draft(project):
+    project.write("run-tests", "#!/bin/sh\n./link\n")
     (project.root / "run-tests").chmod(0o755)
     project.init_git(**{"flow.yaml": FLOW, "old": "to go"})
     project.agent("echo true > .tool; chmod +x .tool; ln -s .tool link; rm old")
-    workflow, base = yaml.safe_load(WORKFLOW), project.root.parent
-
-    def play(job):
-        clone, temp = base / job, base / f"{job}-temp"
-        project.git("clone", "-q", "--depth=1", project.root.as_uri(), str(clone))
-        temp.mkdir(exist_ok=True)
-        runner = {"RUNNER_TEMP": temp, "GITHUB_STEP_SUMMARY": base / "summary"}
-        env = {**project.env, **workflow["env"], **runner, "GITHUB_RUN_ID": "7"}
-        for step in workflow["jobs"][job]["steps"]:
-            if "run" in step and step["name"] != "Install":
-                argv = ["bash", "-ec", step["run"]]
-                done = subprocess.run(argv, cwd=clone, env=env, input=b"", capture_output=True)
-                assert done.returncode == 0, done.stderr.decode()
-        return clone, temp
-
-    clone, temp = play("work")
-    assert project.asked() == ["build", "tested"] and "+true" in (base / "summary").read_text()
-    shutil.copytree(temp, base / "land-temp", copy_function=shutil.copyfile)  # the artifact
-    shutil.rmtree(clone)
-    play("land")
-    assert project.asked() == []
+    clone, temp = project.root.with_name("clone"), project.outside
+    project.git("clone", "-q", "--depth=1", project.root.as_uri(), str(clone))
+    (clone / ".env").write_text("PASSWORD=untouched\n")
+    (temp / "gh").write_text('#!/bin/sh\necho "$@" >> "$OUTSIDE/gh-calls"\n')
+    (temp / "gh").chmod(0o755)
+    env = {**project.env, "PATH": f"{temp}:{project.env['PATH']}", "BRANCH": "dage/7"}
+    env |= {"RUNNER_TEMP": temp, "GITHUB_STEP_SUMMARY": temp / "summary", "GITHUB_REF_NAME": "main"}
+    (job,) = yaml.safe_load(WORKFLOW)["jobs"].values()
+    for step in job["steps"]:
+        if "run" in step and step["name"] != "Install":
+            argv = ["bash", "-ec", step["run"]]
+            done = subprocess.run(argv, cwd=clone, env=env, input=b"", capture_output=True)
+            assert done.returncode == 0, done.stderr.decode()
     tree = project.git("ls-tree", "--format=%(objectmode) %(path)", "dage/7").splitlines()
     assert tree == ["100755 .tool", "100644 flow.yaml", "120000 link", "100755 run-tests"]
+    assert "pr create --draft --head dage/7 --base main" in (temp / "gh-calls").read_text()
+    assert "+true" in (temp / "report.md").read_text()
+    assert "untouched" not in (temp / "summary").read_text()
