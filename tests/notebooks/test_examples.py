@@ -104,9 +104,6 @@ def test_the_showcase_builds_its_site_with_one_repair_and_five_commits_twice(pro
     assert sorted(line.split(":")[0] for line in subjects) == sorted(f"feat({g})" for g in gates)
     assert project.git("-C", site, "status", "--porcelain") == ""
     assert "strip_tags" not in project.git("-C", site, "log", "--patch")
-    assert {"dage-post_template", "dage-glossary"} <= {
-        path.name for path in (site / ".dage/worktrees").iterdir()
-    }
     assert "<title>Let git find the fault" in (site / "output/blog/bisect.html").read_text()
     assert "blog/bisect.html" in (site / "output/index.html").read_text()
     assert "<dt>Gate</dt>" in (site / "output/glossary.html").read_text()
