@@ -106,6 +106,19 @@ class Copy:
         self._handle = os.open(top, os.O_RDONLY)
         self._record_start()
 
+    def rewind(self, earlier: Mapping[str, FileState]) -> None:
+        """Makes it the copy that it would have been when the user's files were these."""
+        edits = ChangeSet.between(self.counted, earlier).edits
+        for path in edits:
+            remove(self.path / path)
+        self._store.copy_out([(self.path / path, old) for path, (_, old) in edits.items() if old])
+        self.counted = earlier
+        self.restart()
+
+    def disown(self) -> None:
+        """Says that it holds nothing that would be lost with a kill."""
+        self._write_note(None)
+
     def restart(self) -> None:
         """Takes the files as they now are for the start, so that a setup's are not the work."""
         layout, (now, news) = self._note.layout, self._look()

@@ -83,6 +83,18 @@ def test_a_resumed_item_keeps_its_agents_work(repo):
     assert repo.git("status", "--porcelain") == "?? new"
 
 
+def test_a_resumed_item_is_not_asked_again_for_what_has_landed_since(repo):
+    check = 'grep -q quick log || test -e "$OUTSIDE/mended"'
+    commands = ("echo quick >> log; both quick slow", "echo slow >> log; both slow quick")
+    flow = queue(*commands, check=check, tolerate=1)
+    assert repo.run(flow)["each[1]"].status == "failed"
+    repo.asked()
+    (repo.outside / "mended").touch()
+    assert repo.run(flow, resume=True)["each[1]"].status == "success"
+    assert repo.asked() == ["_resolve_each[1]"]
+    assert repo.read("log") == "start\nquick\nslow\n"
+
+
 def test_a_cached_item_is_kept_and_an_edited_one_replaces_its_work(repo):
     repo.run(queue("echo one >> log", cache=True))
     assert repo.run(queue("echo one >> log", cache=True))["each[0]"].reused

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
 _LARGEST_REPORT_BYTES = 64 << 20
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_COLOUR = re.compile(r"(?:\x1b|#x1B)\[[0-9;?]*[A-Za-z]")  # the second as pytest puts it in XML
 # What moves when a file is edited above a finding, or differs from run to run.
 _POSITION = re.compile(
     r"(?<=\w):\d+(?::\d+)?\b|^\s*\d+:\d+\b|\(\d+,\d+\)|\bline \d+|\b\d+(?:\.\d+)? ?m?s\b"
@@ -121,5 +121,5 @@ def _test_of(case: ElementTree.Element, root: Path) -> Test:
     name = "::".join(filter(None, (case.get("classname"), case.get("name"))))
     name = name.replace(f"{root}/", "")
     if faults := [*case.iterfind("{*}failure"), *case.iterfind("{*}error")]:
-        return Test(name, "failed", faults[0].text or faults[0].get("message", ""))
+        return Test(name, "failed", _COLOUR.sub("", faults[0].text or faults[0].get("message", "")))
     return Test(name, "passed" if case.find("{*}skipped") is None else "skipped")

@@ -55,6 +55,7 @@ async def merged_copy(job: Job, copy: "Copy", *, is_checked: bool) -> AsyncItera
     writable, workspace = job.writable, job.workspace
     async with copy_for(job, watched_globs(job)) as fresh:
         job.writable = writable
+        fresh.disown()  # the job's own copy has the work
         merged = Merged(fresh, workspace.inside(fresh))
         try:
             await workspace.call(copy.merge_into, merged.workspace.ledger, author_of(job))
@@ -89,7 +90,7 @@ async def _rivals(job: Job, copy: "Copy", files: "tuple[str, ...]", is_checked: 
     if not is_checked or job.origin == "resolve" or not all(flow.autofix for flow in flows):
         return []
     moved = (await job.workspace.call(copy.changes_beside)).only(files)
-    works = await job.workspace.call(agents_behind, job, moved)
+    works = await job.workspace.call(_agents_behind, job, moved)
     if not works:  # no agent is sent after what a person is in the middle of
         return []
     if problem := agent_problem(job):
@@ -99,7 +100,13 @@ async def _rivals(job: Job, copy: "Copy", files: "tuple[str, ...]", is_checked: 
     return list(dict.fromkeys(filter(None, authors)))
 
 
-def agents_behind(job: Job, moved: "ChangeSet") -> "list[Work] | None":
+def is_by_agents(job: Job, moved: "ChangeSet") -> bool:
+    """Whether the user had no part in the change, but for a notebook, which Jupyter saves."""
+    saved = [path for path in moved.files if path.endswith(".ipynb")]
+    return _agents_behind(job, moved.without(saved)) is not None
+
+
+def _agents_behind(job: Job, moved: "ChangeSet") -> "list[Work] | None":
     """The works of this flow's agents that made the change. None, if anyone else had a part."""
     from dage_nb.workspace.states import same_bytes
 

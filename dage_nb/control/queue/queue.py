@@ -13,13 +13,14 @@ from dage_nb.control.placement.changes import watched_globs
 from dage_nb.control.placement.merges import land, resume_landing, set_aside
 from dage_nb.control.placement.resolving import (
     Unmerged,
-    agents_behind,
+    is_by_agents,
     is_checked_later,
     land_merged,
     merged_copy,
 )
 from dage_nb.control.placement.setup import copy_for
 from dage_nb.control.placement.turns import taking_turn
+from dage_nb.control.queue.resuming import begin_as_before
 from dage_nb.flow.graph import dependants_of, reachable
 from dage_nb.runtime.cases import CUT_SHORT
 from dage_nb.runtime.job import Job
@@ -36,6 +37,7 @@ async def queued(job: Job, run_nodes: Callable[["Workspace"], Awaitable[Result]]
     if resumed := await resume_landing(job):
         return await _commit(job) or resumed
     async with copy_for(job, watched_globs(job)) as copy:
+        await begin_as_before(job, copy)
         try:
             own, earlier = job.workspace.inside(copy), len(job.children)
             result = await run_nodes(own)
@@ -63,8 +65,7 @@ async def _merge(gates: list[Job], result: Result, job: Job, copy: "Copy") -> "C
         if not (moved := await call(copy.changes_beside)):
             save_answer(job, result, copy.change().id)
             return await call(copy.land, author_of(job))
-    saved = [path for path in moved.files if path.endswith(".ipynb")]  # as Jupyter does unasked
-    may_repair = await call(agents_behind, job, moved.without(saved)) is not None
+    may_repair = await call(is_by_agents, job, moved)
     while True:
         is_checked = bool(gates) or is_checked_later(job)
         async with merged_copy(job, copy, is_checked=is_checked) as merged:

@@ -1,12 +1,52 @@
 """Under --resume, puts an agent's finished work into the new copy of its sub-flow."""
 
+import contextlib
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 from dage_nb.control.placement.authors import author_of
+from dage_nb.control.placement.resolving import is_by_agents
 from dage_nb.reuse import decision
 from dage_nb.reuse.cache_key import difference
 from dage_nb.reuse.receipts import receipt_in
 from dage_nb.reuse.state import HISTORY, receipt_of
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.result import Result
+from dage_nb.store.runs import file_stem, keep_stored, run_file
+
+if TYPE_CHECKING:
+    from dage_nb.changes.copies import Copy
+
+
+async def begin_as_before(job: Job, copy: "Copy") -> None:
+    """Notes the files that the sub-flow begins with, which are those of the run that is resumed.
+
+    Its agents' work fits those, whatever has landed since. An edit of the user's may be the very
+    mend that it needs, so after one it begins with the files as they are.
+    """
+    run, name = job.run, f"starts/{file_stem(job.name)}"
+    resumes = run.options.resume and job.attempts == 1 and not decision.ruled_out(job)
+    last = HISTORY.of(run).last_run if resumes else None
+    earlier = run.folder.with_name(last) / name if last else None
+    snapshot = await job.workspace.call(_rewound, job, copy, earlier)
+    keep_stored(run.folder, snapshot)
+    run_file(run.folder, name).write_text(snapshot)
+
+
+def _rewound(job: Job, copy: "Copy", earlier: Path | None) -> str:
+    """Returns the id of the snapshot that it begins with. Blocks."""
+    from dage_nb.changes.change_set import ChangeSet
+    from dage_nb.workspace.snapshots import load_snapshot, save_snapshot
+    from dage_nb.workspace.store import NotStored
+
+    store, states = job.workspace.store, None
+    with contextlib.suppress(FileNotFoundError, NotStored):
+        states = load_snapshot(store, name) if earlier and (name := earlier.read_text()) else None
+    if states is not None and (moved := ChangeSet.between(states, copy.counted)):
+        is_stored = all(old.is_stored for old, _ in moved.edits.values() if old)
+        if is_stored and is_by_agents(job, moved):
+            copy.rewind(states)
+    return save_snapshot(store, copy.counted)
 
 
 async def restored_in_copy(job: Job) -> Result | None:
