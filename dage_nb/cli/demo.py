@@ -19,7 +19,9 @@ _EXAMPLES = (
     "label-a-table-replay/recording/*.*",
     "make-it-faster.ipynb",
     "speed/**/*.py",
+    "make-it-faster-replay/**/*.*",
     "improve-a-prompt.ipynb",
+    "improve-a-prompt-replay/**/*.*",
     "build-a-blog.ipynb",
     "blog/*.*",
 )

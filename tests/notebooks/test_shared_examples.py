@@ -54,3 +54,16 @@ def test_the_shipped_recording_is_of_todays_notebook_and_replays(project):
     done = project.dage("replay", RECORDED.name, "--strict", "--json", env=env)
     nodes, answers = json.loads(done.stdout)["nodes"], answers_of(RECORDED)
     assert len(answers) == 120 and all(nodes[name]["replayed"] for name in answers)
+
+
+@pytest.mark.parametrize("name", ["make-it-faster", "improve-a-prompt"])
+def test_the_shipped_recording_of_a_search_is_of_todays_notebook_and_replays(project, name):
+    ours, theirs = (
+        [cell.source for cell in nbformat.read(NOTEBOOKS / path, 4).cells]
+        for path in (f"{name}.ipynb", f"{name}-replay/replay.ipynb")
+    )
+    assert theirs[1:-1] == ours
+    copy_examples(project.root)
+    env = {**project.env, "TMPDIR": str(project.outside)}
+    done = project.dage("replay", f"{name}-replay", "--strict", env=env)
+    assert "The run is reproduced" in done.stderr

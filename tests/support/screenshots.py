@@ -60,6 +60,13 @@ def labelled_table(lab, path):
         notebook.page.screenshot(path=path, clip={**first.bounding_box(), "height": 614})
 
 
+def search_chart(lab, path):
+    with lab.open(lab.root / "make-it-faster-replay/replay.ipynb", size=(1180, 1000)) as notebook:
+        notebook.run_all()
+        notebook.page.get_by_text("is reproduced").wait_for(timeout=180_000)
+        notebook.page.locator(".dage").first.screenshot(path=path)
+
+
 def replay_verdict(lab, path):
     """Of the folder that the quickstart has shared."""
     shared = lab.root / "quickstart-work/1/shared/replay.ipynb"
@@ -105,6 +112,7 @@ PICTURES = {
     "repair": repaired_code,
     "replay": replay_verdict,
     "table": labelled_table,
+    "search": search_chart,
 }
 
 if __name__ == "__main__":
