@@ -14,7 +14,7 @@ def box(inner: str, colour: str = COLOURS["pending"]) -> str:
 
 def block(inner: str) -> str:
     style = f"margin:6px 0;padding:6px 8px;font-size:12px;background-color:{_SHADE}"
-    return f'<pre style="{style};white-space:pre-wrap">{inner}</pre>'
+    return f'<pre style="{style};font-family:monospace;white-space:pre-wrap">{inner}</pre>'
 
 
 def details(title: str, inner: str, unfolded: bool = False) -> str:

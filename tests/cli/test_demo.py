@@ -39,12 +39,14 @@ def test_a_file_in_the_folders_place_is_a_clear_error(project):
 
 def test_it_starts_jupyterlab_on_the_quickstart(project):
     project.write(
-        "fake/jupyterlab.py", "import os, sys; print(os.getcwd(), *sys.argv[1:3]); exit(7)"
+        "fake/jupyterlab.py", "import os, sys; print(os.getcwd(), *sys.argv[1:4]); exit(7)"
     )
     env = {**project.env, "PYTHONPATH": str(project.root / "fake")}
-    said = project.dage("demo", env=env, code=7).stdout
+    said = project.dage("demo", "--no-browser", env=env, code=7).stdout
     printed_url = "--LabApp.default_url=/lab/tree/quickstart.ipynb"
-    assert said.endswith(f"{project.root / 'dage-demo'} quickstart.ipynb {printed_url}\n")
+    assert said.endswith(
+        f"{project.root / 'dage-demo'} quickstart.ipynb {printed_url} --no-browser\n"
+    )
 
 
 def test_without_jupyterlab_it_still_copies_and_says_what_to_install(project, monkeypatch):

@@ -36,6 +36,7 @@ def test_nbconvert_shows_the_graph_the_failure_and_the_diff():
     for part in ("100%\nbroken-42", "Renamed a thing.", "ship, tell", "+new_line", "--resume"):
         assert part in page.text
     assert "broken-42" in bundle["text/plain"] and "10%" not in bundle["text/plain"]
+    assert "font-family:monospace" in bundle["text/html"]  # nbconvert's own <pre> is proportional
 
 
 def test_text_stays_text():

@@ -181,6 +181,8 @@ def test_a_question_mark_helps(kernel, asked, told):
         ("%dage run --from build-", ["docs"]),
         ("%dage run --agent co", ["dex", "mmand:"]),
         ("%dage run --var to", ["pic="]),
+        ("%dage diff bun", ["dle"]),
+        ("%dage undo ", ["build-docs", "bundle"]),
         ("%dage use m", ["ain"]),
         ("%dage load fl", ["ow.yaml"]),
         ("%%dage x --soft", ["-deps"]),
