@@ -33,7 +33,7 @@ def find_bash() -> str:
 async def run_shell(job: Job, resolver: Resolver, capture: Capture) -> Result:
     node, env = job.node, resolver.environment()
     script, values = script_and_values(job, resolver)
-    if job.sandbox and node.role == "gate":
+    if job.sandbox and (node.role == "gate" or job.origin == "measure"):
         script, values = in_copy(job, (script, values))
         env |= {name: in_copy(job, env[name]) for name in (*job.run.file_env, *node.env)}
     notes = None

@@ -89,6 +89,8 @@ async def _rivals(job: Job, copy: "Copy", files: "tuple[str, ...]", is_checked: 
     flows += [job.node.subflow.settings] if job.node.subflow else []
     if not is_checked or job.origin == "resolve" or not all(flow.autofix for flow in flows):
         return []
+    if job.node.metric:  # a resolution would land as a gain that nobody has measured
+        return []
     moved = (await job.workspace.call(copy.changes_beside)).only(files)
     works = await job.workspace.call(_agents_behind, job, moved)
     if not works:  # no agent is sent after what a person is in the middle of

@@ -54,7 +54,7 @@ class OffLimits:
         if self._job.node.unprotected or not self._job.node.check:
             return None
         old = _BeforeAttempt(ledger, change.only(self._unpermitted(list(change.files))))
-        command = self._resolver.render(self._job.node.check)
+        command = self._relative(self._job.node.check)
         restoring = old.restoring(command, self._folder, (), allows_new=False)
         return change.then(restoring) if restoring else None
 
@@ -74,8 +74,10 @@ class OffLimits:
     def _scripts(self, command: Template | None) -> set[str]:
         if not command or self._job.node.unprotected:
             return set()
-        text = self._resolver.render(command).replace(f"{self._job.root}/", "")
-        return scripts_of(text, self._folder, self._text, self._files)
+        return scripts_of(self._relative(command), self._folder, self._text, self._files)
+
+    def _relative(self, command: Template) -> str:
+        return self._resolver.render(command).replace(f"{self._job.root}/", "./")
 
     def _text(self, path: str) -> str | None:
         with contextlib.suppress(OSError, ValueError), (self._job.root / path).open("rb") as file:

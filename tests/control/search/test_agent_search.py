@@ -105,8 +105,16 @@ def test_what_an_attempt_does_beside_its_change_is_not_measured(lab):
 
 
 def test_the_metric_is_confined(lab):
-    assert lab.run(flow(1, metric=f"touch {lab.root}/escaped || true; cat x")).ok
-    assert not (lab.root / "escaped").exists()
+    assert lab.run(flow(1, metric="touch ~/escaped || true; cat x")).ok
+    assert not (lab.home / "escaped").exists()
+
+
+def test_an_absolute_path_leads_to_the_attempts_files(lab):
+    in_turn(lab, "echo 500 > x", "echo 'echo 9' > measure.sh", "echo 5 > x")
+    keys = {"metric": f"sh {lab.root}/measure.sh", "check": f"! grep 500 {lab.root}/x"}
+    run = lab.run(flow(3, holdout=f"cat {lab.root}/x", **keys))
+    assert list(run["up"].search.frame().status) == ["failed", "failed", "kept"]
+    assert lab.read("x") == "5\n"
 
 
 def test_no_agent_can_learn_of_the_holdout(lab):
