@@ -150,7 +150,7 @@ def _way_back(state: RunState) -> list[str]:
     if state.start.branch:
         return [plain(state.branch.in_words())] if state.branch else []
     agents = (node for node in state.nodes.values() if node.attempts and node.info.kind.is_agent)
-    changes = (node.change for node in agents if node.change and node.change.change)
+    changes = (one for node in agents if (one := _outermost_change(state, node)) and one.change)
     files = {name for change in changes if not change.aside for name in change.files}
     answers = (node.answer for node in state.nodes.values() if node.answer)
     was_rejected = any(answer.decision == "reject" for answer in answers)
@@ -158,6 +158,15 @@ def _way_back(state: RunState) -> list[str]:
         return []
     changed = f"Agents changed {counted(len(files), 'file')}."
     return [f"{changed} To take that back: dage undo --run {state.start.id}"]
+
+
+def _outermost_change(state: RunState, node: NodeState) -> ev.FilesChanged | None:
+    """An agent in a sub-flow's copy changed your files only as far as that sub-flow landed."""
+    change = node.change
+    while node.info.parent in state.nodes:
+        node = state.nodes[node.info.parent]
+        change = node.change if node.change and node.info.kind.runs_subflow else change
+    return change
 
 
 def _last_lines(end: ev.NodeEnded) -> str:

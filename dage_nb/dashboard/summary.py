@@ -216,7 +216,8 @@ def _notes(board: Board) -> list[str]:
     state = board.state
     if state.start and state.start.replay_of:
         return [_REPLAY]
-    return [head(event.in_words(), 1000) for event in state.restorations[:_MOST_NOTICES]]
+    told = (*state.restorations[:_MOST_NOTICES], state.branch)
+    return [head(event.in_words(), 1000) for event in told if event]
 
 
 def _notice(warning: Warned) -> str:

@@ -28,13 +28,17 @@ def test_a_detached_run_is_found_and_approved_after_the_kernel_restarts(notebook
         expect(book.cell(7).get_by_role("region", name="Approval: ask")).to_be_visible()
         book.command("notebook:clear-all-cell-outputs")
         book.page.evaluate(RESTART)
+        book.wait_for_kernel()
+        book.execute("%load_ext dage_nb")
+        shown = book.run("%dage show")
+        expect(shown.get_by_role("button", name="Approve", exact=True)).to_be_enabled()
         book.page.get_by_role("button", name="Runs").click()
         panel = book.page.locator(".dage-runs")
         expect(panel).to_contain_text("Greet Ada?")
         book.press("Approve", panel)
         expect(panel.locator("header")).to_contain_text("Succeeded")
         rows = panel.get_by_role("group", name="Runs").get_by_role("button")
-        expect(rows).to_have_text([re.compile("Succeeded")])
+        expect(rows).to_have_text([re.compile("Succeeded")] * 2)
     finally:
         dage_nb.attach(repo_dir=book.folder).cancel()
     assert (book.folder / "greeted").read_text() == "Ada\n"
