@@ -53,6 +53,11 @@ class CellFlow:
             if nodes is None or follow_up.node in nodes:
                 yield cell, follow_up.label
 
+    def replaced(self) -> set[tuple[str, str]]:
+        """The cell and name of each node that a later cell defines again."""
+        defined = {(cell, name) for cell, one in self._cells.items() for name in one.nodes}
+        return defined.difference(self.contents())
+
     def adopt(self, loaded: Document) -> Document:
         """A file's flow, with each `use` still leading to the sub-flow beside that file."""
         folder = Path(self._path).resolve().parent

@@ -93,6 +93,6 @@ def test_notebook_7s_panel_follows_a_run_that_blocks_the_kernel(notebook):
     expect(book.node("wait")).to_have_attribute("data-status", "running")
     book.page.get_by_role("button", name="Runs").click()
     expect(panel(book)).to_contain_text("up-2")
-    expect(book.page.get_by_role("button", name="Cancel")).to_have_count(0)
+    expect(panel(book).get_by_role("button", name="Cancel")).to_be_visible()
     (book.folder / "go").touch()
     expect(panel(book).locator("header")).to_contain_text("Succeeded")

@@ -142,7 +142,7 @@ def test_cells_are_moved_merged_and_split(jupyter):
         expect(notebook.cell(4)).to_contain_text("Read again: a.")
         act(notebook, 3, "move-cell-down")
         assert ran(notebook, 3) == {"a": "a"}
-        expect(notebook.cell(3)).to_contain_text("In no run of this notebook: a, b.")
+        expect(notebook.cell(3)).to_contain_text("In no run of this notebook: b.")
         act(notebook, 4, "move-cell-up")
 
         act(notebook, 2, "merge-cell-below")

@@ -101,9 +101,9 @@ class Follower:
         present |= {at.cell, *(one.cell.id for one in aligned.above)}
         for cell_id in history.keys() - present - {cell.id for cell in aligned.below}:
             notice.cell_changed(history.pop(cell_id).edits, ())
-        notice.left_out(
-            name for _, name in never_run(self.align(notebook, Position(OUTSIDE)).flows)
-        )
+        unrun = never_run(self.align(notebook, Position(OUTSIDE)).flows)
+        replaced = aligned.flows.current.replaced()  # of which the run warns
+        notice.left_out(name for key, name in unrun if (key, name) not in replaced)
         if last:
             notice.cells_moved(last.document, document, run_since)
         self._settled[at.cell, len(at.done)] = _Settled(document, time.time())
