@@ -12,7 +12,7 @@ from dage_nb import Flow, FlowError
 def test_the_public_surface():
     assert dage_nb.__all__ == [
         *("Flow", "FlowError", "NodeResult", "Run", "RunFailed"),
-        *("begin_replay", "compare", "end_replay", "load"),
+        *("attach", "begin_replay", "compare", "end_replay", "load"),
     ]
     assert all(getattr(dage_nb, name) for name in dage_nb.__all__)
 

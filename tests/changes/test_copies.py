@@ -248,7 +248,8 @@ def test_a_submodules_files_are_there_and_work_on_them_lands_but_is_not_committe
         )
     assert repo.read("theme/README").endswith("five\n1\n2\n")
     made = commit(repo.root, change)
-    assert repo.git("show", "--name-only", "--format=") == "own2" and "theme/new2" in made.left_out
+    assert made.id is None
+    assert "theme/new2" in made.left_out
 
 
 @pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])

@@ -116,7 +116,10 @@ def test_a_large_file_that_a_command_rewrote_is_committed_unless_the_user_had_ed
     flow = "auto_commit: true\nnodes: {a: {cmd: echo more >> data}, ok: {role: gate, deps: a, cmd: ls}}"
     assert full.run(flow).ok and full.git("show", "HEAD:data").endswith("more")
     full.write("data", "mine\n" + full.read("data"))
-    assert full.run(flow).ok and "leaves out data" in warnings(full)
+    gate = full.run(f"autofix: false\n{flow}")["ok"]
+    assert gate.status == "failed"
+    assert "data" in gate.reason
+    assert "mine" not in full.git("show", "HEAD:data")
 
 
 def test_a_file_is_read_once_however_many_runs_there_are(project, monkeypatch):

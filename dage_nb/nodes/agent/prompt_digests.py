@@ -12,6 +12,7 @@ from dage_nb.flow.references import Reference
 from dage_nb.flow.values import as_text
 from dage_nb.reuse.fingerprints import digest
 from dage_nb.runtime.cases import case_of
+from dage_nb.runtime.context import RunLocal
 from dage_nb.runtime.job import Job
 from dage_nb.runtime.prompt_files import context_files
 from dage_nb.runtime.references import Resolver
@@ -19,6 +20,7 @@ from dage_nb.runtime.result import NO_VALUE, NodeFailure
 from dage_nb.store.portable_paths import PortablePaths
 
 HELPERS = ("repair", "judge", "replan", "annotate")
+_PATHS = RunLocal(lambda run: PortablePaths(run.root))
 _OF_ONE_RUN = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9]{3}|(?<!\S)\S*/dage-\w{8}/tmp\w{8}")
 
 
@@ -27,7 +29,7 @@ def prompt_digests(job: Job, resolver: Resolver, prompt: str) -> ev.AgentAsked:
 
     Two prompts with the same `written` differ only in what unedited nodes gave.
     """
-    paths = PortablePaths(job.run.root)
+    paths = _PATHS.of(job.run)
 
     def portable(text: str) -> str:
         return digest(_OF_ONE_RUN.sub("", paths.hide(job.run.secrets.hide(text))))
