@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 Status = tuple[int, int, int, int]  # mode, size, mtime and stamp
 _MANY_FILES = 1000
+_FILES_IN_A_FOLDER = 25  # as a rule
 _CHUNK_BYTES = 1 << 20
 
 
@@ -46,6 +47,13 @@ def run(
     if failure:
         raise OSError(*failure)
     return result  # type: ignore[no-any-return]
+
+
+def run_by_folder(
+    files: int, function: "Callable[_P, _T]", *arguments: "_P.args", **keywords: "_P.kwargs"
+) -> "_T":
+    """Like `run`, for a function that makes a system call only for each folder."""
+    return run(files // _FILES_IN_A_FOLDER, function, *arguments, **keywords)
 
 
 def look(root: str, names: list[str], stamps: list[int], now: int) -> dict[str, Status | None]:
@@ -165,9 +173,10 @@ def sweep(root: str, wanted: list[str], *, keep_caches: bool) -> int:
 
 def _folders_above(names: list[str]) -> set[str]:
     folders = set[str]()
-    for name in names:
-        while (name := name.rpartition("/")[0]) and name not in folders:
-            folders.add(name)
+    for folder in {name.rpartition("/")[0] for name in names}:
+        while folder and folder not in folders:
+            folders.add(folder)
+            folder = folder.rpartition("/")[0]
     return folders
 
 

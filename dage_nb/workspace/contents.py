@@ -82,7 +82,7 @@ class _Planner:
         user = self._user
         self._sort_out_counted_files()
         names = [*map(user.from_top, self._states)]
-        others = bulk.run(len(names), bulk.other_entries, str(user.top), names)
+        others = bulk.run_by_folder(len(names), bulk.other_entries, str(user.top), names)
         self._pending += map(user.from_root, sorted(others))
         while self._pending:
             with contextlib.suppress(OSError):  # it is gone, or closed to us

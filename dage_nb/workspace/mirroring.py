@@ -51,7 +51,7 @@ def mirror(
 def news_in(copy: Repository, known: Iterable[str], gone: Iterable[str]) -> News:
     """Finds all but the known files and links. A folder may stand where one is `gone`."""
     names, news = [*map(copy.from_top, known)], News([], [], [])
-    pending = bulk.run(len(names), bulk.other_entries, str(copy.top), names)
+    pending = bulk.run_by_folder(len(names), bulk.other_entries, str(copy.top), names)
     pending += (copy.from_top(name) for name in gone if is_folder(copy.root / name))
     for entry in pending:
         path, name = copy.top / entry, copy.from_root(entry)
@@ -93,7 +93,9 @@ def _write_files(
 ) -> Snapshot:
     root, names, was = top / user.prefix, list(wanted), known.states.get
     kept = [*map(user.from_top, names)]
-    is_empty = not bulk.run(len(known.states), bulk.sweep, str(top), kept, keep_caches=True)
+    is_empty = not bulk.run_by_folder(
+        len(known.states), bulk.sweep, str(top), kept, keep_caches=True
+    )
     root.mkdir(parents=True, exist_ok=True)
     stamps = [known.stamps[name] if was(name) == wanted[name] else 0 for name in names]
     moved: dict[str, bulk.Status | None] = dict.fromkeys(names)
