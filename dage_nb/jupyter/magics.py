@@ -66,6 +66,9 @@ class DageMagics:
                 (shell.Completer.custom_matchers, Completer(shell, self._flows).match)
             )
 
+    def close_margins(self) -> None:
+        self._flows.margins.close()
+
     def serve_margins(self) -> None:
         _install(self._margin_hooks)
         self._flows.margins.refresh()
@@ -296,7 +299,9 @@ def _install(hooks: list[tuple[list[Any], Any]]) -> None:
 
 
 def unload(shell: Any) -> None:
-    for hooks, hook in shell.magics_manager.registry["DageMagics"].hooks:
+    magics = shell.magics_manager.registry["DageMagics"]
+    magics.close_margins()
+    for hooks, hook in magics.hooks:
         if hook in hooks:
             hooks.remove(hook)
     for kind in ("cell", "line"):

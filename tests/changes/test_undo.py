@@ -92,7 +92,7 @@ def test_git_applies_the_diff_of_a_workspace_in_a_subfolder(project, monkeypatch
 
 def test_a_diff_hides_secrets(site, monkeypatch):
     monkeypatch.setenv("API_KEY", "hunter2-hunter2")
-    run = flow_of(a=agent("echo $API_KEY > key")).run()
+    run = flow_of(a=agent("echo hunter2-'hunter2' > key")).run()
     assert "+[redacted:API_KEY]" in run.diff()
     run.undo()
     run.apply()

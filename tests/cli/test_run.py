@@ -20,7 +20,10 @@ SLEEPER = """
 
 def test_stdout_is_exactly_the_report_whatever_the_nodes_print(project):
     report = project.report("nodes: {a: {code: 'import os; os.write(1, b\"noise\"); print(1)'}}")
-    assert list(report) == ["id", "status", "partial", "output", "warnings", "nodes"]
+    assert list(report) == [
+        *("id", "status", "partial", "output", "warnings", "nodes"),
+        *("searches", "scores"),
+    ]
     assert report["output"] == "1"
     assert list(report["nodes"]["a"]) == [
         *("status", "output", "output_file", "error", "reason", "started", "ended", "attempts"),

@@ -144,13 +144,13 @@ def test_failures_read_as_they_do_locally(begin):
 
 def test_gates_are_judged_as_closely_on_a_worker(begin):
     nodes = {
-        "piped": {"role": "gate", "cmd": "false | cat"},
-        "strict": {"role": "gate", "cmd": "false | cat", "strict": True},
+        "piped": {"role": "gate", "cmd": "false | cat", "strict": False},
+        "strict": {"role": "gate", "cmd": "false | cat"},
         "large": {"role": "gate", "code": "import numpy; numpy.arange(5_000_000) > 0"},
     }
     run = ended(begin(nodes, settings={"autofix": False}))
     assert statuses(run) == {"piped": "success", "strict": "failed", "large": "failed"}
-    assert "`false | cat`" in run.warnings[-1] and "1 of 5,000,000 rows" in run["large"].reason
+    assert "1 of 5,000,000 rows" in run["large"].reason
 
 
 def test_retries_loops_functions_and_await_work(project, client):

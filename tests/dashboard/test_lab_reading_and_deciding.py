@@ -133,7 +133,7 @@ def test_show_latest_follows_a_live_run_and_its_buttons_work(book):
         expect(view.locator("header")).to_contain_text("Succeeded")
 
 
-def test_a_run_of_another_program_is_followed_and_offers_no_buttons(book):
+def test_a_run_of_another_program_is_followed_with_its_buttons(book):
     (book.folder / "other").mkdir()
     (book.folder / "other/flow.yaml").write_text(
         "nodes: {held: {cmd: touch up; until test -e go; do sleep .05; done}}"
@@ -146,7 +146,7 @@ def test_a_run_of_another_program_is_followed_and_offers_no_buttons(book):
     """)
     try:
         expect(shown.locator("[data-node=held]")).to_have_attribute("data-status", "running")
-        expect(book.button("Cancel")).to_have_count(0)
+        expect(book.button("Cancel")).to_have_count(1)
     finally:
         (book.folder / "other/go").touch()
     expect_status(book, "held", "success")

@@ -273,6 +273,7 @@ def test_agents_that_ran_side_by_side_outside_git_replay(project):
 def test_a_replay_commits_in_its_copy_and_never_pushes(project):
     project.init_git().agent("echo 42 > answer")
     project.git("init", "-q", "--bare", str(project.outside / "remote"))
+    project.git("config", "push.default", "current")
     project.run(
         GATED.replace("autofix: false", "auto_commit: {push: true}").replace(
             "grep", "git config remote.origin.url $OUTSIDE/remote; grep"

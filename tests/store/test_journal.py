@@ -143,7 +143,7 @@ def test_a_version_1_journal_opens_whole_and_is_reused(project):
     report, then = stored_report(project), json.loads(project.read("report.json"))
     for node in then["nodes"].values():
         node |= {"input_tokens": None, "output_tokens": None}
-    assert report == then | {"partial": False, "warnings": []}
+    assert report == then | {"partial": False, "warnings": [], "searches": {}, "scores": {}}
     assert "wrong" in project.dage("logs", "check").stdout
     nodes = project.report(project.root / "flow.yaml", "--resume", code=1)["nodes"]
     assert {name for name, node in nodes.items() if not node["reused"]} == {"broken", "blocked"}

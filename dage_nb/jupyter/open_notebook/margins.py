@@ -54,6 +54,11 @@ class Margins:
             self._comm, self._sent = comm_for_any_page(manager, COMM), {}
             self._comm.on_msg(self._hear)
 
+    def close(self) -> None:
+        """Sends nothing more, not even marks that were already due."""
+        with self._sending:
+            self._comm = None
+
     def after_cell(self, _result: object) -> None:
         self.refresh()
 
@@ -86,6 +91,8 @@ class Margins:
                 changed_at, self._timer = self._changed_at, None
                 judges = bool(changed_at and time.monotonic() - changed_at > _PAUSE_SECONDS / 2)
                 self._changed_at = None if judges else changed_at
+            if not self._comm:
+                return
             start = time.thread_time()
             for path, notebook in self._follower.reports.newest.items():
                 whole = self._follower.align(notebook, Position(OUTSIDE))
