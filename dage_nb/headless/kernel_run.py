@@ -85,4 +85,5 @@ class KernelRun(Run):
             raise KeyError(f"there is no node {name!r}.{did_you_mean(str(name), self)}")
         fields: dict[str, Any] = {**self._state.nodes[name].report(), "_job": None}
         value, frame = self.sent.values.get(name), self.sent.frames.get(name)
-        return _KernelResult(**fields, _pickled=value, _pickled_frame=frame)
+        search = self._state.searches.get(name)
+        return _KernelResult(**fields, _search=search, _pickled=value, _pickled_frame=frame)
