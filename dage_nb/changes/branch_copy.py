@@ -6,6 +6,7 @@ raises GitError or OSError.
 
 import os
 import shutil
+from collections.abc import Sequence
 from hashlib import blake2b
 from pathlib import Path
 
@@ -58,13 +59,20 @@ class BranchCopy:
         head = self._own.head()
         if head == (self._own.git_dir / _BASE).read_text():
             return None
-        flags = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
-        # Git itself refuses a branch that has been checked out, or has moved on.
-        allowed = ("-c", "protocol.file.allow=always")
-        self._user.git(*allowed, "fetch", *flags, self._own.top, f"HEAD:{self._ref}")
+        self._fetch(f"HEAD:{self._ref}")
         if push:
             self._user.git("push", "origin", self._ref, as_user=True, timeout=_PUSH_SECONDS)
         return head
+
+    def hand_over(self, branches: Sequence[str]) -> None:
+        """Gives the user's repository these branches of the copy's, which hold unmerged work."""
+        self._fetch(*(f"refs/heads/{name}:refs/heads/{name}" for name in branches))
+
+    def _fetch(self, *refspecs: str) -> None:
+        """Git itself refuses a branch that has been checked out, or has moved on."""
+        flags = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
+        allowed = ("-c", "protocol.file.allow=always")
+        self._user.git(*allowed, "fetch", *flags, self._own.top, *refspecs)
 
     def _tip(self) -> str:
         done = self._user.attempt("rev-parse", "--quiet", "--verify", self._ref)

@@ -29,7 +29,7 @@ _WORD = re.compile(r"[\w./@+:=*$-]+")
 _SAYS_TEST = re.compile(r"(?<![a-z])(?:run|self|smoke|unit)?(?:test|check)s?(?![a-z])", re.I)
 _RUNS_A_SCRIPT = re.compile(
     r"(?:ba|da|z)?sh|source|\.|python[0-9.]*|sys\.executable|node|tsx|ruby|perl|php|Rscript|julia"
-    r"|bats|run|run_path|exec|time|env|sudo|then|do|if|else"
+    r"|[gm]?awk|lua|deno|bun|pypy3?|java|octave|bats|run|run_path|exec|time|env|sudo|then|do|if|else"
 )
 _NO_SCRIPT_YET = "no test specified"  # what `npm init` writes
 _MAKEFILES = ("GNUmakefile", "makefile", "Makefile", "justfile", "Justfile")
@@ -61,10 +61,19 @@ def scripts_of(command: str, folder: str, read: Reader, files: Collection[str]) 
             if _runs(PACKAGE_SCRIPTS, words):
                 names.append("package.json")
             paths = {_joined(one, name) for one in folders for name in names}
+            for name in _scripts_in(words):
+                if not any(_joined(one, name) in files for one in folders):
+                    paths.update(_ending_in(name, files))
             for path in paths - found:
                 found.add(path)
                 pending += _what_it_runs(path, read(path) or "" if path in files else "", words)
     return found
+
+
+def _ending_in(name: str, files: Collection[str]) -> list[str]:
+    """The files that it may name, where its folder is known only as the command runs."""
+    tail = re.sub(r"^.*\$\w*/|^(?:\.\.?/|/)+", "", name)
+    return [path for path in files if f"/{path}".endswith(f"/{tail}")]
 
 
 def _what_it_runs(path: str, text: str, words: list[str]) -> list[str]:

@@ -65,6 +65,18 @@ async def publish_branch(run: RunContext, plan: Plan, scope: Scope) -> str | Non
     return None
 
 
+async def hand_over_unmerged(run: RunContext, plan: Plan) -> None:
+    """Puts the branches that the run's messages name into the user's own repository."""
+    from dage_nb.workspace.git import GitError
+
+    changes = (node.change for node in run.state.nodes.values() if node.change)
+    if branches := [change.branch for change in changes if change.branch]:
+        try:
+            await run.workspace.call(lambda: _copy_of(plan).hand_over(branches))
+        except (GitError, OSError) as error:
+            run.warn(f"the branches {listed(branches)} are only in {run.root}: {error}")
+
+
 def _copy_of(plan: Plan) -> "BranchCopy":
     from dage_nb.changes.branch_copy import BranchCopy
 

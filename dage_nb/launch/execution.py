@@ -17,7 +17,7 @@ from dage_nb.engine import events as ev
 from dage_nb.engine.runner import Runner
 from dage_nb.flow.child_names import declared_name
 from dage_nb.flow.problems import FlowError
-from dage_nb.launch.branching import publish_branch
+from dage_nb.launch.branching import hand_over_unmerged, publish_branch
 from dage_nb.launch.executor import NodeExecutor
 from dage_nb.launch.notifying import Notifier
 from dage_nb.launch.plan import Plan
@@ -141,6 +141,8 @@ class Execution:
             if self._stopped:
                 self._loop.call_soon(run.runner.cancel)
             await run.runner.run(tasks)
+            if plan.home:
+                await hand_over_unmerged(run, plan)
             await recheck_at_end(run, is_green=not self._stopped and not run.state.failures())
             if (
                 plan.home

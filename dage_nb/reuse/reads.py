@@ -89,7 +89,8 @@ def changed_read(job: Job, then: Receipt, *, resuming: bool) -> str:
         if digest != _digest(job, name) and not _changes(job).is_later_work(job, name):
             return f"{name} changed"
     if then.snapshot:
-        return _changes(job).since_snapshot(then.snapshot)
+        changes = _changes(job)
+        return changes.since_snapshot(then.snapshot) or changes.edited_by_hand(job, then.snapshot)
     return ""
 
 

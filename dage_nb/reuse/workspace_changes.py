@@ -77,11 +77,29 @@ class WorkspaceChanges:
         steps = self._workspace.ledger.history_of(name)
         if not steps or not (work := steps[-1].work) or work.flow != self._run.options.flow:
             return False
+        is_as_left = holds(job.root / name, steps[-1].edit.after)
+        return work.owner not in self._waited_for(job) and is_as_left
+
+    def edited_by_hand(self, job: Job, snapshot: str) -> str:
+        """Names a file that the nodes before the job wrote, and that the user has edited since."""
+        ledger, before, flow = self._workspace.ledger, self._waited_for(job), self._run.options.flow
+        works = (work for work in ledger.standing() if work.flow == flow and work.owner in before)
+        try:
+            names = sorted({name for work in works for name in ledger.change(work.change).edits})
+            edited = [
+                name
+                for name in names
+                if not holds(job.root / name, ledger.history_of(name)[-1].edit.after)
+            ]
+            then = load_snapshot(self._workspace.store, snapshot) if edited else {}
+        except GitError:
+            return "its stored result has been deleted"
+        changed = (n for n in edited if n in then and not holds(job.root / n, then[n]))
+        return next((f"{printable(n)} changed" for n in changed if not self.is_program(n)), "")
+
+    def _waited_for(self, job: Job) -> set[str]:
         top, nodes = [*job.lineage()][-1], WHOLE_FLOW.of(self._run).nodes
-        before = reachable(
-            top.node.upstream, lambda one: nodes[one].upstream if one in nodes else ()
-        )
-        return work.owner not in before and holds(job.root / name, steps[-1].edit.after)
+        return reachable(top.node.upstream, lambda one: nodes[one].upstream if one in nodes else ())
 
     def is_program(self, name: str) -> bool:
         """Whether it is the flow's own file or notebook, or a copy of a notebook of ours."""

@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from dage_nb.flow.check_definition import tools_of
+from dage_nb.flow.check_definition import scripts_of, tools_of
 from dage_nb.flow.check_parts import with_old_rust_tests, with_old_sections
 
 FILES = {
@@ -82,3 +82,19 @@ def test_a_rust_source_gets_its_old_tests_and_keeps_its_new_code():
     assert with_old_rust_tests(old, new).decode().split() == f"fn code() {{ 2 }} {tests}".split()
     mended = old.replace(b"{ 1 }", b"{ 2 }")
     assert with_old_rust_tests(old, mended) == mended
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        'bash "$(dirname "$0")/bench.sh"',
+        'DIR=$(dirname "$0"); bash "$DIR/bench.sh"',
+        'bash "${PWD}/perf/bench.sh"',
+        'cd "$(dirname "$0")" && bash bench.sh',
+        "awk -f perf/bench.sh",
+    ],
+)
+def test_a_metrics_script_is_found_whatever_its_folder_is_called(wrapper):
+    files = {"perf/run.sh": wrapper, "perf/bench.sh": "echo 100", "parse.py": ""}
+    found = scripts_of("bash perf/run.sh", ".", files.get, files)
+    assert found & files.keys() == {"perf/run.sh", "perf/bench.sh"}

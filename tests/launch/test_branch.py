@@ -91,3 +91,9 @@ def test_what_cannot_work_is_refused_before_anything_runs(repo, source, name, sa
     with pytest.raises(FlowError, match=said):
         repo.run(source, branch=name)
     assert repo.asked() == []
+
+
+def test_a_failed_agents_branch_is_in_the_users_repository(repo):
+    run = repo.run(flow(other={"prompt": "do: echo half > work; exit 1"}), branch="night")
+    assert "branch dage-other" in run["other"].reason
+    assert repo.git("show", "dage-other:work") == "half"

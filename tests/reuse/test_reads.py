@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.agent_programs import builtin_env
 from support.chat_endpoint import ChatEndpoint
+from support.obedient import agent, flow_of, obeying
 from support.project import eventually
 from support.scripted_api import Call, Say, ScriptedApi
 
@@ -111,3 +112,18 @@ def test_answers_belong_to_the_workspace_and_clean_says_which_it_removes(project
         assert "3 stored answers that a later run would have to pay for again" in said
         ask("final", "Say ${item}.")
         assert len(endpoint.requests) == 6
+
+
+def test_a_reviewer_is_asked_again_after_a_hand_edit_of_the_work_but_a_planner_is_not(project):
+    obeying(project, in_git=True)
+    flow = flow_of(
+        plan=agent("echo plan", role="context"),
+        build=agent("echo built >> a.t*", deps=["plan"]),
+        audit=agent("cat a.t*", role="context", deps=["build"]),
+    )
+    flow.run()
+    assert flow.dry_run() == {"plan": None, "build": None, "audit": None}
+    project.write("a.txt", project.read("a.txt").replace("line 1\n", "bug\n"))
+    assert flow.dry_run() == {"plan": None, "build": None, "audit": "a.txt changed"}
+    assert "bug" in flow.run()["audit"].output
+    assert flow.run()["audit"].reused
