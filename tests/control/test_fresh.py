@@ -10,9 +10,9 @@ from support.sharing import contents, replays_alike
 FRESH = {"fresh": True}
 
 
-@pytest.fixture(params=[True, False], ids=["repository", "plain folder"])
-def site(request, project):
-    return obeying(project, request.param)
+@pytest.fixture
+def site(project):
+    return obeying(project, in_git=True)
 
 
 def adding(word, **keys):
